@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from dltypes.core.spec import Quantization, TensorSpec
     from dltypes.exchange import cast_report, convert
     from dltypes.models import signature
+    from dltypes.promotion.audit import audit
+    from dltypes.promotion.diff import PromotionDiff, promote, promotion_diff
     from dltypes.tensors import dtype, spec, spec_of
 
 __all__ = [
@@ -30,15 +32,19 @@ __all__ = [
     "DType",
     "Finding",
     "LossWarning",
+    "PromotionDiff",
     "Quantization",
     "Report",
     "Signature",
     "TensorSpec",
+    "audit",
     "cast_report",
     "check",
     "convert",
     "convert_model",
     "dtype",
+    "promote",
+    "promotion_diff",
     "signature",
     "spec",
     "spec_of",
@@ -58,6 +64,8 @@ _HOMES = {
     "core.spec": ("Quantization", "TensorSpec"),
     "exchange": ("cast_report", "convert"),
     "models": ("signature",),
+    "promotion.audit": ("audit",),
+    "promotion.diff": ("PromotionDiff", "promote", "promotion_diff"),
     "tensors": ("dtype", "spec", "spec_of"),
 }
 

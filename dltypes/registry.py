@@ -64,6 +64,14 @@ def sources(framework: str) -> protocols.SourceAdapter:
     return cast("protocols.SourceAdapter", _load(framework, "sources"))
 
 
+def probe(framework: str) -> protocols.PromotionProbe:
+    return cast("protocols.PromotionProbe", _load(framework, "probe"))
+
+
+def watching(framework: str) -> protocols.Watcher:
+    return cast("protocols.Watcher", _load(framework, "watching"))
+
+
 def dynamic_shapes() -> protocols.DynamicShapesReader:
     return cast("protocols.DynamicShapesReader", _load("torch", "specs"))
 

@@ -50,7 +50,7 @@ def test_an_adapter_imports_no_other_adapter_and_no_service():
     for path, name in foreign("adapters"):
         top, _, rest = name.partition(".")
         assert not top.startswith("dltypes_") or top == path.relative_to(ROOT).parts[1], path
-        allowed = ("casting", "core", "formats", "protocols")
+        allowed = ("casting", "core", "formats", "promotion", "protocols")
         assert top != "dltypes" or rest.split(".")[0] in allowed, path
 
 

@@ -77,6 +77,13 @@ def test_the_table_of_codes_is_current():
     assert rows == [f"| `{n}` | {c.severity} | {c.meaning} | {c.fix} |" for n, c in CODES.items()]
 
 
+def test_the_porting_guide_is_what_the_rules_give():
+    script = runpy.run_path(str(ROOT / "scripts" / "porting_guide.py"))
+    page = (ROOT / "docs" / "porting.md").read_text()
+    assert script["refreshed"](page) == page
+    assert page.count("<!-- table: ") == len(script["TABLES"])
+
+
 def test_the_table_of_tolerances_is_current():
     page = (ROOT / "docs" / "converting.md").read_text()
     rows = re.findall(r"^\| (\w+) \| (\de-\d+) \| (\de-\d+) \|", page, re.M)

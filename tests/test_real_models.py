@@ -11,6 +11,7 @@ import pytest
 import torch
 from huggingface_hub import hf_hub_download
 
+from dltypes import audit
 from tests.formats.test_onnx import assert_agrees_with_onnx
 from tests.infer.test_torch_exports import exported
 from tests.support.models import module
@@ -168,3 +169,21 @@ def test_an_export_gives_no_false_alarm(build, dynamo, tmp_path):
     assert [(f["severity"], f["confirmed"]) for f in alarms] == [("warning", True)] * real_limits
     assert result["coverage"]["resolved"] == result["coverage"]["tensors"]
     assert_exact(proto, sizes, whole=False)
+
+
+@pytest.mark.parametrize(
+    "name", ["sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilgpt2"]
+)
+def test_the_audit_of_a_float32_model_is_short_and_true(name):
+    import jax.numpy as jnp
+    from transformers import AutoModel
+
+    ids = torch.tensor([[5, 6, 7], [8, 9, 0]])
+    model = AutoModel.from_pretrained(name).eval()
+    report = audit(model, input_ids=ids, attention_mask=(ids > 0).long(), to="jax")
+    assert 0 < len(report.findings) <= 6
+    for finding in report.findings:
+        assert (finding.severity, finding.code) == ("note", "narrower-integer")
+        assert "torch.arange(" in finding.source or ".sum()" in finding.source
+    assert (torch.arange(3).dtype, (ids > 0).sum().dtype) == (torch.int64, torch.int64)
+    assert (jnp.arange(3).dtype, (jnp.arange(3) > 0).sum().dtype) == (jnp.int32, jnp.int32)

@@ -14,7 +14,7 @@ from dltypes import __version__
 from dltypes.cli.output import FAILED_TO_RUN, print_error
 from dltypes.core.errors import DLTypesError
 
-VERBS = ("inspect", "check", "convert", "explain", "doctor")
+VERBS = ("inspect", "check", "convert", "audit", "promote", "explain", "doctor")
 
 
 class _Verbs(click.Group):

@@ -17,6 +17,7 @@ from dltypes.cli.output import (
     print_json,
     print_section,
     showing_progress,
+    specs_by_name,
     trust_option,
 )
 from dltypes.core.dtype_names import parse_dtype
@@ -107,7 +108,7 @@ def _convert_model(source: str, destination: str, options: dict[str, Any]) -> _R
     from dltypes.converting import Request, convert
     from dltypes.models import tracing_from
 
-    tracing = tracing_from(_specs_by_name(options["inputs"]) or None, options["require"], None)
+    tracing = tracing_from(specs_by_name(options["inputs"]) or None, options["require"], None)
     shared = {key: options[key] for key in ("to", "data", "max_error", "force", "trust")}
     conversion = convert(Request(source, destination, tracing=tracing, **shared), load=False)
     fields = {"signature": conversion.signature.to_dict()}
@@ -129,17 +130,6 @@ def _convert_weights(
     )
     summary = convert_weights(request)
     return _Result(summary.report, {"weights": summary.to_dict()}, lambda: _print_weights(summary))
-
-
-def _specs_by_name(options: tuple[str, ...]) -> dict[str, str]:
-    specs = {}
-    for option in options:
-        name, _, spec = (part.strip() for part in option.rpartition("="))
-        if not name or name in specs:
-            problem = "repeats a name" if name else "has no name"
-            raise UsageError(f"--input {option} {problem}", "write --input 'x=float32[batch, 4]'")
-        specs[name] = spec
-    return specs
 
 
 def _print_written(destination: object, remark: str) -> None:

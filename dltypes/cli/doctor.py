@@ -1,16 +1,31 @@
 from __future__ import annotations
 
+import os
 import platform
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from dataclasses import asdict
 from importlib import metadata
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from dltypes import __version__, registry
-from dltypes.cli.output import format_option, print_json, print_section, showing_progress
-from dltypes.core.errors import DLTypesError
+from dltypes.cli.output import (
+    FOUND_PROBLEMS,
+    format_option,
+    plural,
+    print_json,
+    print_section,
+    showing_progress,
+)
+from dltypes.core.errors import DLTypesError, UsageError
 from dltypes.isolate import Worker, progress
+
+if TYPE_CHECKING:
+    from dltypes.promotion.probing import Probed
+
+_MAX_MISMATCHES = 20
 
 # module: (the distributions that provide it, the adapter that lists its devices)
 _PACKAGES = {
@@ -28,9 +43,20 @@ _PACKAGES = {
 
 
 @click.command("doctor")
+@click.option("--probe", is_flag=True, help="Also run every op that has a promotion rule.")
+@click.option("--framework", "frameworks", metavar="F", multiple=True, help="Probe only these.")
+@click.option("--device", metavar="D", help="Where to probe.  [default: cpu]")
 @format_option
-def command(output_format: str) -> None:
-    """Show the frameworks, versions and devices that are found."""
+def command(
+    probe: bool, frameworks: tuple[str, ...], device: str | None, output_format: str
+) -> None:
+    """Show the frameworks, versions and devices that are found.
+
+    With --probe, exit with 1 if a framework here does not follow the promotion rules.
+    """
+    if (frameworks or device) and not probe:
+        raise UsageError("--framework and --device say what to probe", "pass --probe as well")
+    probed = _probe(frameworks, device or "cpu") if probe else []
     with showing_progress(), ThreadPoolExecutor(4) as pool:
         progress("asking each framework for its devices")
         packages = list(pool.map(_examine, _PACKAGES))
@@ -40,16 +66,45 @@ def command(output_format: str) -> None:
         "platform": platform.platform(),
     }
     if output_format == "json":
-        print_json({"version": 1, **about, "packages": packages})
-        return
-    click.echo(f"dltypes {__version__} on Python {about['python']}, {about['platform']}")
-    print_section(
-        "packages",
-        [
+        probes = {"probes": [asdict(result) for result in probed]} if probe else {}
+        print_json({"version": 1, **about, "packages": packages, **probes})
+    else:
+        click.echo(f"dltypes {__version__} on Python {about['python']}, {about['platform']}")
+        rows = [
             (p["name"], p["version"] or "not installed", p["problem"] or ", ".join(p["devices"]))
             for p in packages
-        ],
-    )
+        ]
+        print_section("packages", rows)
+        _print_probes(probed, device or "cpu")
+    if any(result.mismatches or result.problem for result in probed):
+        raise SystemExit(FOUND_PROBLEMS)
+
+
+def _probe(frameworks: tuple[str, ...], device: str) -> list[Probed]:
+    from dltypes.promotion import probing
+
+    modes = probing.modes_to_probe(frameworks, device)
+    with showing_progress(), ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
+        # Each thread gets this one's context, in which the spinner listens.
+        jobs = [pool.submit(copy_context().run, probing.probe, mode, device) for mode in modes]
+        return [job.result() for job in jobs]
+
+
+def _print_probes(probed: list[Probed], device: str) -> None:
+    def verdict(result: Probed) -> str:
+        found = (
+            f"{len(result.mismatches):,} differ" if result.mismatches else "all as the rules say"
+        )
+        left = f"; {result.skipped} that abort the process were not run" if result.skipped else ""
+        return result.problem or found + left
+
+    rows = [(result.mode, plural(result.cells, "cell"), verdict(result)) for result in probed]
+    print_section(f"promotion on {device}", rows, right=[1])
+    for result in probed:
+        shown = result.mismatches[:: 1 + len(result.mismatches) // _MAX_MISMATCHES]
+        rest = "; --format json lists all" * (len(shown) < len(result.mismatches))
+        rows = [(m.cell, f"rules: {m.rules}", f"here: {m.real}") for m in shown]
+        print_section(f"{result.mode} differs in{rest}", rows)
 
 
 def _examine(module: str) -> dict[str, Any]:

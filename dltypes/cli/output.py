@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dltypes.core.errors import DLTypesError
+from dltypes.core.errors import DLTypesError, UsageError
 
 if TYPE_CHECKING:
     from dltypes.core.finding import Finding
@@ -35,6 +35,17 @@ trust_option = click.option(
 )
 
 
+def specs_by_name(options: tuple[str, ...]) -> dict[str, str]:
+    specs = {}
+    for option in options:
+        name, _, spec = (part.strip() for part in option.rpartition("="))
+        if not name or name in specs:
+            problem = "repeats a name" if name else "has no name"
+            raise UsageError(f"--input {option} {problem}", "write --input 'x=float32[batch, 4]'")
+        specs[name] = spec
+    return specs
+
+
 def plain(text: object) -> str:
     """With control characters spelled out, so that a name cannot move the cursor or fake a line."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
@@ -54,7 +65,8 @@ def print_finding(finding: Finding) -> None:
     head = click.style(
         f"{finding.severity}[{finding.code}]", fg=_COLOURS[finding.severity], bold=True
     )
-    file = f" {plain(finding.file)}:" if finding.file else ""
+    place = finding.where if finding.line else finding.file
+    file = f" {plain(place)}:" if place else ""
     click.echo(f"{head}{file} {plain(finding.message)}")
     if finding.node:
         click.echo(f"  node   {plain(finding.node)}")

@@ -60,6 +60,10 @@ class MismatchError(DLTypesError, TypeError):
     """A value that does not have the type that an annotation or a signature gives it."""
 
 
+class PromotionError(DLTypesError, TypeError):
+    """An op that the framework refuses for these operands."""
+
+
 class RunError(DLTypesError):
     """A framework refused to export, load or run a model."""
 

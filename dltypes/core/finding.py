@@ -19,6 +19,7 @@ class Finding:
 
     Where a node is responsible, `node` names it and says what it does, and `source` is the
     line that it was exported from. `confirmed` says that ONNX Runtime showed the problem too.
+    In an audit, `line` is the number of a line in `file`, and `source` is its text.
     """
 
     code: str
@@ -31,6 +32,7 @@ class Finding:
     node: str | None = None
     source: str | None = None
     confirmed: bool = False
+    line: int | None = None
 
     @property
     def severity(self) -> Severity:
@@ -49,6 +51,7 @@ class Finding:
             "node": self.node,
             "source": self.source,
             "confirmed": self.confirmed,
+            "line": self.line,
         }
 
 

@@ -1,0 +1,75 @@
+from __future__ import annotations
+
+from dataclasses import replace
+
+import click
+
+from dltypes.cli.output import (
+    FOUND_PROBLEMS,
+    format_option,
+    plain,
+    plural,
+    print_finding,
+    print_json,
+    showing_progress,
+    specs_by_name,
+)
+from dltypes.core.finding import Report
+from dltypes.isolate import Worker
+from dltypes.promotion import rules
+
+
+@click.command("audit")
+@click.argument("function", metavar="MODULE:FUNCTION")
+@click.option("--to", required=True, metavar="FRAMEWORK", help="The framework to port it to.")
+@click.option(
+    "--input",
+    "inputs",
+    metavar="NAME=SPEC",
+    multiple=True,
+    help="An argument to make up values for, as in 'x=float16[batch, 8]'.",
+)
+@click.option("--data", metavar="FILE", help="Real arguments in .npz, .safetensors or a folder.")
+@click.option(
+    "--from",
+    "source",
+    type=click.Choice(["torch", "jax", "tensorflow"]),
+    help="Whose tensors it takes, if its module does not show that.",
+)
+@click.option("--strict", is_flag=True, help="Also fail on a warning.")
+@format_option
+def command(
+    function: str,
+    to: str,
+    inputs: tuple[str, ...],
+    data: str | None,
+    source: str | None,
+    strict: bool,
+    output_format: str,
+) -> None:
+    """Run a function, and report each line that another framework would compute otherwise.
+
+    It imports MODULE, from the current folder too, and so runs its code.
+    """
+    from dltypes.promotion.audit.entry import Request, audit_entry
+
+    request = Request(function, rules.find_mode(to), specs_by_name(inputs), data, source)
+    with showing_progress(), Worker(function) as worker:
+        report = replace(worker.call(audit_entry, request), strict=strict)
+    if output_format == "json":
+        print_json(report.to_dict())
+    else:
+        for finding in report.findings:
+            print_finding(finding)
+        click.echo(_summary(report, function, to, made_up=data is None and bool(inputs)))
+    raise SystemExit(0 if report.ok else FOUND_PROBLEMS)
+
+
+def _summary(report: Report, function: str, to: str, *, made_up: bool) -> str:
+    severities = [finding.severity for finding in report.findings]
+    counts = [
+        plural(severities.count(s), s) for s in ("error", "warning", "note") if s in severities
+    ]
+    mark = click.style(*(("ok", "green") if report.ok else ("failed", "red")), bold=True)
+    outcome = ", ".join(counts) or "no line differs"
+    return f"{mark} {plain(function)} to {to}: {outcome}{', on made-up values' * made_up}"

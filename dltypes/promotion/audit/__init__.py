@@ -1,0 +1,66 @@
+"""`audit`: run a user's function, and judge each op in it by the rules of another framework."""
+
+from __future__ import annotations
+
+import random
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from dltypes import registry
+from dltypes.core.errors import DLTypesError, RunError, UsageError, root_cause
+from dltypes.core.finding import ModelResult, Report, Verdict
+from dltypes.promotion import rules
+
+SOURCES = ("torch", "jax", "tensorflow", "keras")
+
+
+def audit(fn: Callable[..., Any], /, *args: Any, to: str, **kwargs: Any) -> Report:
+    """Call `fn` once, and report each of its lines that the framework `to` would compute otherwise,
+    and each that loses a value as it is."""
+    from dltypes.promotion.audit.auditor import Auditor
+    from dltypes.promotion.calls import hooking
+
+    if not callable(fn):
+        raise UsageError(f"a {type(fn).__name__} cannot be called", "pass a function or a module")
+    watchers = {name: registry.watching(name) for name in SOURCES if sys.modules.get(name)}
+    auditor = Auditor(rules.find_mode(to), watchers, sys._getframe())
+    with ExitStack() as stack:
+        stack.enter_context(_same_random_state())
+        hooks: dict[Any, Any] = {}
+        for watcher in watchers.values():
+            args, kwargs = watcher.as_received(fn, (args, kwargs))
+            hooks.update(stack.enter_context(watcher.watching(auditor)))
+        try:
+            with hooking(hooks, auditor):
+                fn(*args, **kwargs)
+        except DLTypesError:
+            raise
+        except Exception as error:
+            raise RunError(
+                f"{auditor.place_of(error)}{name_of(fn)} raised "
+                f"{type(error).__name__}: {root_cause(error)}",
+                "pass inputs on which it runs",
+            ) from error
+    findings = auditor.findings()
+    codes = {finding.code for finding in findings}
+    verdict: Verdict = "unchecked" if "audit-unchecked" in codes else "tested"
+    failed = any(finding.severity == "error" for finding in findings)
+    return Report(findings, (ModelResult(name_of(fn), "failed" if failed else verdict),))
+
+
+def name_of(fn: Any) -> str:
+    return str(getattr(fn, "__name__", type(fn).__name__))
+
+
+@contextmanager
+def _same_random_state() -> Iterator[None]:
+    import numpy as np
+
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)

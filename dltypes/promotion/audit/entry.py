@@ -1,0 +1,179 @@
+"""Audit a function that is named on the command line. This runs in a child process."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from dltypes import registry
+from dltypes.core.codes import SEVERITIES
+from dltypes.core.dtype_names import from_array_dtype
+from dltypes.core.errors import DLTypesError, UsageError, did_you_mean, root_cause
+from dltypes.core.finding import Finding, Report
+from dltypes.core.signature import Signature
+from dltypes.exchange import convert
+from dltypes.isolate import progress
+from dltypes.models import signature
+from dltypes.promotion import rules
+from dltypes.promotion.audit import audit
+from dltypes.protocols import Array, Feeds
+from dltypes.verify import data, inputs
+from dltypes.verify.plan import plan
+
+_SOURCES = ("torch", "jax", "tensorflow")
+
+
+@dataclass(frozen=True)
+class Request:
+    function: str
+    to: str
+    inputs: Mapping[str, str]
+    data: str | None
+    source: str | None
+
+
+def audit_entry(request: Request) -> Report:
+    declared = signature(inputs=dict(request.inputs)) if request.inputs else None
+    progress(f"importing {request.function}")
+    module, function = _find(request.function)
+    runs = _Runs(function, module, request)
+    progress(f"running {request.function}")
+    if request.data is not None:
+        for label, batch in data.batches(request.data):
+            runs.run(data.fit(label, batch, declared)[0] if declared else batch)
+    elif declared := declared or _annotated(function):
+        inputs.InputMaker(declared, runs).run_source(plan(declared, {})[0].sizes)
+    else:
+        runs.run({})
+    return _once_per_line(runs.reports, request.function)
+
+
+def _find(name: str) -> tuple[ModuleType, Callable[..., Any]]:
+    home, _, path = name.rpartition(":")
+    if not home or not path:
+        raise UsageError(f"`{name}` does not name a function", "write package.module:function")
+    file = Path(home)
+    sys.path.insert(0, str(file.resolve().parent if file.suffix == ".py" else Path.cwd()))
+    sys.argv[:], sys.dont_write_bytecode = [home], True
+    try:
+        module = importlib.import_module(file.stem if file.suffix == ".py" else home)
+    except (Exception, SystemExit) as error:
+        raise UsageError(
+            f"cannot import {home}: {type(error).__name__}: {root_cause(error)}",
+            "run the command where `python -c 'import ...'` finds it",
+        ) from None
+    found: Any = module
+    for attribute in path.split("."):
+        if not hasattr(found, attribute):
+            raise UsageError(f"{home} has no `{path}`", did_you_mean(attribute, dir(found)))
+        found = getattr(found, attribute)
+    if isinstance(found, type) or not callable(found):
+        raise UsageError(
+            f"`{name}` is not a function", "name a function, or an instance of a model"
+        )
+    return module, found
+
+
+def _annotated(function: Any) -> Signature | None:
+    try:
+        found = signature(getattr(function, "forward", function))
+    except DLTypesError:
+        return None
+    return found if found.inputs else None
+
+
+class _Runs:
+    """Audits the function on each batch that it is given."""
+
+    def __init__(self, function: Any, module: ModuleType, request: Request) -> None:
+        self._function, self._module, self._request = function, module, request
+        self.reports: list[Report] = []
+
+    def samples(self) -> Feeds:
+        return {}
+
+    def index_limits(self) -> Mapping[str, int]:
+        return {}
+
+    def sorts_unstably(self) -> bool:
+        return False
+
+    def run(self, feeds: Feeds, /) -> list[Array]:
+        given = {name: self._tensor(array) for name, array in feeds.items()}
+        args, kwargs = self._arguments(given)
+        # A partial would hide what kind of function it is, so it is only for this one name.
+        function = self._function
+        if "to" in kwargs:
+            function = functools.partial(function, to=kwargs.pop("to"))
+        self.reports.append(audit(function, *args, to=self._request.to, **kwargs))
+        return []
+
+    def _tensor(self, array: Array) -> Any:
+        source = self._request.source or self._source()
+        dtype = from_array_dtype(array.dtype)
+        if source == "jax" and not sys.modules["jax"].config.jax_enable_x64:
+            dtype = rules.held("jax", dtype)
+        return convert(array, source, dtype=dtype, copy=True)
+
+    def _source(self) -> str:
+        things = [self._function], list(vars(self._module).values())
+        for candidates in things:
+            found = {name for value in candidates for name in _frameworks_of(value)}
+            if len(found) == 1:
+                return found.pop()
+        loaded = [name for name in _SOURCES if name in sys.modules]
+        if len(loaded) != 1:
+            raise UsageError(
+                f"it is not clear whose tensors {self._request.function} takes",
+                "pass --from torch, --from jax or --from tensorflow",
+            )
+        return loaded[0]
+
+    def _arguments(self, given: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        """By name where the function has those names, and otherwise in order."""
+        inner = getattr(self._function, "forward", getattr(self._function, "call", self._function))
+        try:
+            parameters = inspect.signature(inner)
+        except ValueError:
+            return list(given.values()), {}
+        problem = None
+        names = parameters.parameters.keys()
+        for args, kwargs in [([], given), *[(list(given.values()), {})] * names.isdisjoint(given)]:
+            try:
+                bound = parameters.bind(*args, **kwargs)
+            except TypeError as error:
+                problem = problem or error
+            else:
+                return list(bound.args), dict(bound.kwargs)
+        raise UsageError(
+            f"{self._request.function} cannot be called with those inputs: {problem}",
+            "pass --input NAME=SPEC for each argument, or --data",
+        )
+
+
+def _frameworks_of(value: Any) -> set[str]:
+    if isinstance(value, ModuleType):
+        found = {value.__name__.partition(".")[0]}
+    else:
+        found = set(registry.owners(value, "watching"))
+    if "keras" in found:
+        return {sys.modules["keras"].backend.backend()}
+    return found.intersection(_SOURCES)
+
+
+def _once_per_line(reports: list[Report], name: str) -> Report:
+    """Over several batches, each line's gravest finding and the worst verdict."""
+    gravest: dict[str | None, Finding] = {}
+    for finding in (finding for report in reports for finding in report.findings):
+        pair = gravest.get(finding.where, finding), finding
+        gravest[finding.where] = max(pair, key=lambda f: SEVERITIES.index(f.severity))
+    results = (report.models[0] for report in reports)
+    worst = max(results, key=lambda r: ("tested", "unchecked", "failed").index(r.verdict))
+    return Report(tuple(gravest.values()), (replace(worst, file=name),))

@@ -1,0 +1,102 @@
+"""The user's line behind an op, and one finding for each such line."""
+
+from __future__ import annotations
+
+import linecache
+import sys
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from types import FrameType
+from typing import NamedTuple
+
+from dltypes.core.codes import CODES, SEVERITIES
+from dltypes.core.errors import excerpt
+from dltypes.core.finding import Finding
+
+# A finding about the source itself, as against one about the target.
+_HAZARDS = ("narrowing", "zero-division", "widening", "narrow-sum", "gradient-underflow")
+
+
+class Line(NamedTuple):
+    """With no `number`, only library code ran, and `file` is the name of the op or layer."""
+
+    file: str
+    number: int | None
+
+
+class Remark(NamedTuple):
+    code: str
+    message: str
+    hint: str
+
+
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", ""))
+
+
+class Libraries:
+    """Tells a framework's frames from the user's."""
+
+    def __init__(self, packages: Iterable[str], plumbing: Collection[str], top: FrameType) -> None:
+        self._packages = {*packages, "numpy"}
+        self._plumbing = plumbing
+        self._top = top
+
+    def has(self, frame: FrameType) -> bool:
+        package = _module(frame).partition(".")[0]
+        if package in sys.stdlib_module_names:  # Unless the user's own module has such a name.
+            return frame.f_code.co_filename.startswith((sys.base_prefix, "<frozen"))
+        return package in self._packages or package.partition("_")[0] == "dltypes"
+
+    def caller(self, frame: FrameType) -> tuple[Line | None, bool]:
+        """The user's line, and whether it called the op itself and not through a library."""
+        is_direct, outer = True, frame.f_back
+        while outer is not None and outer is not self._top:
+            if not self.has(outer):
+                return Line(outer.f_code.co_filename, outer.f_lineno), is_direct
+            module = _module(outer)
+            is_direct &= module in self._plumbing or module.startswith("dltypes")
+            outer = outer.f_back
+        return None, False
+
+
+class Remarks:
+    """A line keeps its gravest hazard and its gravest difference, and reports them as one."""
+
+    def __init__(self) -> None:
+        self._by_line: dict[Line, dict[bool, Remark]] = {}
+
+    def add(self, line: Line, remark: Remark | None) -> None:
+        if remark is not None:
+            kept = self._by_line.setdefault(line, {})
+            side = remark.code in _HAZARDS
+            kept[side] = max(kept.get(side, remark), remark, key=_gravity)
+
+    def findings(self) -> tuple[Finding, ...]:
+        return tuple(_finding(line, kept) for line, kept in self._by_line.items())
+
+
+def _gravity(remark: Remark) -> tuple[int, bool]:
+    is_checked = remark.code != "audit-unchecked"
+    return SEVERITIES.index(CODES[remark.code].severity), is_checked
+
+
+def _finding(line: Line, kept: dict[bool, Remark]) -> Finding:
+    remarks = sorted(
+        (kept[side] for side in (True, False) if side in kept), key=_gravity, reverse=True
+    )
+    message = ". Also, ".join(remark.message for remark in remarks)
+    hint = ". Also, ".join(dict.fromkeys(remark.hint for remark in remarks))
+    if line.number is None:
+        return Finding(remarks[0].code, message, hint, where=line.file)
+    file = shortened(line.file)
+    text = excerpt(linecache.getline(line.file, line.number).strip(), 160)
+    where = f"{file}:{line.number}"
+    return Finding(
+        remarks[0].code, message, hint, where, file, source=text or None, line=line.number
+    )
+
+
+def shortened(file: str) -> str:
+    path = Path(file)
+    return str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else file

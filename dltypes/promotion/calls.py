@@ -1,0 +1,132 @@
+"""How an adapter tells the audit of the ops that a user's code runs."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from types import CodeType, FrameType
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+from dltypes.core.dtype import DType
+from dltypes.promotion.ops import OPS, arity
+
+if TYPE_CHECKING:
+    from dltypes.protocols import Array
+
+
+@dataclass(frozen=True)
+class Call:
+    """One op, with the framework's own tensors and scalars.
+
+    Besides the ops that have rules there are `cast`, for any op whose dtype the caller stated, and
+    `other`. `concat` and `matmul` may have any number of operands.
+    """
+
+    mode: str
+    op: str
+    operands: Sequence[Any]
+    # What `values.exact` needs to compute the same. None where it would compute something else.
+    options: Mapping[str, Any] | None = field(default_factory=dict)
+    in_place: bool = False
+    mixed: DType | None = None
+    # The framework's name for the op or the layer, where that says more.
+    label: str = ""
+
+
+# The gradients of a loss that was multiplied by a scale.
+Gradients: TypeAlias = "Callable[[float], list[Array]]"
+
+
+class Observer(Protocol):
+    """Neither method raises. `frame` is that of the op, or of anything that it calls."""
+
+    def op(self, call: Call, result: Any, frame: FrameType) -> None: ...
+
+    def backward(self, gradients: Gradients, loss: DType, frame: FrameType) -> None: ...
+
+
+# Given a function's frame on entry. It returns the op, whose insides are then not watched, or what
+# to call with the function's result.
+Hook: TypeAlias = Callable[[FrameType], Call | Callable[[Any], None] | None]
+
+
+def code_of(function: Any) -> CodeType:
+    code: CodeType = inspect.unwrap(function).__code__
+    return code
+
+
+def arguments(frame: FrameType) -> list[Any]:
+    """The values of a frame's positional parameters, and of its `*args`."""
+    code, local = frame.f_code, frame.f_locals
+    named = [local[name] for name in code.co_varnames[: code.co_argcount]]
+    has_rest = code.co_flags & inspect.CO_VARARGS
+    rest = local[code.co_varnames[code.co_argcount + code.co_kwonlyargcount]] if has_rest else ()
+    return [*named, *rest]
+
+
+def array_api_call(mode: str, op: str, given: Sequence[Any], named: Mapping[str, Any]) -> Call:
+    """From the arguments of a function whose parameters are NumPy's."""
+    if op == "cast":
+        return Call(mode, op, given[:1])
+    if any(
+        named.get(key) is not None for key in ("dtype", "output_type", "preferred_element_type")
+    ):
+        return Call(mode, "cast", given[:1] if op == "asarray" else ())
+    if op == "where":
+        if given[1] is None:
+            return Call(mode, "nonzero", given[:1])
+        return Call(mode, op, given[1:3], {"condition": given[0]})
+    if op == "concat":
+        return Call(mode, op, given[0] if isinstance(given[0], list | tuple) else ())
+    if op == "linspace" and not all(isinstance(bound, int | float) for bound in given[:2]):
+        return Call(mode, "other", given[:2])
+    if op == "arange":
+        bounds = [value for value in given[:3] if value is not None]
+        return Call(mode, op, [max(bounds, key=lambda value: isinstance(value, float))])
+    operands = given[1:2] if op == "full" else given[: arity(op)]
+    is_altered = any(
+        named.get(key) is not None and named[key] is not False
+        for key in ("where", "initial", "exclusive", "reverse", "include_initial")
+    )
+    if is_altered or op == "matmul":
+        return Call(mode, op, operands, None)
+    return Call(mode, op, operands, {"axis": named.get("axis")} if OPS[op] == "reduction" else {})
+
+
+@contextmanager
+def hooking(hooks: Mapping[CodeType, Hook], observer: Observer) -> Iterator[None]:
+    """Watch Python functions through the thread's profiler, so that no framework is patched."""
+    pending: list[tuple[FrameType, Call | Callable[[Any], None]]] = []
+
+    def profile(frame: FrameType, event: str, result: Any) -> None:
+        if event == "call" and frame.f_code in hooks:
+            is_inside_op = pending and isinstance(pending[-1][1], Call)
+            if not is_inside_op and (found := _entered(hooks[frame.f_code], frame)):
+                pending.append((frame, found))
+        elif event == "return" and pending and pending[-1][0] is frame:
+            found = pending.pop()[1]
+            if not isinstance(found, Call):
+                found(result)
+            elif result is not None and result is not NotImplemented:
+                observer.op(found, result, frame)
+
+    previous: Any = sys.getprofile()
+    if hooks:
+        sys.setprofile(profile)
+    try:
+        yield
+    finally:
+        if hooks:
+            sys.setprofile(previous if callable(previous) else None)
+        if hooks and hasattr(previous, "enable"):
+            previous.enable()  # cProfile's object is no function.
+
+
+def _entered(hook: Hook, frame: FrameType) -> Call | Callable[[Any], None] | None:
+    try:
+        return hook(frame)
+    except (IndexError, KeyError, TypeError, ValueError):
+        return None  # A call with wrong arguments, which the framework is about to refuse.

@@ -1,0 +1,117 @@
+"""TensorFlow: nothing is promoted, and a scalar takes the tensor's dtype.
+
+With NumPy behaviour enabled, the operators promote as NumPy does, and the functions still do not.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from dltypes.core.dtype import DType
+from dltypes.promotion.operands import (
+    BFLOAT16,
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    HALVES,
+    INT32,
+    INT64,
+    UINT64,
+    Operand,
+    Outcome,
+    Refusal,
+    is_within,
+    kind_rank,
+)
+from dltypes.promotion.ops import OPERATORS, OPS
+from dltypes.promotion.rules import numpy, parts
+
+MISSING = parts.MissingKernels(
+    {
+        "bool": f"add subtract divide floor_divide remainder pow {parts.ORDERINGS} maximum minimum "
+        "matmul maths abs negative square sign floor ceil round reduction argsort",
+        "integers": "maths floor ceil var std",
+        "unsigned": "pow matmul abs negative sign",
+        "int8 int16": "matmul",
+        "float16": "nonzero",
+        "inexact": "bitwise bitwise_invert",
+        "complex": f"floor_divide remainder {parts.ORDERINGS} maximum minimum floor ceil round "
+        "max min argmax argmin argsort",
+    }
+)
+_TAKE_TRUE = parts.dtypes_named("bool int32 int64 uint64 float16 float32 float64 complex128")
+
+
+@dataclass(frozen=True)
+class TensorFlow:
+    numpy_behaviour: bool = False
+
+    def outcome(self, op: str, operands: tuple[Operand, ...]) -> Outcome:
+        if OPS[op] == "creation":
+            return Outcome(FLOAT32, FLOAT32)
+        is_promoted = self.numpy_behaviour and op in OPERATORS
+        found = {operand.dtype for operand in operands if operand.is_tensor}
+        is_shift = op in parts.SHIFTS.split()
+        is_bool_quotient = op == "divide" and found == {BOOL} and not is_promoted
+        if (is_shift or is_bool_quotient) and operands[1].form == "numpy":
+            return numpy.outcome(op, operands)  # Python asks the scalar, which takes over.
+        if is_shift:
+            raise Refusal(f"has no operator {OPERATORS[op][0]}, only tf.bitwise's functions")
+        if is_promoted:
+            common = numpy.promoted(*operands)
+        elif op == "multiply" and BOOL in found:
+            if not operands[0].is_tensor:
+                require_convertible(operands[0], BOOL)
+            return Outcome(BOOL, INT32)
+        elif op == "matmul" and found == {BFLOAT16, FLOAT32}:
+            common = FLOAT32
+        else:
+            common = _adopted(op, operands)
+        for operand in operands:
+            require_convertible(operand, common)
+        MISSING.require(op, common)
+        require_whole_power(op, operands, common)
+        if OPS[op] == "index":
+            return Outcome(INT32 if op == "argsort" else INT64, common)
+        if op == "divide" and common.kind == "integer":
+            quotient = FLOAT32 if (common.bits or 0) <= 16 else FLOAT64
+            return Outcome(quotient, quotient, reads=(common, common))
+        return with_accumulator(op, parts.computed_in(op, common))
+
+
+def _adopted(op: str, operands: tuple[Operand, ...]) -> DType:
+    held = [operand.dtype for operand in operands if operand.is_tensor]
+    if len(set(held)) > 1:
+        raise Refusal(f"takes only one dtype in {op}")
+    return held[0] if held else default_dtype(operands[0])
+
+
+def default_dtype(operand: Operand) -> DType:
+    """Of the tensor that an operand becomes by itself."""
+    if operand.integer is not None:
+        return INT32 if is_within(operand.integer, INT32) else INT64
+    return FLOAT32 if operand.form == "python" and operand.dtype is FLOAT64 else operand.dtype
+
+
+def require_convertible(operand: Operand, dtype: DType) -> None:
+    """A NumPy scalar is cast to any dtype, whatever that drops. A Python number is not."""
+    if operand.form != "python":
+        return
+    if dtype is UINT64 and (operand.integer or 0) < 0:
+        raise Refusal(f"aborts the process on making uint64 of {operand}", aborts=True)
+    is_refused_bool = operand.dtype is BOOL and dtype not in _TAKE_TRUE
+    if is_refused_bool or kind_rank(operand.dtype) > kind_rank(dtype):
+        raise Refusal(f"cannot make {dtype} of {operand}")
+
+
+def require_whole_power(op: str, operands: tuple[Operand, ...], common: DType) -> None:
+    exponent = operands[-1].integer
+    if op == "pow" and common.kind == "integer" and parts.wrapped(exponent or 0, common) < 0:
+        raise Refusal(f"reads {exponent} as a negative {common}, and has no such integer power")
+
+
+def with_accumulator(op: str, result: Outcome) -> Outcome:
+    if op in parts.SUMS and result.dtype in HALVES:
+        is_widened = result.dtype is BFLOAT16 and op != "cumulative_sum"
+        return replace(result, accumulator=FLOAT32 if is_widened else result.dtype)
+    return result

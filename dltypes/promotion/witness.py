@@ -1,0 +1,87 @@
+"""Values on which frameworks give different results."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dltypes.core.dtype import DType
+from dltypes.promotion.operands import Number, Operand, Outcome, is_within
+from dltypes.promotion.ops import OPS
+from dltypes.promotion.values import converted, far_apart, predicted, widened
+from dltypes.protocols import Array
+
+# The plainest first. Between them they leave each range, and each float's exact integers.
+_INTEGERS = (
+    1,
+    2,
+    0,
+    -7,
+    100,
+    200,
+    300,
+    2049,
+    30_000,
+    70_000,
+    2**24 + 1,
+    2**30,
+    3 * 10**9,
+    2**40 + 1,
+)
+_FLOATS = (1.0, 0.5, 0.0, 0.1, -7.0, 300.0, 60_000.0, 1e5, 2.0**24, 1e30, 1e300)
+
+
+class Witness(NamedTuple):
+    inputs: tuple[Array, ...]
+    results: Mapping[str, Array]
+
+
+def find(op: str, operands: Sequence[Operand], outcomes: Mapping[str, Outcome]) -> Witness | None:
+    """The plainest of the inputs that tell most results apart, by more than rounding if any do."""
+    best, best_score = None, (0, 0)
+    for inputs in _inputs(op, operands):
+        found = {m: predicted(m, op, operands, inputs, outcome) for m, outcome in outcomes.items()}
+        results = {mode: array for mode, array in found.items() if array is not None}
+        if len(results) < len(found) or any(_is_up_to_kernel(op, a) for a in results.values()):
+            continue
+        pairs = list(itertools.combinations(results.values(), 2))
+        score = (
+            sum(bool(far_apart(a, b).any()) for a, b in pairs),
+            sum(not np.array_equal(widened(a), widened(b), equal_nan=True) for a, b in pairs),
+        )
+        # A difference in rounding counts only where nothing larger was found.
+        if score[0] > best_score[0] or (not best_score[0] and score > best_score):
+            best, best_score = Witness(inputs, results), score
+    return best
+
+
+def _is_up_to_kernel(op: str, result: Array) -> bool:
+    """Kernels differ on subnormals, and on some functions of an infinity."""
+    size = abs(widened(result))
+    is_plain = op in ("add", "subtract", "multiply", "divide") and result.dtype.kind != "c"
+    if not (is_plain or op in ("where", "concat", "asarray")) and np.isnan(size).any():
+        return True
+    return bool(((size > 0) & (size < 1e-4)).any())
+
+
+def _inputs(op: str, operands: Sequence[Operand]) -> Iterator[tuple[Array, ...]]:
+    if OPS[op] == "reduction":
+        for pair in itertools.combinations_with_replacement(_candidates(operands[0]), 2):
+            yield (converted(np.array(pair), operands[0].dtype),)
+        return
+    shapes = [(1,) * (o.form == "tensor") * (1 + (op == "matmul")) for o in operands]
+    for chosen in itertools.product(*map(_candidates, operands)):
+        yield tuple(
+            converted(np.full(shape, value), operand.dtype)
+            for operand, shape, value in zip(operands, shapes, chosen, strict=True)
+        )
+
+
+def _candidates(operand: Operand) -> Sequence[Number]:
+    if operand.value is not None:
+        return [operand.value]
+    dtype: DType = operand.dtype
+    return [v for v in (_FLOATS if dtype.eps else _INTEGERS) if is_within(v, dtype)]

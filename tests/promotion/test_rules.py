@@ -1,0 +1,143 @@
+"""The rules against the real ops. Each mode runs in a process of its own."""
+
+import json
+import random
+
+import numpy as np
+import pytest
+import torch
+from torch._subclasses import FakeTensorMode
+
+from dltypes.core.errors import RunError
+from dltypes.isolate import Worker
+from dltypes.promotion import probing, rules, witness
+from dltypes.promotion.operands import COVERED, HALVES, Operand, Outcome, Refusal
+from dltypes.promotion.ops import OPS
+from dltypes.promotion.values import predicted, widened
+from dltypes_torch import probe as torch_probe
+
+
+@pytest.mark.parametrize("mode", rules.RULES)
+def test_the_rules_equal_the_real_op(mode, sample_size):
+    # A JAX cell takes a millisecond or two.
+    probed = probing.probe(mode, sample=sample_size(60, None) if "jax" in mode else None)
+    assert (probed.problem, probed.mismatches) == (None, ())
+    assert probed.cells > (2000 if "jax" in mode else 50_000)
+
+
+@pytest.mark.gpu
+def test_the_rules_equal_autocast_on_cuda():
+    probed = probing.probe("torch", "cuda")
+    assert probed.problem is None
+    assert [m for m in probed.mismatches if "mixed" in m.cell and "refused" not in m.rules] == []
+
+
+@pytest.mark.parametrize("mixed", HALVES)
+def test_cuda_autocast_agrees_with_torch_on_tensors_that_have_no_device_behind_them(mixed):
+    """This runs CUDA's autocast wrappers, and none of its kernels."""
+    inputs = (Operand(mixed), Operand(rules.FLOAT32))
+    cells = [
+        cell
+        for cell in probing.cells("torch")
+        if cell.mixed is mixed and len(set(cell.operands)) == 1 and cell.operands[0] in inputs
+    ]
+    needs_a_device = set("asarray nonzero linear conv embedding batch_norm cross_entropy".split())
+    wrong, compared = [], set()
+    with FakeTensorMode(), torch.device("cuda"), torch.no_grad():
+        before = torch.get_autocast_dtype("cuda")
+        torch.set_autocast_dtype("cuda", mixed.to("torch"))
+        torch.set_autocast_enabled("cuda", True)
+        try:
+            for op, operands, _ in cells:
+                stated = rules.outcome("torch-cuda", op, operands, mixed)
+                x = torch.empty(
+                    (2,) * (2 + (OPS[op] == "layer")), dtype=operands[0].dtype.to("torch")
+                )
+                if isinstance(stated, Refusal) or op in needs_a_device:
+                    continue
+                compared.add(op)
+                real = torch_probe.function(op)(*[x] * len(operands)).dtype
+                wrong += [(op, x.dtype, real)] * (real != stated.dtype.to("torch"))
+        finally:
+            torch.set_autocast_enabled("cuda", False)
+            torch.set_autocast_dtype("cuda", before)
+    assert wrong == []
+    assert compared >= rules.POLICIES["torch-cuda"].keys() - needs_a_device
+
+
+@pytest.mark.parametrize("mode", ["tensorflow", "tensorflow-numpy", "keras"])
+def test_a_cell_that_is_said_to_abort_does(mode, sample_size):
+    fatal = [c for c in probing.cells(mode) if getattr(rules.outcome(mode, *c), "aborts", False)]
+    for cell in random.Random(0).sample(fatal, sample_size(mode == "tensorflow", 4)):
+        with Worker(mode) as worker:
+            worker.call(probing.enter, mode, "cpu")
+            with pytest.raises(RunError, match="SIGABRT"):
+                worker.call(probing.run_cells, mode, [cell])
+    assert fatal
+
+
+def run_all(mode, cases):
+    return [probing.run_values(mode, *case) for case in cases]
+
+
+@pytest.fixture(scope="module")
+def witnesses(sample_size):
+    """For each mode, inputs that `promote` would show, and the result that it would show."""
+    by_op = {}
+    for cell in probing.cells("numpy"):
+        by_op.setdefault(cell.op, []).append(cell.operands)
+    found = {mode: [] for mode in rules.RULES}
+    for op, cells in by_op.items():
+        for operands in random.Random(0).sample(cells, min(len(cells), sample_size(16, 200))):
+            outcomes = {mode: rules.outcome(mode, op, operands) for mode in rules.RULES}
+            accepted = {mode: o for mode, o in outcomes.items() if isinstance(o, Outcome)}
+            if shown := witness.find(op, operands, accepted):
+                for mode, result in shown.results.items():
+                    found[mode].append(((op, operands, shown.inputs), result))
+    return found
+
+
+@pytest.mark.parametrize("mode", rules.RULES)
+def test_the_values_of_a_witness_are_the_frameworks_own(mode, witnesses):
+    cases, stated = zip(*witnesses[mode], strict=True)
+    with Worker(mode) as worker:
+        worker.call(probing.enter, mode, "cpu")
+        real = worker.call(run_all, mode, cases)
+    wrong = []
+    for case, ours, theirs in zip(cases, stated, real, strict=True):
+        is_rounded_once = case[0] not in ("pow", "exp", "sqrt", "divide", "remainder", "multiply")
+        error = 0 if is_rounded_once else 2 * (probing.dtype_of(ours).eps or 0)
+        if not np.allclose(widened(ours), widened(theirs).reshape(ours.shape), error, 0, True):
+            wrong.append((case[0], *map(str, case[1]), case[2], ours, theirs))
+    assert not wrong, "\n".join(map(str, wrong))
+
+
+def test_values_are_predicted_only_where_the_kernel_has_no_say():
+    operands = (Operand(COVERED[3]),) * 2
+    outcome = rules.outcome("jax", "floor_divide", operands)
+    seven, zero = np.int32([7]), np.int32([0])
+    assert predicted("jax", "floor_divide", operands, (seven, zero), outcome) is None
+    assert predicted("jax", "floor_divide", operands, (-seven, seven - 5), outcome) == -4
+
+
+def test_doctor_probes_the_frameworks_that_are_named(run):
+    result = run("doctor", "--probe", "--framework", "numpy")
+    assert result.exit_code == 0
+    assert "numpy  52,345 cells  all as the rules say" in result.stdout
+
+
+def test_doctor_shows_where_a_framework_departs_from_the_rules(run, monkeypatch):
+    monkeypatch.setitem(rules.RULES, "numpy", rules.RULES["torch"])
+    result = run("doctor", "--probe", "--framework", "numpy", "--format", "json")
+    assert result.exit_code == 1
+    (probed,) = json.loads(result.stdout)["probes"]
+    assert {"cell": "int32 + float16", "rules": "float16", "real": "float64"} in probed[
+        "mismatches"
+    ]
+
+
+@pytest.mark.parametrize("mode", ["numpy", "torch", "onnx"])
+def test_doctor_does_not_probe_the_cpu_in_place_of_an_absent_device(run, mode):
+    result = run("doctor", "--probe", "--framework", mode, "--device", "tpu")
+    assert result.exit_code == 2
+    assert "tpu" in result.stderr
