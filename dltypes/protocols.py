@@ -288,6 +288,10 @@ class Tracing:
     dynamic_shapes: Any = None
     # The first batch of real data, by dotted input name.
     batch: Feeds | None = None
+    # Of a JAX function: its first argument, which becomes the model's weights.
+    params: Any = None
+    # Which of a model's several signatures.
+    name: str | None = None
 
 
 class Runnable(Protocol):

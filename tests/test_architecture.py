@@ -46,10 +46,10 @@ def test_the_centre_imports_no_framework_no_adapter_and_not_the_command_line():
         assert not name.startswith("dltypes.cli") or {"cli", "__main__.py"} & set(path.parts), path
 
 
-def test_an_adapter_imports_no_other_adapter_and_no_service():
+def test_an_adapter_imports_no_other_adapter_but_the_hub_and_no_service():
     for path, name in foreign("adapters"):
         top, _, rest = name.partition(".")
-        assert not top.startswith("dltypes_") or top == path.relative_to(ROOT).parts[1], path
+        assert not top.startswith("dltypes_") or top in (path.relative_to(ROOT).parts[1], "dltypes_onnx")
         allowed = ("casting", "core", "formats", "promotion", "protocols")
         assert top != "dltypes" or rest.split(".")[0] in allowed, path
 

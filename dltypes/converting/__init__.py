@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -23,6 +24,8 @@ from dltypes.models import tracing_from, with_hints
 from dltypes.protocols import Tracing
 
 _ROUTES = "dltypes converts torch models (.pt2, ExportedProgram, nn.Module) and ONNX models to ONNX"
+_FRAMEWORKS = {"onnx": "onnx", "pt2": "torch", "jax": "jax"}
+_EXPORTERS = {"torch": ("torch", "onnxscript"), "jax": ("jax",)}
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ def convert_model(
     inputs: Any = None,
     require: str | Iterable[str] = (),
     dynamic_shapes: Any = None,
+    params: Any = None,
+    signature: str | None = None,
     max_error: float | None = None,
     verify: bool = True,
     force: bool = False,
@@ -55,6 +60,7 @@ def convert_model(
     result does not match the source.
     """
     tracing = with_hints(source, tracing_from(inputs, require, dynamic_shapes))
+    tracing = replace(tracing, params=params, name=signature)
     request = Request(source, destination, to, tracing, data, max_error, verify, force, trust)
     return convert(request, load=True)
 
@@ -81,7 +87,7 @@ def convert(request: Request, *, load: bool) -> Conversion:
     if destination:
         staging.check_destination(destination, request.force)
     runtime = ("onnxruntime",) if request.verify else ()
-    exporter = (framework, "onnxscript") if framework != "onnx" else ()
+    exporter = _EXPORTERS.get(framework, ())
     registry.require((*exporter, "onnx", "onnx_ir", *runtime), "this conversion")
     with staging.staging_folder(destination) as folder:
         final = destination or folder / "model.onnx"
@@ -141,14 +147,16 @@ def _check_source(request: Request, file: str | None) -> tuple[str, Tracing]:
         framework = next(registry.owners(request.source, "sources"), None)
         if "onnx" in registry.owners(request.source, "infer") and hasattr(request.source, "graph"):
             framework = "onnx"
+        if framework is None and callable(request.source) and "jax" in sys.modules:
+            framework = "jax"
         if framework is None:
             raise UsageError(f"cannot convert a {type(request.source).__name__}", _ROUTES)
         return framework, replace(tracing, batch=first[1] if first else None)
     signatures = formats.read_signatures(file)
     with formats.about(file):
-        if signatures[0].format not in ("pt2", "onnx"):
+        if signatures[0].format not in _FRAMEWORKS:
             raise UsageError(f"cannot convert {FORMATS[str(signatures[0].format)].title}", _ROUTES)
-        if signatures[0].name is not None:
+        if signatures[0].format == "pt2" and signatures[0].name is not None:
             raise UsageError("it is a package of named programs", "save one with torch.export.save")
         if tracing.examples is not None or tracing.dynamic_shapes is not None:
             raise UsageError(
@@ -161,7 +169,7 @@ def _check_source(request: Request, file: str | None) -> tuple[str, Tracing]:
         screen(Path(file))
     if first:
         fit(*first, signature)
-    return "torch" if signature.format == "pt2" else "onnx", tracing
+    return _FRAMEWORKS[str(signature.format)], tracing
 
 
 def _run_in_worker(job: to_onnx.Job) -> to_onnx.Outcome:
