@@ -49,10 +49,20 @@ _JITTED = type(jax.jit(abs))
 
 
 def as_received(fn: Any, arguments: Any) -> Any:
-    """`jit` would have made JAX arrays of NumPy's."""
+    """`jit` would have made JAX arrays of NumPy's, and of numbers that are not static."""
     if not isinstance(fn, _JITTED):
         return arguments
-    return jax.tree.map(lambda x: jnp.asarray(x) if isinstance(x, np.ndarray) else x, arguments)
+    (args, kwargs), info = arguments, fn._jit_info
+    static = {place + len(args) * (place < 0) for place in info.static_argnums}
+    return (
+        tuple(x if place in static else _arrays(x) for place, x in enumerate(args)),
+        {name: x if name in info.static_argnames else _arrays(x) for name, x in kwargs.items()},
+    )
+
+
+def _arrays(tree: Any) -> Any:
+    kinds = np.ndarray | np.generic | int | float | complex
+    return jax.tree.map(lambda x: jnp.asarray(x) if isinstance(x, kinds) else x, tree)
 
 
 def values(x: Any, result: Any) -> Array | None:
@@ -118,20 +128,17 @@ def _ufunc(frame: FrameType) -> Call | None:
 
 
 def _gradient(observer: Observer, frame: FrameType) -> Callable[[Any], None]:
-    fun, argnums, has_aux, args, kwargs = (
-        frame.f_locals[name] for name in ("fun", "argnums", "has_aux", "args", "kwargs")
-    )
+    """Through JAX's own pullback, so that the user's function does not run again."""
 
     def gradients(scale: float) -> list[Array]:
-        def scaled(*args: Any) -> Any:
-            result = fun(*args, **kwargs)
-            return (result[0] if has_aux else result) * scale
-
-        return list(map(np.asarray, jax.tree.leaves(jax.grad(scaled, argnums)(*args))))
+        pullback, loss = frame.f_locals["vjp_py"], frame.f_locals["ans"]
+        found = jax.tree.leaves(pullback(jnp.full_like(loss, scale)))
+        arrays = (_unmapped(x)[0] for x in found if x.dtype != jax.dtypes.float0)
+        return [array for array in arrays if array is not None]
 
     def finish(result: Any) -> None:
         if result is not None:
-            loss = result[0][0] if has_aux else result[0]
-            observer.backward(gradients, from_array_dtype(loss.dtype), frame)
+            loss = result[0][0] if frame.f_locals["has_aux"] else result[0]
+            observer.backward(gradients, from_array_dtype(jnp.result_type(loss)), frame)
 
     return finish

@@ -56,14 +56,20 @@ def watching(observer: Observer) -> Iterator[Mapping[CodeType, Hook]]:
     yield hooks | {code_of(keras.layers.Layer.__call__): _layer}
 
 
-def _function(op: str, frame: FrameType) -> Call:
-    return array_api_call("keras", op, arguments(frame), frame.f_locals)
+def _function(op: str, frame: FrameType) -> Call | None:
+    given = arguments(frame)
+    return None if _is_building(given) else array_api_call("keras", op, given, frame.f_locals)
+
+
+def _is_building(given: list[Any]) -> bool:
+    """A model is being put together, and nothing is computed."""
+    return any(isinstance(x, keras.KerasTensor) for x in keras.tree.flatten(given))
 
 
 def _layer(frame: FrameType) -> Call | None:
     layer, *given = arguments(frame)
     op = _BY_CLASS.get(type(layer))
-    if op is None:
+    if op is None or _is_building(given):
         return None
     is_mixed = layer.compute_dtype != layer.variable_dtype
     inputs = [] if op == "embedding" else keras.tree.flatten(given)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from types import CodeType, FrameType
@@ -23,7 +24,7 @@ PACKAGES = ("tensorflow", "tf_keras")
 PLUMBING = tuple(
     f"tensorflow.python.{name}"
     for name in """util.traceback_utils util.dispatch util.deprecation ops.weak_tensor_ops
-    ops.tensor_math_operator_overrides ops.variables ops.array_ops""".split()
+    ops.tensor_math_operator_overrides ops.variables ops.array_ops.wrapped""".split()
 )
 
 # The functions whose name in `tf.math` is not the op's.
@@ -65,11 +66,24 @@ _DEFAULTS = {"zeros": tf.float32, "argmax": tf.int64, "argmin": tf.int64, "count
 
 
 def as_received(fn: Any, arguments: Any) -> Any:
-    """A `tf.function` would have made tensors of NumPy's arrays."""
+    """A `tf.function` would have made tensors of NumPy's arrays, and to its input signature."""
     if not isinstance(fn, tf.types.experimental.PolymorphicFunction):
         return arguments
+    (args, kwargs), specs = arguments, fn.input_signature or ()
+    names = inspect.signature(fn.python_function).parameters
+    by_name = dict(zip(names, specs, strict=False))
+    return (
+        tuple(map(_tensors, args, [*specs, *[None] * len(args)])),
+        {name: _tensors(x, by_name.get(name)) for name, x in kwargs.items()},
+    )
+
+
+def _tensors(value: Any, spec: Any) -> Any:
+    if isinstance(spec, tf.TensorSpec):
+        with suppress(TypeError, ValueError):  # The function is about to refuse it.
+            return tf.convert_to_tensor(value, dtype_hint=spec.dtype)
     return tf.nest.map_structure(
-        lambda x: tf.constant(x) if isinstance(x, np.ndarray) else x, arguments
+        lambda x: tf.constant(x) if isinstance(x, np.ndarray) else x, value
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -64,9 +65,14 @@ _OPERAND_KEYWORDS = (
     "other",
     "exponent",
     "fill_value",
+    "start",
     "end",
+    "step",
     "data",
 )
+# These take only a shape, a device or a dtype from their other tensor.
+_LOOKS_ONLY = ("view_as", "expand_as", "reshape_as", "resize_as", "broadcast_tensors")
+_NARROW = (torch.float16, torch.int8, torch.uint8, torch.int16, torch.int32)
 
 
 def as_received(fn: Any, arguments: Any) -> Any:
@@ -98,6 +104,7 @@ class _Watching(TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, observer: Observer) -> None:
         super().__init__()
         self._observer = observer
+        self._retaining: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
@@ -110,7 +117,21 @@ class _Watching(TorchFunctionMode):  # type: ignore[misc]
         result = func(*args, **kwargs)
         if call and result is not NotImplemented:
             self._observer.op(call, result, sys._getframe())
+        if name == "retain_grad":
+            self._retaining[id(args[0])] = args[0]
+        elif name == "__setitem__":
+            self._after_assignment(args[0].dtype, args[2])
         return result
+
+    def _after_assignment(self, dtype: Any, value: Any) -> None:
+        """`x[i] = value` casts, and returns nothing."""
+        if type(value) is float and dtype is torch.float16:
+            held = torch.tensor(value, dtype=torch.float64, device="cpu")
+        elif isinstance(value, torch.Tensor) and dtype in _NARROW and value.dtype is not dtype:
+            held = value.detach()
+        else:
+            return
+        self._observer.op(Call("torch", "cast", [value]), held.to(dtype), sys._getframe())
 
     def _before_backward(self, func: Any, args: Any, kwargs: Any) -> None:
         """Afterwards the graph is gone."""
@@ -126,7 +147,11 @@ class _Watching(TorchFunctionMode):  # type: ignore[misc]
             arrays = (values(g.to_dense(), None) for g in found if g is not None)
             return [array for array in arrays if array is not None]
 
+        # Each pass adds to the `grad` of a tensor that retains it.
+        retained = [(x, x.grad) for x in self._retaining.values() if not x.is_leaf]
         self._observer.backward(gradients, parse_dtype(str(loss.dtype)), sys._getframe())
+        for x, grad in retained:
+            x.grad = grad
 
 
 def _leaves(loss: Any) -> list[Any]:
@@ -169,6 +194,8 @@ def _call(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call | N
 
 def _plain_call(name: str, given: list[Any], kwargs: Mapping[str, Any]) -> Call | None:
     op, held = _OPS.get(name), _tensors([*given, *kwargs.values()])
+    if name in _LOOKS_ONLY:
+        return None
     if name == "copy":
         return Call("torch", "cast", given[1:2])
     if name == "masked_fill":
@@ -198,6 +225,7 @@ def _plain_call(name: str, given: list[Any], kwargs: Mapping[str, Any]) -> Call 
         is_method = given[0].dtype != torch.bool and len(given) == 3
         given = [given[1], given[0], given[2]] if is_method else [*given, None]
     axis = kwargs.get("dim", kwargs.get("axis", given[1] if given[1:] else None))
+    axis = None if isinstance(axis, list | tuple) and not axis else axis  # No dims means all.
     call = array_api_call("torch", op, given, {**kwargs, "axis": axis})
     return replace(call, options=None) if "alpha" in kwargs else call
 

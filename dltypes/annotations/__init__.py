@@ -6,10 +6,11 @@ import functools
 import inspect
 import os
 import sys
+from collections import ChainMap
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
-from dltypes.annotations.matching import Bindings, is_compiling, match
+from dltypes.annotations.matching import Bindings, Unsettled, is_compiling, match
 from dltypes.annotations.patterns import Each, Leaf, Pattern, hints_of, pattern_of
 from dltypes.core.errors import DLTypesError, MismatchError, UsageError
 
@@ -18,6 +19,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 SWITCH = "DLTYPES_TYPED"
 _MAX_REMEMBERED = 256
 _Key = tuple[Any, ...]
+_Matched = tuple[Bindings, Unsettled]
 _REST: dict[object, str] = {
     inspect.Parameter.VAR_POSITIONAL: "positions",
     inspect.Parameter.VAR_KEYWORD: "keywords",
@@ -27,7 +29,8 @@ _REST: dict[object, str] = {
 def typed(function: F) -> F:
     """Hold arguments and results to hints such as `Annotated[torch.Tensor, "float32[batch, d]"]`.
 
-    On a class, this checks its `__init__`. With `DLTYPES_TYPED=0` it does nothing.
+    On a class, this checks its constructor and its own methods.
+    With `DLTYPES_TYPED=0` it does nothing.
     """
     if os.environ.get(SWITCH, "").lower() in ("0", "false", "off"):
         return function
@@ -38,8 +41,7 @@ def typed(function: F) -> F:
 
 def _wrapped(function: Any, scope: Mapping[str, Any]) -> Any:
     if isinstance(function, type):
-        function.__init__ = _wrapped(function.__init__, scope)  # type: ignore[misc]
-        return function
+        return _with_checked_methods(function, scope)
     if isinstance(function, staticmethod | classmethod):
         return type(function)(_wrapped(function.__func__, scope))
     if not callable(function):
@@ -64,6 +66,19 @@ def _wrapped(function: Any, scope: Mapping[str, Any]) -> Any:
     return functools.update_wrapper(wrapper, function)
 
 
+def _with_checked_methods(cls: type, scope: Mapping[str, Any]) -> type:
+    # A named tuple's `__new__` does not have its module's globals.
+    module = getattr(sys.modules.get(cls.__module__), "__dict__", {})
+    for name, member in {"__init__": cls.__init__, **vars(cls)}.items():  # type: ignore[misc]
+        function = member.__func__ if isinstance(member, staticmethod | classmethod) else member
+        if inspect.isfunction(function) and not hasattr(function, "__dltypes_checker__"):
+            names = ChainMap(dict(scope), module) if name == "__new__" else scope
+            checker = Checker(function, names)
+            if checker.parameters or checker.result is not None or not checker.is_resolved:
+                setattr(cls, name, _wrapped(member, names))
+    return cls
+
+
 class Checker:
     """Calls repeat the same few types, so it remembers those that passed."""
 
@@ -72,7 +87,7 @@ class Checker:
         self.title = getattr(function, "__qualname__", type(function).__name__).rpartition(
             "<locals>."
         )[2]
-        self.passed: dict[_Key, tuple[Bindings, set[_Key]]] = {}
+        self.passed: dict[_Key, tuple[_Matched, set[_Key]]] = {}
         self._read_hints()
 
     def _read_hints(self) -> None:
@@ -99,7 +114,7 @@ class Checker:
 
     def before(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Bindings, set[_Key] | None]:
+    ) -> tuple[_Matched, set[_Key] | None]:
         if is_compiling():
             return self._match_arguments(args, kwargs), None
         if not self.is_resolved:  # A class that is defined further down exists by now.
@@ -122,8 +137,8 @@ class Checker:
             self.passed[key] = state
         return state
 
-    def after(self, state: tuple[Bindings, set[_Key] | None], result: Any) -> Any:
-        bound, passed = state
+    def after(self, state: tuple[_Matched, set[_Key] | None], result: Any) -> Any:
+        (bound, unsettled), passed = state
         if self.result is None:
             return result
         key = None
@@ -133,14 +148,14 @@ class Checker:
                     return result
             except Exception:
                 key = None
-        self._match([("the result", self.result, result)], dict(bound))
+        self._match([("the result", self.result, result)], dict(bound), unsettled)
         if passed is not None and key is not None and len(passed) < _MAX_REMEMBERED:
             passed.add(key)
         return result
 
     before.autograph_info__ = after.autograph_info__ = None  # type: ignore[attr-defined]
 
-    def _match_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Bindings:
+    def _match_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Matched:
         entries: list[tuple[str, Pattern, Any]] = []
         for name, position, rest, pattern in self.parameters:
             if rest == "positions":
@@ -152,11 +167,12 @@ class Checker:
                 entries.append(
                     (name, pattern, args[position] if position < len(args) else kwargs[name])
                 )
-        return self._match(entries, {})
+        return self._match(entries, {}, ())
 
-    def _match(self, entries: list[tuple[str, Pattern, Any]], bound: Bindings) -> Bindings:
+    def _match(
+        self, entries: list[tuple[str, Pattern, Any]], bound: Bindings, unsettled: Unsettled
+    ) -> _Matched:
         try:
-            match(entries, bound)
+            return bound, match(entries, bound, unsettled)
         except MismatchError as error:
             raise error.at(f"{self.title}()") from None
-        return bound

@@ -19,6 +19,8 @@ from dltypes.tensors import spec_of
 Seen: TypeAlias = tuple[str, Leaf, str, Any]
 # For each symbol and each `*name`: its size or sizes, and the tensor and axis that gave it.
 Bindings: TypeAlias = dict[str, tuple[Any, str, int | None]]
+# Dims such as `h*w`, whose symbols nothing has given yet.
+Unsettled: TypeAlias = tuple[tuple[Seen, Axis], ...]
 
 _NUMBERS = (int, float, complex)
 
@@ -28,12 +30,14 @@ def is_compiling() -> bool:
     return torch is not None and bool(torch.compiler.is_compiling())
 
 
-def match(entries: list[tuple[str, Pattern, Any]], bound: Bindings) -> None:
+def match(
+    entries: list[tuple[str, Pattern, Any]], bound: Bindings, unsettled: Unsettled = ()
+) -> Unsettled:
     """Raises MismatchError, or adds to `bound`. The order of the entries decides nothing."""
     seen: list[Seen] = []
     for place, pattern, value in entries:
         _collect(place, pattern, value, seen)
-    waiting = []
+    waiting = list(unsettled)
     for tensor in seen:
         _, leaf, _, shape = tensor
         if shape is not None:
@@ -44,8 +48,9 @@ def match(entries: list[tuple[str, Pattern, Any]], bound: Bindings) -> None:
     for _ in range(len(waiting)):
         left = [(tensor, axis) for tensor, axis in waiting if not _settle(tensor, axis, bound)]
         if len(left) in (0, len(waiting)):
-            break
+            return tuple(left)
         waiting = left
+    return ()
 
 
 def _collect(place: str, pattern: Pattern, value: Any, seen: list[Seen]) -> None:

@@ -145,22 +145,36 @@ def _annotated(base: Any, metadata: tuple[Any, ...]) -> Pattern | None:
     kinds = [choice for choice in choices if choice is not type(None)]
     is_open = any(kind in (Any, object, _MISSING) or not isinstance(kind, type) for kind in kinds)
     # Text on a built-in type is for some other tool.
-    if not is_open and all(
-        k.__module__.partition(".")[0] in sys.stdlib_module_names for k in kinds
-    ):
-        return None
+    is_builtin = not is_open and all(map(_is_builtin, kinds))
     specs, failure = [item for item in metadata if isinstance(item, TensorSpec)], None
     for text in (item for item in metadata if isinstance(item, str)):
         try:
             specs.append(parse_spec(text, None))
         except SpecError as error:
             failure = failure or error
+    if is_builtin:
+        if any(spec.shape is not None for spec in specs) and _has_tensor_class(base):
+            raise UsageError(
+                f"the spec `{specs[-1]}` is on a {kinds[0].__name__}, which is not a tensor",
+                f'put it on the members, as in list[Annotated[Tensor, "{specs[-1]}"]]',
+            )
+        return None
     if not specs and failure:
         raise failure
     if not specs:
         return None
     leaf = leaf_of(specs[-1], () if is_open else tuple(kinds))
     return leaf if len(kinds) == len(choices) else Either((leaf,), True, False)
+
+
+def _is_builtin(cls: type) -> bool:
+    return cls.__module__.partition(".")[0] in sys.stdlib_module_names
+
+
+def _has_tensor_class(hint: Any) -> bool:
+    cls = typing.get_origin(hint) or hint
+    is_tensor = isinstance(cls, type) and hasattr(cls, "shape") and not _is_builtin(cls)
+    return is_tensor or any(map(_has_tensor_class, typing.get_args(hint)))
 
 
 def _record(cls: Any, scope: Mapping[str, Any], inside: tuple[type, ...]) -> Pattern | None:

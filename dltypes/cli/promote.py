@@ -114,7 +114,9 @@ def _fix(question: diff.Question, cast: DType | None, modes: list[str]) -> str:
         if wide == modes or not (
             cast := advice.agreeing_cast(question.op, question.operands, wide)
         ):
-            return "no cast of the operands makes them all agree; cast the result"
+            is_taken = all(isinstance(question.outcome(mode), Outcome) for mode in modes)
+            instead = "cast the result" if is_taken else "use another op or other operands"
+            return f"no cast of the operands makes them all agree; {instead}"
         return f"turn on jax_enable_x64, and {_fix(question, cast, wide)}"
     forms = {operand.form for operand in question.operands}
     scalar = ", and pass the scalar as a Python number" if "numpy" in forms else ""

@@ -74,13 +74,16 @@ def array_api_call(mode: str, op: str, given: Sequence[Any], named: Mapping[str,
     if any(
         named.get(key) is not None for key in ("dtype", "output_type", "preferred_element_type")
     ):
+        if op in ("sum", "prod", "cumulative_sum"):
+            return Call(mode, "cast", given[:1], None, label=op)
         return Call(mode, "cast", given[:1] if op == "asarray" else ())
     if op == "where":
         if given[1] is None:
             return Call(mode, "nonzero", given[:1])
         return Call(mode, op, given[1:3], {"condition": given[0]})
     if op == "concat":
-        return Call(mode, op, given[0] if isinstance(given[0], list | tuple) else ())
+        parts = given[0] if isinstance(given[0], list | tuple) else ()
+        return Call(mode, op, [part for part in parts if type(part) not in (bool, int, float)])
     if op == "linspace" and not all(isinstance(bound, int | float) for bound in given[:2]):
         return Call(mode, "other", given[:2])
     if op == "arange":

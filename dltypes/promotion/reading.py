@@ -48,9 +48,12 @@ def _parsed(text: str) -> Operand:
         if value is None:
             raise SpecError(f"`{excerpt(scalar[2])}` is not a number", "write np.float32(0.5)")
         dtype = tensors.dtype(scalar[1])
+        import numpy as np
+
         try:
-            return Operand(dtype, "numpy", value=dtype.to("numpy").type(value).item())
-        except (OverflowError, TypeError, ValueError):
+            with np.errstate(over="raise"):
+                return Operand(dtype, "numpy", value=dtype.to("numpy").type(value).item())
+        except (ArithmeticError, TypeError, ValueError):
             raise SpecError(f"{value} is not a value of {dtype}") from None
     if not text.startswith("weak-"):
         return read_operand(tensors.spec(text))

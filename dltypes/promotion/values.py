@@ -22,7 +22,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "concat": lambda *parts: np.concatenate([part.reshape(-1) for part in parts]),
     "asarray": lambda x: x,
     "sum": np.sum,
-    "mean": np.mean,
+    # np.mean would warn the user of an empty array.
+    "mean": lambda x, axis=None: x.sum(axis) / np.broadcast_to(1, x.shape).sum(axis),
     "prod": np.prod,
     "cumulative_sum": lambda x, axis=-1, dtype=None: np.cumsum(*_along_one(x, axis), dtype),
 }

@@ -146,3 +146,14 @@ def test_every_op_has_a_table(run, op):
     args = ["promote", "--op", op, "--framework", "torch", "--framework", "keras", *mixed]
     assert run(*args).exit_code == 0
     assert json.loads(run(*args, "--format", "json").stdout)["version"] == 1
+
+
+def test_a_result_that_is_refused_is_not_to_be_cast(run):
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        torch.ones(1, dtype=torch.int32) // 0
+    assert "use another op or other operands" in run("promote", "int32", "0", "--op", "//").stdout
+
+
+def test_a_numpy_scalar_that_overflows_is_refused():
+    with pytest.raises(DLTypesError, match="is not a value of float16"):
+        promote("float16", "np.float16(1e9)", framework="torch")

@@ -14,6 +14,10 @@ from dltypes.core.finding import ModelResult, Report, Verdict
 from dltypes.promotion import rules
 
 SOURCES = ("torch", "jax", "tensorflow", "keras")
+_EAGERLY = (
+    " eagerly. `jax.jit` and `tf.function` are off during an audit, so a number that an inner one "
+    "is given, or a loop's index, stays a Python number: make a tensor of it"
+)
 
 
 def audit(fn: Callable[..., Any], /, *args: Any, to: str, **kwargs: Any) -> Report:
@@ -41,7 +45,7 @@ def audit(fn: Callable[..., Any], /, *args: Any, to: str, **kwargs: Any) -> Repo
             raise RunError(
                 f"{auditor.place_of(error)}{name_of(fn)} raised "
                 f"{type(error).__name__}: {root_cause(error)}",
-                "pass inputs on which it runs",
+                "pass inputs on which it runs" + _EAGERLY * bool(watchers.keys() - {"torch"}),
             ) from error
     findings = auditor.findings()
     codes = {finding.code for finding in findings}

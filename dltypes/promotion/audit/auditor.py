@@ -18,7 +18,7 @@ from dltypes.promotion.audit import gradients, hazards, porting
 from dltypes.promotion.audit.lines import Libraries, Line, Remark, Remarks, shortened
 from dltypes.promotion.audit.seen import Seen, Unreadable
 from dltypes.promotion.calls import Call, Gradients
-from dltypes.promotion.operands import FLOAT16, Operand, number
+from dltypes.promotion.operands import FLOAT16, UNSIGNED, Operand, number
 from dltypes.promotion.reading import of_value
 from dltypes.protocols import Array, Watcher
 
@@ -87,6 +87,8 @@ class Auditor:
             return
         if dtype.max is None or (call.op in ("concat", "other") and not operands):
             return
+        if call.op == "cast" and not is_direct and _takes_bits(operands, dtype):
+            return
         seen = Seen(call, operands, dtype, first, partial(self._read, first))
         checks: list[Callable[[], Remark | None]] = [
             partial(hazards.narrowing, seen),
@@ -109,6 +111,11 @@ class Auditor:
                 raise Unreadable
             return array
         return np.asarray(value)
+
+
+def _takes_bits(operands: tuple[Operand, ...], dtype: DType) -> bool:
+    """As a library's random generator does."""
+    return dtype in UNSIGNED and any(operand.dtype in UNSIGNED for operand in operands)
 
 
 def _operand(call: Call, value: Any) -> Operand | None:

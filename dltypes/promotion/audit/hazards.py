@@ -19,6 +19,9 @@ from dltypes.protocols import Array
 
 # One rounding is off by half an eps. This many show that the errors add up.
 _TOLERATED_EPS = 4
+# These make an infinity of finite inputs only by overflowing.
+_GROWING = (*SUMS, *"prod var std add subtract cast mse_loss cross_entropy".split())
+_NORMS = ("norm", "linalg_norm", "linalg_vector_norm")
 
 
 def may_not_fit(operand: Operand, dtype: DType) -> bool:
@@ -30,9 +33,9 @@ def may_not_fit(operand: Operand, dtype: DType) -> bool:
 
 
 def narrowing(seen: Seen) -> Remark | None:
-    if not seen.operands or seen.family in ("index", "bitwise", "other"):
+    if not seen.operands or seen.family in ("index", "bitwise"):
         return None
-    if seen.family == "layer" or seen.call.options is None:
+    if seen.family in ("layer", "other") or seen.op in ("var", "std") or seen.call.options is None:
         return _unexplained_infinity(seen)
     dtype = seen.own.common if seen.family == "comparison" else seen.dtype
     is_integer_sum = seen.family == "reduction" and dtype.kind == "integer"
@@ -51,19 +54,25 @@ def narrowing(seen: Seen) -> Remark | None:
         wrong = far_apart(actual, np.trunc(true.real))
     else:
         wrong = far_apart(actual, true) & np.isfinite(true)
+    if dtype.bits == 64 and dtype.eps is None and _is_whole(seen) and seen.family != "comparison":
+        # `true` is a float64, which rounds a large integer by far less than wrapping moves it.
+        wrong &= abs(widened(actual) - true) > 2**32
+    if dtype is FLOAT16 and _has_lost_epsilon(seen):
+        wrong |= (actual == 0) & (true != 0)
     if seen.family == "comparison":
         # Rounding an operand may decide a near tie, and that is no fault.
         wrong &= np.logical_or(*(far_apart(converted(v, dtype), v) for v in seen.values))
     if not wrong.any():
         return None
     inputs, got, right = seen.example(wrong, actual, true)
+    if seen.op == "cast":
+        hint = "keep a wider dtype, or clamp the values first"
+        return Remark("narrowing", f"`{seen}` gives {got} for {inputs}", hint)
     return Remark(
         "narrowing",
         f"`{seen}` is computed in {dtype}, and gives {got} for {inputs}"
         + ("" if inputs == right else f", not {right}"),
-        "keep a wider dtype, or clamp the values first"
-        if seen.op == "cast"
-        else _wider(seen, true[wrong]),
+        _wider(seen, true[wrong]),
     )
 
 
@@ -74,18 +83,31 @@ def _is_deliberate(seen: Seen) -> bool:
     return seen.op == "cast" and (seen.dtype is BOOL or source.kind == "complex" or is_of_sign)
 
 
+def _has_lost_epsilon(seen: Seen) -> bool:
+    """A number that guards a division, such as Adam's 1e-8, is 0 in float16."""
+    sizes = (abs(operand.value) for operand in seen.operands if operand.value)
+    return seen.op in ("add", "maximum") and any(size <= 2**-25 for size in sizes)
+
+
+def _is_whole(seen: Seen) -> bool:
+    return all(operand.dtype.eps is None for operand in seen.operands) and seen.op != "mean"
+
+
 def _wider(seen: Seen, true: Array) -> str:
-    is_whole = all(operand.dtype.eps is None for operand in seen.operands) and seen.op != "mean"
+    is_whole = _is_whole(seen)
     fits = abs(widened(true)).max() < (2**31 if is_whole else 1e38)
     name = ("int32" if fits else "int64") if is_whole else "float32" if fits else "float64"
     return advice.cast_first(seen.framework, name)
 
 
 def _unexplained_infinity(seen: Seen) -> Remark | None:
-    """For a product or a layer, which is not computed again."""
-    if seen.dtype is not FLOAT16 or not (seen.family == "layer" or seen.op == "matmul"):
+    """For an op that is not computed again."""
+    is_growing = seen.op in _GROWING or seen.call.label in _NORMS
+    if seen.dtype is not FLOAT16 or not (is_growing or seen.family in ("layer", "joining")):
         return None
-    if np.isfinite(seen.actual).all() or not all(np.isfinite(v).all() for v in seen.values):
+    # The mean of nothing, as in a loss whose targets are all ignored, is NaN in any dtype.
+    wrong = np.isinf(seen.actual) if is_growing else ~np.isfinite(seen.actual)
+    if not wrong.any() or not all(np.isfinite(v).all() for v in seen.values):
         return None
     return Remark(
         "narrowing",

@@ -34,6 +34,19 @@ def _module(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__", ""))
 
 
+def _as_written(frame: FrameType) -> Line:
+    """AutoGraph runs a rewritten copy of a function that `tf.data` traces."""
+    line = Line(frame.f_code.co_filename, frame.f_lineno)
+    outer = frame.f_back if "__autograph_generated" in line.file else None
+    while outer is not None:
+        if outer.f_code.co_name == "converted_call":
+            origin = getattr(outer.f_locals.get("converted_f"), "ag_source_map", {}).get(line)
+            if origin is not None:
+                return Line(origin.loc.filename, origin.loc.lineno)
+        outer = outer.f_back
+    return line
+
+
 class Libraries:
     """Tells a framework's frames from the user's."""
 
@@ -53,9 +66,10 @@ class Libraries:
         is_direct, outer = True, frame.f_back
         while outer is not None and outer is not self._top:
             if not self.has(outer):
-                return Line(outer.f_code.co_filename, outer.f_lineno), is_direct
+                return _as_written(outer), is_direct
             module = _module(outer)
-            is_direct &= module in self._plumbing or module.startswith("dltypes")
+            names = module, f"{module}.{outer.f_code.co_name}"
+            is_direct &= module.startswith("dltypes") or any(n in self._plumbing for n in names)
             outer = outer.f_back
         return None, False
 
@@ -86,7 +100,11 @@ def _finding(line: Line, kept: dict[bool, Remark]) -> Finding:
         (kept[side] for side in (True, False) if side in kept), key=_gravity, reverse=True
     )
     message = ". Also, ".join(remark.message for remark in remarks)
-    hint = ". Also, ".join(dict.fromkeys(remark.hint for remark in remarks))
+    # Once the source no longer widens, the target has nothing to match.
+    is_widening = any(remark.code == "widening" for remark in remarks)
+    moot = ("narrower-integer", *["other-dtype"] * is_widening)
+    to_fix = [remark for remark in remarks if remark.code not in moot] or remarks
+    hint = ". Also, ".join(dict.fromkeys(remark.hint for remark in to_fix))
     if line.number is None:
         return Finding(remarks[0].code, message, hint, where=line.file)
     file = shortened(line.file)

@@ -44,6 +44,8 @@ class Seen:
         return self.call.mode.removesuffix("-cuda")
 
     def __str__(self) -> str:
+        if self.op == "cast" and self.call.options is None:
+            return f"{self.call.label}({self.operands[0]}, dtype={self.dtype})"
         if self.op == "cast":
             return f"{self.operands[0]} to {self.dtype}" if self.operands else f"dtype={self.dtype}"
         if self.family in ("layer", "other"):
@@ -73,8 +75,8 @@ class Seen:
     def _axes(self) -> tuple[int, ...]:
         """Counted from the end, since the values may have mapped axes in front."""
         rank, axis = len(self.call.operands[0].shape), (self.call.options or {}).get("axis")
-        named = () if axis is None else np.ravel(axis).tolist()
-        return tuple(place % rank - rank for place in named or range(rank) if rank)
+        named = range(rank) if axis is None else np.ravel(axis).tolist()
+        return tuple(place % rank - rank for place in named if rank)
 
     @property
     def summed(self) -> int:

@@ -49,6 +49,7 @@ def outcome(op: str, operands: tuple[Operand, ...]) -> Outcome:
     for operand in operands if op in _WEAK_NUMBERS and common in INEXACT else ():
         tensorflow.require_convertible(operand, common)
     _MISSING.require(op, common)
+    parts.require_divisor(op, operands, common)
     tensorflow.require_whole_power(op, operands, INT32 if common in UNSIGNED else common)
     if OPS[op] == "index" or (op == "matmul" and {o.dtype for o in operands} == {INT8}):
         return Outcome(INT32, common)

@@ -58,6 +58,7 @@ def outcome(op: str, operands: tuple[Operand, ...]) -> Outcome:
         return Outcome(common, common, reads=(common, *rest))
     if set(rest) - {common}:
         raise Refusal(f"takes only one dtype in {op}")
+    parts.require_divisor(op, operands, common)
     if OPS[op] == "index":
         return Outcome(INT64, common)
     return parts.computed_in(op, common)

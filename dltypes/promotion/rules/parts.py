@@ -99,6 +99,14 @@ def require_whole_power(op: str, operands: tuple[Operand, ...], common: DType) -
         raise Refusal("cannot raise an integer to a negative power")
 
 
+def require_divisor(op: str, operands: tuple[Operand, ...], common: DType) -> None:
+    divisor = operands[1].value if operands[1:] else None
+    is_division = op in ("divide", "floor_divide", "remainder") and common.kind == "integer"
+    if is_division and isinstance(divisor, int) and not wrapped(divisor, common):
+        wraps = f", which {divisor} is in {common}" if divisor else ""
+        raise Refusal(f"cannot divide an integer by zero{wraps}")
+
+
 def wrapped(value: int, dtype: DType) -> int:
     """What is left of an integer in an integer dtype."""
     low, count = int(dtype.min or 0), 1 << (dtype.bits or 0)

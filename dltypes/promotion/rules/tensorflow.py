@@ -5,6 +5,7 @@ With NumPy behaviour enabled, the operators promote as NumPy does, and the funct
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 from dltypes.core.dtype import DType
@@ -62,6 +63,7 @@ class TensorFlow:
         elif op == "multiply" and BOOL in found:
             if not operands[0].is_tensor:
                 require_convertible(operands[0], BOOL)
+            default_dtype(operands[1])
             return Outcome(BOOL, INT32)
         elif op == "matmul" and found == {BFLOAT16, FLOAT32}:
             common = FLOAT32
@@ -76,6 +78,7 @@ class TensorFlow:
         if op == "divide" and common.kind == "integer":
             quotient = FLOAT32 if (common.bits or 0) <= 16 else FLOAT64
             return Outcome(quotient, quotient, reads=(common, common))
+        parts.require_divisor(op, operands, common)
         return with_accumulator(op, parts.computed_in(op, common))
 
 
@@ -90,7 +93,11 @@ def default_dtype(operand: Operand) -> DType:
     """Of the tensor that an operand becomes by itself."""
     if operand.integer is not None:
         return INT32 if is_within(operand.integer, INT32) else INT64
-    return FLOAT32 if operand.form == "python" and operand.dtype is FLOAT64 else operand.dtype
+    if operand.form != "python" or not isinstance(operand.value, float):
+        return operand.dtype
+    if math.isfinite(operand.value) and not is_within(operand.value, FLOAT32):
+        raise Refusal(f"cannot make float32 of {operand}")
+    return FLOAT32
 
 
 def require_convertible(operand: Operand, dtype: DType) -> None:

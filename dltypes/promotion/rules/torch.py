@@ -64,10 +64,12 @@ def outcome(op: str, operands: tuple[Operand, ...]) -> Outcome:
     common = _computes_in(op, operands)
     if op == "divide" and operands[0].form == "python":
         _MISSING.require("multiply", common)  # It multiplies by the reciprocal.
-    elif op != "pow" or operands[1].form != "python" or operands[1].value not in (0, 1):
+    elif op != "pow" or not _is_trivial_power(*operands):
         _MISSING.require(op, common)
     parts.require_whole_power(op, operands, common)
-    if op in ("pow", "full") or (op == "where" and common not in HALVES):
+    parts.require_divisor(op, operands, common)
+    is_checked_power = op == "pow" and common not in (FLOAT32, COMPLEX64)
+    if is_checked_power or op == "full" or (op == "where" and common not in HALVES):
         _require_fit(operands[op == "pow" :], common)
     if OPS[op] == "index":
         return Outcome(INT64, common)
@@ -81,6 +83,11 @@ def outcome(op: str, operands: tuple[Operand, ...]) -> Outcome:
         if operands[0].form == "python" and op != "floor_divide":
             return replace(result, reads=(FLOAT32, common))
     return result
+
+
+def _is_trivial_power(base: Operand, exponent: Operand) -> bool:
+    """It fills or copies, and needs no kernel."""
+    return base.integer == 1 or (exponent.form == "python" and exponent.value in (0, 1))
 
 
 def _as_number(operand: Operand) -> Operand:

@@ -1,0 +1,146 @@
+"""The audit on the less common ways to write a step."""
+
+import warnings
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+import torch
+from torch.nn import functional
+
+from dltypes import DLTypesError, audit
+from tests.support.audits import audited
+
+
+def test_keywords_shapes_and_large_integers_are_no_alarm_in_torch():
+    def step(half, ignored):
+        assert torch.arange(start=0, end=1, step=0.1).dtype is torch.float32
+        torch.ones(2, 2).view_as(half).expand_as(half)
+        assert functional.cross_entropy(half.float(), ignored).isnan()
+        functional.cross_entropy(half, ignored)
+        assert half.sum(dim=()) == 4
+
+    given = torch.ones(2, 2).half(), torch.full((2,), -100)
+    audited(step, *given, to="jax")
+    large = torch.tensor([2**62 + 1, -(2**62)])
+    assert large.sum() == 1
+    audited(lambda: large.sum(), to="numpy")
+
+
+def test_an_empty_tensor_brings_no_warning():
+    with warnings.catch_warnings(action="error"):
+        audited(lambda x: x.mean(0), torch.zeros(0, 2).half(), to="numpy")
+
+
+def test_overflow_is_found_in_assignments_norms_and_altered_sums():
+    def step(x, wide):
+        results = [x.clone()]
+        results[0][:] = wide  # <- narrowing
+        results += [x.norm()]  # <- narrowing
+        results += [torch.linalg.vector_norm(x)]  # <- narrowing
+        results += [x.var()]  # <- narrowing
+        results += [torch.add(x, x, alpha=2)]  # <- narrowing
+        results += [x.sum(dtype=torch.float16)]  # <- narrowing
+        results += [(wide * 1e4).long().pow(1).mul(2**29).sum()]  # <- narrowing
+        assert all(result.isinf().any() for result in results[:-1])
+        assert results[-1] < 0
+        x[0] = 0.5
+        x[1] = -torch.inf
+
+    x = torch.tensor([6e4, 6e4, 0]).half()
+    findings = audited(step, x, torch.full((3,), 1e6), to="torch")
+    assert findings[0].message == "`float32 to float16` gives inf for 1000000"
+    assert findings[5].message.startswith("`sum(float16, dtype=float16)`")
+
+
+def test_an_epsilon_that_float16_loses_is_found_in_adam():
+    def step(weight):
+        weight.grad = torch.tensor([1, 0]).half()
+        torch.optim.Adam([weight]).step()  # <- narrowing
+
+    weight = torch.ones(2).half()
+    (finding,) = audited(step, weight, to="torch")
+    assert weight[1].isnan()
+    assert "gives 0 for `0 + 1e-08`, not 1e-08" in finding.message
+
+
+def test_a_retained_gradient_is_left_as_torch_computes_it():
+    def step(found):
+        hidden = torch.ones(2, dtype=torch.float16, requires_grad=True) * 2
+        hidden.retain_grad()
+        for _ in range(2):
+            hidden.sum().backward(retain_graph=True)
+        found.append(hidden.grad.tolist())
+
+    found = []
+    step(found)
+    audit(step, found, to="torch")
+    assert found[0] == found[1]
+
+
+def test_a_jax_loss_runs_once_and_its_gradients_are_seen_under_vmap():
+    runs = []
+
+    def loss(x):
+        runs.append(x)
+        return (x * 1e-4).astype(jnp.float32).sum() * 1e-5
+
+    def step(x):
+        assert not jax.vmap(jax.grad(loss))(x).any()  # <- gradient-underflow
+
+    audited(step, jnp.ones((2, 2), jnp.float16), to="jax")
+    assert len(runs) == 1
+
+
+def test_a_line_that_widens_has_one_fix():
+    x = jnp.ones(2, jnp.float16)
+    (finding,) = audit(lambda: x * np.sqrt(2), to="torch").findings
+    assert finding.hint == "pass the NumPy scalar as a Python number, with float()"
+    assert (x * float(np.sqrt(2))).dtype == jnp.float16
+
+
+def test_random_bits_are_no_narrowing():
+    audited(lambda key: jax.random.normal(key, (2,), jnp.float16), jax.random.key(0), to="jax")
+
+
+def test_a_compiled_function_gets_its_arguments_as_it_would_have():
+    @partial(jax.jit, static_argnames="count")
+    def in_jax(x, scale, count):
+        assert type(count) is int
+        return x * scale.astype(x.dtype)
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.float32)])
+    def in_tensorflow(x):
+        return x * tf.ones(1)
+
+    for fn, args in ((in_jax, (np.ones(2, "f"), 2.0, 3)), (in_tensorflow, (np.ones(2),))):
+        fn(*args)
+        assert audit(fn, *args, to="torch").findings == ()
+    assert audit(in_tensorflow, x=np.ones(2), to="torch").findings == ()
+    with pytest.raises(DLTypesError, match="stays a Python number"):
+        audit(lambda: in_jax(jnp.ones(2), 2.0, 3), to="torch")
+
+
+def test_tensorflow_and_keras_idioms_are_no_alarm():
+    def step(x):
+        assert tf.reduce_sum(x, axis=[]).shape == x.shape
+        tf.stack([1, 2, tf.shape(x)[0]])
+        tf.boolean_mask(x, [True, False])
+        start = keras.Input((2,), dtype="float16")
+        end = keras.ops.sum(keras.layers.Dense(2, dtype="float16")(start), 1)
+        keras.Model(start, end)(x)
+
+    for to in ("jax", "torch"):
+        audited(step, tf.ones((2, 2), tf.float16), to=to)
+
+
+def test_a_function_that_autograph_rewrites_is_reported_at_its_own_line():
+    def halve(x):
+        return x / 2  # <- widening
+
+    rows = tf.data.Dataset.from_tensor_slices([1, 2])
+    audited(lambda: rows.map(halve), to="torch", marked=halve)
