@@ -23,13 +23,15 @@ from dltypes_jax.tensors import spec_of
 def signatures(model: Any, tracing: Tracing) -> list[Signature] | None:
     if isinstance(model, jax.stages.Wrapped):
         model = _export(model, tracing)
-    if not isinstance(model, export.Exported):
-        return None
+    return [exported_signature(model)] if isinstance(model, export.Exported) else None
+
+
+def exported_signature(model: Any) -> Signature:
     inputs, outputs = (
         _leaves(model.in_tree, model.in_avals),
         _leaves(model.out_tree, model.out_avals),
     )
-    return [signature_of(inputs, outputs, Blob.of(model.mlir_module_serialized))]
+    return signature_of(inputs, outputs, Blob.of(model.mlir_module_serialized))
 
 
 def _export(function: Any, tracing: Tracing) -> Any:

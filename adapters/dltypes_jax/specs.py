@@ -34,13 +34,21 @@ def spec_to_native(spec: TensorSpec, name: str | None, mode: str) -> Any:
 def inputs_to_native(signature: Signature, mode: str) -> Any:
     signature = name_anonymous_dims(signature)
     limits = limits_on_inputs(signature, [*signature.constraints, *signature.assumed])
-    texts = {limit: _constraint_texts(limit) for limit in limits}
-    warn_lost_limits((limit for limit, stated in texts.items() if not stated), _TARGET)
+    warn_lost_limits((limit for limit in limits if not _constraint_texts(limit)), _TARGET)
+    paths = (port.path for port in signature.inputs.entries)
+    return nest(zip(paths, flat_inputs(signature, mode), strict=True))
+
+
+def flat_inputs(signature: Signature, mode: str) -> list[Any]:
+    """In the signature's order, with those of its limits that JAX can state."""
+    signature = name_anonymous_dims(signature)
+    limits = limits_on_inputs(signature, [*signature.constraints, *signature.assumed])
+    texts = dict.fromkeys(text for limit in limits for text in _constraint_texts(limit))
     try:
-        scope = export.SymbolicScope([text for stated in texts.values() for text in stated])
+        scope = export.SymbolicScope(list(texts))
     except ValueError as error:
         raise SpecError(f"JAX refuses these limits: {error}") from None
-    return nest((port.path, _struct(port.spec, scope, mode)) for port in signature.inputs.entries)
+    return [_struct(spec, scope, mode) for spec in signature.inputs.values()]
 
 
 def limits_of(value: Any) -> Sequence[Constraint]:

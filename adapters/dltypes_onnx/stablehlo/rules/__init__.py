@@ -1,0 +1,28 @@
+"""One module for each family of StableHLO ops. Importing one registers its rules.
+
+Where the specification leaves a result to the implementation, a rule follows XLA.
+"""
+
+from dltypes_onnx.stablehlo.rules import (
+    bits,
+    control,
+    elementwise,
+    indexing,
+    products,
+    reductions,
+    shaping,
+    sorting,
+    windows,
+)
+
+__all__ = [
+    "bits",
+    "control",
+    "elementwise",
+    "indexing",
+    "products",
+    "reductions",
+    "shaping",
+    "sorting",
+    "windows",
+]
