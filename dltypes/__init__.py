@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from dltypes.casting.survey import CastReport
     from dltypes.checking import check
     from dltypes.converting import Conversion, convert_model
+    from dltypes.converting.custom import register_lowering
     from dltypes.core.dtype import DType
     from dltypes.core.errors import ConversionError, DLTypesError, LossWarning
     from dltypes.core.finding import Finding, Report
@@ -45,6 +46,7 @@ __all__ = [
     "dtype",
     "promote",
     "promotion_diff",
+    "register_lowering",
     "signature",
     "spec",
     "spec_of",
@@ -57,6 +59,7 @@ _HOMES = {
     "casting.survey": ("CastReport",),
     "checking": ("check",),
     "converting": ("Conversion", "convert_model"),
+    "converting.custom": ("register_lowering",),
     "core.dtype": ("DType",),
     "core.errors": ("ConversionError", "DLTypesError", "LossWarning"),
     "core.finding": ("Finding", "Report"),

@@ -27,9 +27,16 @@ BUILT_IN = {
     "tensorflow": ("tensorflow",),
     "onnx": ("onnx", "onnx_ml_pb2", "onnx_ir", "onnxruntime"),
 }
+# These are only converted to.
+_RUNTIMES = ("litert", "tvm")
 
 # module: the distribution that provides it
-_DISTRIBUTIONS = {"onnx_ir": "onnx-ir", "jaxlib": "jax"}
+_DISTRIBUTIONS = {
+    "onnx_ir": "onnx-ir",
+    "jaxlib": "jax",
+    "ai_edge_litert": "ai-edge-litert",
+    "tvm": "apache-tvm",
+}
 
 
 def dtypes(framework: str) -> protocols.DTypeAdapter:
@@ -72,6 +79,10 @@ def watching(framework: str) -> protocols.Watcher:
     return cast("protocols.Watcher", _load(framework, "watching"))
 
 
+def targets(name: str) -> protocols.TargetAdapter:
+    return cast("protocols.TargetAdapter", _load(name, "targets"))
+
+
 def dynamic_shapes() -> protocols.DynamicShapesReader:
     return cast("protocols.DynamicShapesReader", _load("torch", "specs"))
 
@@ -98,6 +109,10 @@ def hub_models() -> protocols.HubModels:
 
 def hub_inference() -> protocols.HubInference:
     return cast("protocols.HubInference", _load("onnx", "infer"))
+
+
+def hub_lowering() -> protocols.HubLowering:
+    return cast("protocols.HubLowering", _load("onnx", "lowering"))
 
 
 def hub_trials() -> protocols.HubTrials:
@@ -156,7 +171,7 @@ def _plugins() -> dict[str, str]:
 
 @cache
 def _package(framework: str) -> str:
-    if framework in BUILT_IN:
+    if framework in BUILT_IN or framework in _RUNTIMES:
         return f"dltypes_{framework}"
     return _plugins().get(framework) or f"dltypes_{base_framework(framework)}"
 

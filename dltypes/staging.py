@@ -12,7 +12,14 @@ from pathlib import Path
 from dltypes.core.errors import FileError
 
 
-def check_destination(destination: Path, force: bool) -> None:
+def check_destination(destination: Path, force: bool, marker: str | None = None) -> None:
+    """With `marker`, the result is a folder, and may replace only one that has that file."""
+    if marker and os.path.lexists(destination):
+        if not force:
+            raise _exists(destination)
+        if destination.is_symlink() or not (destination / marker).is_file():
+            raise FileError(f"{destination}: it is not a folder with a {marker}", "name another")
+        return
     if destination.is_dir():
         raise FileError(f"{destination}: it is a folder", "name a file")
     if os.path.lexists(destination) and not force:
@@ -51,6 +58,9 @@ def cannot_write(destination: Path | None, error: OSError) -> FileError:
 
 def publish(staged: Path, destination: Path, force: bool) -> None:
     """Move the staged file and its side files into place, the file itself last."""
+    if staged.is_dir():
+        _move_folder(staged, destination, force)
+        return
     moved = []
     try:
         for side_file in (file for file in staged.parent.iterdir() if file != staged):
@@ -63,9 +73,29 @@ def publish(staged: Path, destination: Path, force: bool) -> None:
         raise
 
 
-def _move(staged: Path, destination: Path, force: bool) -> None:
-    with staged.open("rb+") as file:
+def _move_folder(staged: Path, destination: Path, force: bool) -> None:
+    for file in filter(Path.is_file, staged.rglob("*")):
+        _sync(file)
+    if not os.path.lexists(destination):
+        staged.rename(destination)
+        return
+    if not force:
+        raise _exists(destination)
+    old = destination.rename(staged.with_name(f"{staged.name}.old"))
+    try:
+        staged.rename(destination)
+    finally:
+        if not os.path.lexists(destination):
+            old.rename(destination)
+
+
+def _sync(path: Path) -> None:
+    with path.open("rb+") as file:
         os.fsync(file.fileno())
+
+
+def _move(staged: Path, destination: Path, force: bool) -> None:
+    _sync(staged)
     if not force:
         try:
             os.link(staged, destination)  # Unlike a rename, this fails if the name is taken.

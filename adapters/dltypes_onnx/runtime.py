@@ -1,4 +1,4 @@
-"""Run an ONNX file in ONNX Runtime, on the CPU. It can abort, so call this in a worker process."""
+"""Run an ONNX file in ONNX Runtime. It can abort, so call this in a worker process."""
 
 from __future__ import annotations
 
@@ -9,37 +9,73 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
+from dltypes.core.device import CPU, Device
 from dltypes.core.dtype_names import ONNX_CODES, from_array_dtype
-from dltypes.core.errors import RunError, root_cause
+from dltypes.core.errors import RunError, UsageError, root_cause
 from dltypes.protocols import Array, Feeds
 from dltypes_onnx import exchange
 
 _FATAL_ONLY = 4
+_CUDA = "CUDAExecutionProvider"
 
 
-def run_file(path: Path, feeds: Feeds, is_random: bool = False) -> list[Array]:
+def run_file(
+    path: Path, feeds: Feeds, is_random: bool = False, device: Device = CPU
+) -> list[Array]:
     if is_random:  # A session draws its seeds when it is made.
         onnxruntime.set_seed(0)
         _session.cache_clear()
-    session = _session(path)
+    return list(_run(_session(path, device), feeds).values())
+
+
+def all_tensors(path: Path, feeds: Feeds) -> dict[str, Array]:
+    import onnx
+
+    model = onnx.load(path, "protobuf", load_external_data=False)
+    del model.graph.output[:]
+    for name in filter(None, (name for node in model.graph.node for name in node.output)):
+        model.graph.output.add(name=name)
+    options = _options()
+    folder_key = "session.model_external_initializers_file_folder_path"
+    options.add_session_config_entry(folder_key, str(path.parent))
+    return _run(onnxruntime.InferenceSession(model.SerializeToString(), options), feeds)
+
+
+def require(device: Device) -> None:
+    if device.kind != "cpu" and (
+        device.kind != "cuda" or _CUDA not in onnxruntime.get_available_providers()
+    ):
+        hint = "install onnxruntime-gpu" if device.kind == "cuda" else "use cpu or cuda"
+        raise UsageError(f"this ONNX Runtime cannot run on {device}", hint)
+
+
+def _run(session: Any, feeds: Feeds) -> dict[str, Array]:
     # `session.run` takes and returns only NumPy's own dtypes; OrtValues also carry bfloat16.
     try:
         values = {name: _to_ort(np.array(array, order="C")) for name, array in feeds.items()}
         # A graph may list one output twice, and a signature lists it once.
         names = list(dict.fromkeys(output.name for output in session.get_outputs()))
-        return [_from_ort(value) for value in session.run_with_ort_values(names, values)]
+        results = zip(names, session.run_with_ort_values(names, values), strict=True)
+        return {name: _from_ort(value) for name, value in results}
     except Exception as error:
         raise RunError(root_cause(error)) from error
 
 
-@lru_cache(maxsize=1)
-def _session(path: Path) -> Any:
+def _options() -> Any:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     # Its threads would otherwise spin while the source model wants the cores.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return options
+
+
+@lru_cache(maxsize=1)
+def _session(path: Path, device: Device) -> Any:
+    provider: Any = "CPUExecutionProvider"
+    if device.kind != "cpu":
+        provider = _CUDA, {"device_id": device.number or 0, "use_tf32": 0}
     try:
-        return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(str(path), _options(), providers=[provider])
     except Exception as error:
         cause = root_cause(error).replace(str(path), path.name)
         fix = "change the op that it names"
@@ -47,6 +83,10 @@ def _session(path: Path) -> Any:
             fix = "its CPU provider lacks most bfloat16 and some float64 kernels: export in float32"
         hint = f"{fix}, or call convert_model with verify=False"
         raise RunError(f"ONNX Runtime cannot load it: {cause}", hint) from error
+    # It falls back to the CPU by itself where CUDA does not start.
+    if device.kind != "cpu" and _CUDA not in session.get_providers():
+        raise UsageError(f"ONNX Runtime finds no {device}", "`dltypes doctor` lists the devices")
+    return session
 
 
 def _to_ort(array: Array) -> Any:

@@ -26,7 +26,7 @@ __all__ = ["open_file", "open_live", "to_numpy"]
 
 
 @contextmanager
-def open_file(path: Path, trust: bool) -> Iterator[TorchSource]:
+def open_file(path: Path, trust: bool, name: str | None) -> Iterator[TorchSource]:
     yield TorchSource(load_program(path, trust), read_signatures(path)[0])
 
 

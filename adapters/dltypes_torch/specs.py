@@ -10,16 +10,16 @@ import sympy
 import torch
 
 from dltypes.core.constraint import (
-    Comparison,
     Constraint,
     at_least,
     at_most,
     bounds,
     conjuncts,
+    divisor_of,
     simple_bound,
     substituted,
 )
-from dltypes.core.dim import Call, Dim, Expr, split_linear, substitute, symbol
+from dltypes.core.dim import Dim, Expr, split_linear, substitute, symbol
 from dltypes.core.errors import warn_lost
 from dltypes.core.expression import is_symbol_name, parse_dim
 from dltypes.core.ports import Port, Ports, map_specs, nest
@@ -38,7 +38,7 @@ def spec_to_native(spec: TensorSpec, name: str | None, mode: str) -> Any:
 def inputs_to_native(signature: Signature, mode: str) -> Any:
     limits = limits_on_inputs(signature, [*signature.constraints, *signature.assumed])
     # torch states `h % 16 == 0` by deriving h from another dim.
-    steps = dict(filter(None, map(_divisibility, limits)))
+    steps = dict(filter(None, map(divisor_of, limits)))
     derived: dict[str, Dim] = {name: step * symbol(f"_{name}") for name, step in steps.items()}
     limits = list(conjuncts(substituted(limit, derived) for limit in limits))
     warn_lost_limits((limit for limit in limits if simple_bound(limit) is None), _TARGET)
@@ -113,11 +113,3 @@ def _item(container: Any, key: str | int) -> Any:
     if isinstance(container, list | tuple) and isinstance(key, int) and 0 <= key < len(container):
         return container[key]
     return getattr(container, key, None) if isinstance(key, str) else None
-
-
-def _divisibility(limit: Constraint) -> tuple[str, int] | None:
-    if isinstance(limit, Comparison) and limit.relation == "==":
-        match list(limit.expr.terms.items()):
-            case [((Call(op="%", args=(Expr(symbol=str(name)), int(step))),), 1)]:
-                return name, step
-    return None

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +34,8 @@ _MODEL_OPTIONS = {
     "require": "--require",
     "data": "--data",
     "max_error": "--max-error",
+    "device": "--device",
+    "signature": "--signature",
 }
 _WEIGHT_OPTIONS = {"dtype": "--dtype", "casting": "--casting", "keep": "--keep"}
 _WORST_TENSORS = 5
@@ -62,6 +64,8 @@ class _Result:
     "--data", metavar="FILE", help="Model: real inputs in .npz, .safetensors or a folder."
 )
 @click.option("--max-error", type=float, metavar="X", help="Model: the allowed absolute error.")
+@click.option("--signature", metavar="NAME", help="Model: which of its several signatures.")
+@click.option("--device", metavar="D", help="Model: where to verify the result.  [default: cpu]")
 @click.option("--dtype", metavar="DTYPE", help="Weights: the float type to cast to.")
 @click.option(
     "--casting",
@@ -73,7 +77,7 @@ class _Result:
 @trust_option
 @format_option
 def command(source: str, destination: str, output_format: str, **options: Any) -> None:
-    """Convert a .pt2 model to ONNX, restate an ONNX model's dims, or convert weights.
+    """Convert a model among torch, JAX, TensorFlow and ONNX or for a runtime, or convert weights.
 
     Nothing is written if the result differs from its source by more than is allowed.
     """
@@ -109,7 +113,8 @@ def _convert_model(source: str, destination: str, options: dict[str, Any]) -> _R
     from dltypes.models import tracing_from
 
     tracing = tracing_from(specs_by_name(options["inputs"]) or None, options["require"], None)
-    shared = {key: options[key] for key in ("to", "data", "max_error", "force", "trust")}
+    shared = {key: options[key] for key in ("to", "data", "max_error", "force", "trust", "device")}
+    tracing = replace(tracing, name=options["signature"])
     conversion = convert(Request(source, destination, tracing=tracing, **shared), load=False)
     fields = {"signature": conversion.signature.to_dict()}
     return _Result(conversion.report, fields, lambda: _print_model(destination, conversion))
@@ -141,9 +146,9 @@ def _print_model(destination: str, conversion: Conversion) -> None:
 
     trials = conversion.report.models[0].comparisons
     worst = max(trial.max_error for trial in trials)
-    _print_written(
-        destination, f"matches its source within {worst:.1e} in {plural(len(trials), 'run')}"
-    )
+    is_compared = conversion.report.models[0].verdict == "tested"
+    how = f"matches its source within {worst:.1e}" if is_compared else "has its source's types"
+    _print_written(destination, f"{how} in {plural(len(trials), 'run')}")
     print_interface(conversion.signature)
     print_section(
         "compared at",

@@ -11,30 +11,49 @@ from pathlib import Path
 from typing import Any
 
 from dltypes import formats, registry, staging
-from dltypes.converting import from_onnx, to_onnx
+from dltypes.converting import from_onnx, onward, to_onnx
+from dltypes.converting.jobs import Job, Outcome, has_error
+from dltypes.converting.targets import find_target
 from dltypes.core.constraint import describe
 from dltypes.core.declare import declare
-from dltypes.core.errors import ConversionError, RunError, UsageError
+from dltypes.core.device import parse_device
+from dltypes.core.errors import ConversionError, RunError, UsageError, listing
 from dltypes.core.finding import Finding, ModelResult, Report, Verdict
-from dltypes.core.signature import Signature, symbol_places
+from dltypes.core.signature import Signature, name_anonymous_dims, symbol_places, worth_stating
 from dltypes.formats.detect import FORMATS
 from dltypes.formats.pt2_screen import screen
 from dltypes.isolate import Worker
 from dltypes.models import tracing_from, with_hints
 from dltypes.protocols import Tracing
 
-_ROUTES = "dltypes converts torch models (.pt2, ExportedProgram, nn.Module) and ONNX models to ONNX"
-_FRAMEWORKS = {"onnx": "onnx", "pt2": "torch", "jax": "jax"}
-_EXPORTERS = {"torch": ("torch", "onnxscript"), "jax": ("jax",)}
+_SOURCES = (
+    "dltypes converts ONNX, .pt2, JAX exports, SavedModel and .keras, and live models of those "
+    "frameworks"
+)
+# format: framework
+_FRAMEWORKS = {
+    "onnx": "onnx",
+    "pt2": "torch",
+    "jax": "jax",
+    "savedmodel": "tensorflow",
+    "keras": "keras",
+}
+_EXPORTERS = {
+    "torch": ("torch", "onnxscript"),
+    "jax": ("jax",),
+    "tensorflow": ("tensorflow", "tf2onnx"),
+    "keras": ("keras", "tensorflow", "tf2onnx"),
+}
 
 
 @dataclass(frozen=True)
 class Conversion:
-    """The converted model (for ONNX, a `ModelProto`), its signature, and what was found."""
+    """The converted model, its signature, and what was found. A JAX function has `params`."""
 
     model: Any
     signature: Signature
     report: Report
+    params: Any = None
 
 
 def convert_model(
@@ -42,6 +61,7 @@ def convert_model(
     destination: str | os.PathLike[str] | None = None,
     *,
     to: str | None = None,
+    device: str | None = None,
     data: Any = None,
     inputs: Any = None,
     require: str | Iterable[str] = (),
@@ -53,7 +73,7 @@ def convert_model(
     force: bool = False,
     trust: bool = False,
 ) -> Conversion:
-    """Convert a `.pt2` file, an `ExportedProgram`, an `nn.Module` or an ONNX model to ONNX.
+    """Convert a model of torch, JAX, TensorFlow or ONNX to another of them, or for a runtime.
 
     `inputs` holds specs, which name the dims, or example tensors; `require` narrows the sizes;
     `data` holds real inputs to compare on. Raises ConversionError, and writes nothing, if the
@@ -61,7 +81,9 @@ def convert_model(
     """
     tracing = with_hints(source, tracing_from(inputs, require, dynamic_shapes))
     tracing = replace(tracing, params=params, name=signature)
-    request = Request(source, destination, to, tracing, data, max_error, verify, force, trust)
+    request = Request(
+        source, destination, to, tracing, data, max_error, verify, force, trust, device
+    )
     return convert(request, load=True)
 
 
@@ -76,22 +98,26 @@ class Request:
     verify: bool = True
     force: bool = False
     trust: bool = False
+    device: str | None = None
 
 
 def convert(request: Request, *, load: bool) -> Conversion:
-    """Without `load`, the result's `model` is None and its weights are not read back."""
+    """Without `load`, the result's `model` is None, and no framework is loaded in this process."""
     destination = None if request.destination is None else Path(request.destination)
     file = formats.label(request.source)
-    _check_target(request, destination)
+    target = find_target(request.to, destination)
+    limit = request.max_error
+    if limit is not None and not (isinstance(limit, Real) and float(limit) >= 0):
+        raise UsageError(f"the allowed error is {limit!r}", "give a number from 0 up")
     framework, tracing = _check_source(request, file)
     if destination:
-        staging.check_destination(destination, request.force)
-    runtime = ("onnxruntime",) if request.verify else ()
-    exporter = _EXPORTERS.get(framework, ())
-    registry.require((*exporter, "onnx", "onnx_ir", *runtime), "this conversion")
+        staging.check_destination(destination, request.force, target.marker)
+    runtime = ("onnxruntime",) if request.verify and "onnx" in (framework, target.name) else ()
+    needed = (*_EXPORTERS.get(framework, ()), "onnx", "onnx_ir", *target.packages, *runtime)
+    registry.require(tuple(dict.fromkeys(needed)), "this conversion")
     with staging.staging_folder(destination) as folder:
-        final = destination or folder / "model.onnx"
-        job = to_onnx.Job(
+        final = destination or folder / f"model{target.suffix}"
+        job = Job(
             framework,
             request.source if file is None else Path(file).absolute(),
             tracing,
@@ -102,39 +128,21 @@ def convert(request: Request, *, load: bool) -> Conversion:
             request.verify,
             request.max_error,
             request.trust,
+            parse_device(str(request.device or "cpu")),
         )
-        if framework == "onnx":
-            outcome = from_onnx.run(job)
-        else:
-            outcome = to_onnx.run(job) if file is None else _run_in_worker(job)
+        outcome = _to_onnx(job, load) if target.name == "onnx" else onward.run(job, target, load)
         findings = tuple(replace(finding, file=file) for finding in outcome.findings)
-        if any(finding.severity == "error" for finding in findings):
+        if has_error(findings) or outcome.signature is None:
             failed = ModelResult(file, "failed", comparisons=outcome.trials)
             raise ConversionError(Report(findings, (failed,)))
-        signature = formats.read_signatures(job.staged)[0]
-        model = registry.hub_writer().load(job.staged) if load else None
         if destination:
             staging.publish(job.staged, destination, request.force)
-    verdict: Verdict = "tested" if request.verify else "unchecked"
-    limits, places = tuple(describe(signature.assumed)), symbol_places(signature)
+    verdict: Verdict = "tested" if outcome.is_compared else "unchecked"
+    signature = outcome.signature
+    stated = signature.assumed if target.name == "onnx" else worth_stating(signature.constraints)
+    limits, places = tuple(describe(stated)), symbol_places(signature)
     result = ModelResult(formats.label(destination), verdict, None, limits, places, outcome.trials)
-    return Conversion(model, signature, Report(findings, (result,)))
-
-
-def _check_target(request: Request, destination: Path | None) -> None:
-    suffix = destination.suffix.lower() if destination else ""
-    by_suffix = next((name for name, f in FORMATS.items() if suffix in f.suffixes), None)
-    if request.to is None and by_suffix is None:
-        raise UsageError(
-            "the target format is not clear", "end the name in .onnx, or pass --to onnx"
-        )
-    if (request.to or by_suffix) != "onnx":
-        raise UsageError(f"cannot convert to {request.to or by_suffix}", _ROUTES)
-    if by_suffix not in (None, "onnx"):
-        raise UsageError(f"{destination}: an ONNX model should not be named {suffix}", "use .onnx")
-    limit = request.max_error
-    if limit is not None and not (isinstance(limit, Real) and float(limit) >= 0):
-        raise UsageError(f"the allowed error is {limit!r}", "give a number from 0 up")
+    return Conversion(outcome.model, signature, Report(findings, (result,)), outcome.params)
 
 
 def _check_source(request: Request, file: str | None) -> tuple[str, Tracing]:
@@ -144,25 +152,24 @@ def _check_source(request: Request, file: str | None) -> tuple[str, Tracing]:
     tracing = request.tracing
     first = None if request.data is None else next(batches(request.data))
     if file is None:
-        framework = next(registry.owners(request.source, "sources"), None)
-        if "onnx" in registry.owners(request.source, "infer") and hasattr(request.source, "graph"):
-            framework = "onnx"
-        if framework is None and callable(request.source) and "jax" in sys.modules:
-            framework = "jax"
-        if framework is None:
-            raise UsageError(f"cannot convert a {type(request.source).__name__}", _ROUTES)
-        return framework, replace(tracing, batch=first[1] if first else None)
+        return _owner(request.source), replace(tracing, batch=first[1] if first else None)
     signatures = formats.read_signatures(file)
     with formats.about(file):
         if signatures[0].format not in _FRAMEWORKS:
-            raise UsageError(f"cannot convert {FORMATS[str(signatures[0].format)].title}", _ROUTES)
+            raise UsageError(f"cannot convert {FORMATS[str(signatures[0].format)].title}", _SOURCES)
         if signatures[0].format == "pt2" and signatures[0].name is not None:
             raise UsageError("it is a package of named programs", "save one with torch.export.save")
         if tracing.examples is not None or tracing.dynamic_shapes is not None:
             raise UsageError(
                 "it is traced already", "give `inputs` as specs, and tensors as `data`"
             )
-        signature = declare(signatures[0], tracing.declared, tracing.require)
+        if tracing.params is not None:
+            raise UsageError("it holds its own weights", "pass `params` only with a JAX function")
+        if tracing.name is None and not formats.has_default(signatures):
+            names = listing(signatures[0].available)
+            raise UsageError(f"it has the signatures {names}", "pick one with --signature")
+        stored = name_anonymous_dims(formats.pick(signatures, tracing.name))
+        signature = declare(stored, tracing.declared, tracing.require)
     if request.destination and Path(request.destination).resolve() == Path(file).resolve():
         raise UsageError(f"{file}: it is both the source and the destination", "name another file")
     if signature.format == "pt2" and not request.trust:
@@ -172,10 +179,35 @@ def _check_source(request: Request, file: str | None) -> tuple[str, Tracing]:
     return _FRAMEWORKS[str(signature.format)], tracing
 
 
-def _run_in_worker(job: to_onnx.Job) -> to_onnx.Outcome:
+def _owner(model: Any) -> str:
+    if "onnx" in registry.owners(model, "infer") and hasattr(model, "graph"):
+        return "onnx"
+    if framework := next(registry.owners(model, "sources"), None):
+        return framework
+    if callable(model) and "jax" in sys.modules:  # Only JAX's models are plain functions.
+        return "jax"
+    raise UsageError(f"cannot convert a {type(model).__name__}", _SOURCES)
+
+
+def _to_onnx(job: Job, load: bool) -> Outcome:
+    if job.device.kind != "cpu":
+        registry.hub_runtime().require(job.device)
+    if job.framework == "onnx":
+        outcome = from_onnx.run(job)
+    elif isinstance(job.source, Path):
+        outcome = _run_in_worker(job)
+    else:
+        outcome = to_onnx.run(job)
+    if has_error(outcome.findings):
+        return outcome
+    model = registry.hub_writer().load(job.staged) if load else None
+    return replace(outcome, signature=formats.read_signatures(job.staged)[0], model=model)
+
+
+def _run_in_worker(job: Job) -> Outcome:
     try:
         with Worker(job.framework) as worker:
             return worker.call(to_onnx.run, job)
     except RunError as error:
         hint = error.hint or "check that the model runs in its own framework"
-        return to_onnx.Outcome((Finding("run-failed", error.message, hint),))
+        return Outcome((Finding("run-failed", error.message, hint),))

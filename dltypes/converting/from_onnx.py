@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from dltypes import registry
 from dltypes.checking import missing_weights
 from dltypes.checking.graph import Proof, prove_graph
 from dltypes.checking.limits import undeclared
-from dltypes.converting.to_onnx import UNVERIFIED, Job, Outcome, run_file
+from dltypes.converting.jobs import UNVERIFIED, Job, OnnxSource, Outcome, has_error, run_file
 from dltypes.core.constraint import all_of, describe
 from dltypes.core.declare import declare
 from dltypes.core.dim import Expr
 from dltypes.core.errors import UsageError, listing
+from dltypes.core.finding import Finding
 from dltypes.core.signature import (
     Signature,
     name_anonymous_dims,
@@ -25,47 +25,40 @@ from dltypes.core.signature import (
 )
 from dltypes.isolate import Worker, progress
 from dltypes.models import all_signatures
-from dltypes.protocols import Array, Feeds, Tracing
+from dltypes.protocols import Tracing
 from dltypes.staging import cannot_write
 
 
-@dataclass
-class _Source:
-    """What verification needs of a source model."""
-
-    run: Callable[[Feeds], list[Array]]
-
-    def samples(self) -> Feeds:
-        return {}
-
-    def index_limits(self) -> Mapping[str, int]:
-        return {}
-
-    def sorts_unstably(self) -> bool:
-        return False
-
-
-def run(job: Job) -> Outcome:
+def examine(job: Job) -> tuple[Signature, Signature, Proof | None, list[Finding]]:
+    """The model's signature as stored and as declared, its proof, and what is wrong with it."""
     if job.tracing.examples is not None or job.tracing.dynamic_shapes is not None:
         raise UsageError(
             "an ONNX model is not traced", "give `inputs` as specs, and tensors as `data`"
         )
     stored = name_anonymous_dims(all_signatures(job.source)[0])
     if absent := missing_weights(stored):
-        return Outcome(tuple(absent))
+        return stored, stored, None, absent
     signature = declare(stored, job.tracing.declared, job.tracing.require)
     progress("inferring its shapes")
     proof = prove_graph(job.source, signature)
     assert proof is not None
     # A false output shape is what this mends.
     findings = [f for f in proof.findings if f.code != "false-declaration" or f.witness is None]
-    findings += undeclared(proof.limits, signature)
-    if any(finding.severity == "error" for finding in findings):
-        return Outcome(tuple(findings))
+    return stored, signature, proof, [*findings, *undeclared(proof.limits, signature)]
+
+
+def require_tensors(job: Job, proof: Proof) -> None:
     ports = (*proof.signature.inputs.items(), *proof.signature.outputs.items())
     if job.verify and (others := [name for name, spec in ports if spec.sequence]):
         hint = "call convert_model with verify=False"
         raise UsageError(f"only tensors can be compared, and {listing(others)} is a sequence", hint)
+
+
+def run(job: Job) -> Outcome:
+    stored, signature, proof, findings = examine(job)
+    if proof is None or has_error(findings):
+        return Outcome(tuple(findings))
+    require_tensors(job, proof)
     writer = registry.hub_restating()
     limits = describe(worth_stating([*signature.constraints, *signature.assumed]))
     try:
@@ -108,10 +101,10 @@ def _verify(job: Job, proof: Proof) -> Outcome:
             registry.hub_restating().write_as_it_is(job.source, path)
         old, new = (stack.enter_context(Worker("ONNX Runtime")) for _ in range(2))
         verification = Verification(
-            _Source(lambda feeds: old.call(run_file, path, feeds, is_random)),
+            OnnxSource(lambda feeds: old.call(run_file, path, feeds, is_random)),
             proof.signature,
-            lambda feeds: new.call(run_file, job.staged, feeds, is_random),
+            lambda feeds: new.call(run_file, job.staged, feeds, is_random, job.device),
             job.max_error,
         )
         findings = verification.run(job.data)
-    return Outcome(tuple(findings), tuple(verification.trials))
+    return Outcome(tuple(findings), tuple(verification.trials), True)

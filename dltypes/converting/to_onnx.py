@@ -4,13 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from dltypes import formats, registry
 from dltypes.checking.graph import prove_graph
 from dltypes.checking.limits import Limit, undeclared
+from dltypes.converting.jobs import (
+    UNVERIFIED,
+    Job,
+    Outcome,
+    export_failed,
+    has_error,
+    opened,
+    run_file,
+)
 from dltypes.core.constraint import (
     Comparison,
     Constraint,
@@ -34,50 +42,19 @@ from dltypes.core.signature import (
 )
 from dltypes.core.sizes import nearest_sizes
 from dltypes.isolate import Worker, progress
-from dltypes.protocols import Array, Feeds, SourceModel, Tracing
+from dltypes.protocols import SourceModel, Tracing
 from dltypes.staging import cannot_write
 
-UNVERIFIED = Finding(
-    "unverified", "the result was not compared with its source", "leave `verify` on"
-)
 _MAX_TRIALS = 16
-
-
-@dataclass(frozen=True)
-class Job:
-    framework: str
-    source: Any
-    tracing: Tracing
-    staged: Path
-    destination: Path | None
-    weights_name: str
-    data: Any
-    verify: bool
-    max_error: float | None
-    trust: bool
-
-
-@dataclass(frozen=True)
-class Outcome:
-    findings: tuple[Finding, ...]
-    trials: tuple[Trial, ...] = ()
 
 
 def run(job: Job) -> Outcome:
     progress("loading the model")
-    adapter = registry.sources(job.framework)
     try:
-        with (
-            adapter.open_file(job.source, job.trust)
-            if isinstance(job.source, Path)
-            else adapter.open_live(job.source, job.tracing)
-        ) as source:
+        with opened(job) as source:
             return _convert(job, source)
     except RunError as error:
-        hint = (
-            error.hint or "change what the message names; torch.onnx.export gives the full report"
-        )
-        return Outcome((Finding("export-failed", error.message, hint),))
+        return export_failed(error)
 
 
 def _convert(job: Job, source: SourceModel) -> Outcome:
@@ -90,7 +67,7 @@ def _convert(job: Job, source: SourceModel) -> Outcome:
         runtime = stack.enter_context(Worker("ONNX Runtime")) if job.verify else None
         progress("exporting to ONNX")
         model = source.export_onnx()
-        if any(finding.severity == "error" for finding in source.findings):
+        if has_error(source.findings):
             return Outcome(tuple(source.findings))
         findings = [*source.findings, *writer.conform(model, signature)]
 
@@ -107,23 +84,20 @@ def _convert(job: Job, source: SourceModel) -> Outcome:
         verification = Verification(
             source,
             signature,
-            lambda feeds: runtime.call(run_file, job.staged, feeds),
+            lambda feeds: runtime.call(run_file, job.staged, feeds, False, job.device),
             job.max_error,
             [part for limit in hidden for part in limit.constraints],
         )
         findings += _explained(verification.run(job.data), hidden, signature)
-        if source.is_eager and not any(finding.severity == "error" for finding in findings):
+        if source.is_eager and not has_error(findings):
             signature = _without_needless_limits(signature, job.tracing, verification.agrees_at)
     trials = tuple(verification.trials)
-    if any(finding.severity == "error" for finding in findings):
+    if has_error(findings):
         return Outcome(tuple(findings), trials)
+    is_compared = len(verification.random) < len(signature.outputs)
     if (remaining := _limits(signature, trials)) != limits:
         save(remaining)
-    return Outcome((*findings, *_lost_limits(remaining)), trials)
-
-
-def run_file(path: Path, feeds: Feeds, is_random: bool = False) -> list[Array]:
-    return registry.hub_runtime().run_file(path, feeds, is_random)
+    return Outcome((*findings, *_lost_limits(remaining)), trials, is_compared)
 
 
 def _explained(found: list[Finding], hidden: list[Limit], signature: Signature) -> list[Finding]:

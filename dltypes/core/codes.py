@@ -242,6 +242,36 @@ CODES = {
         "The result was not compared with its source, because `verify=False` was passed.",
         "Leave verification on.",
     ),
+    "no-lowering": Code(
+        "error",
+        "The model has an op, a dtype or a kind of value that cannot be built in the target.",
+        "Replace it in the model, or give the op a lowering with `register_lowering`.",
+    ),
+    "value-shaped": Code(
+        "error",
+        "A shape or an axis depends on a tensor's values, which the target's file cannot hold.",
+        "Compute it from constants and shapes, or convert to a live model, which runs eagerly.",
+    ),
+    "eager-only": Code(
+        "warning",
+        "The converted model runs eagerly, and cannot be traced, compiled or saved.",
+        "Change what the message names, if you need `jit` or a file.",
+    ),
+    "narrowed": Code(
+        "warning",
+        "64-bit tensors have 32 bits in the result, as JAX has them by default.",
+        "Convert to `jax-x64`, or keep the values within 32 bits.",
+    ),
+    "lost-name": Code(
+        "note",
+        "The target format cannot hold the name of an input, an output or a dim.",
+        "Use the name that the message gives, or go by position.",
+    ),
+    "random-output": Code(
+        "warning",
+        "An output depends on random numbers, so only its dtype and shape were compared.",
+        "To compare its values, pass the random numbers in as an input.",
+    ),
     "refused-op": Code(
         "error",
         "The target framework refuses an op with the dtypes that it has on this line.",
@@ -269,7 +299,7 @@ CODES = {
     ),
     "narrowing": Code(
         "error",
-        "On these inputs a narrow dtype overflows, wraps or drops a fraction.",
+        "On these inputs a narrow dtype overflows, wraps, or drops a fraction or an epsilon.",
         "Cast to a wider dtype first.",
     ),
     "zero-division": Code(

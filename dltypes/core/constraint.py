@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from dltypes.core.dim import Dim, Expr, Monomial, evaluate, from_terms, substitute, terms_of
+from dltypes.core.dim import Call, Dim, Expr, Monomial, evaluate, from_terms, substitute, terms_of
 
 Relation = Literal[">=", "==", "!="]
 
@@ -181,6 +181,15 @@ def simple_bound(constraint: Constraint) -> tuple[str, int | None, int | None] |
             return name, -constant, -constant if constraint.relation == "==" else None
         case [((str(name),), -1)]:
             return name, None, constant
+    return None
+
+
+def divisor_of(limit: Constraint) -> tuple[str, int] | None:
+    """The symbol and the step of a limit such as `h % 16 == 0`."""
+    if isinstance(limit, Comparison) and limit.relation == "==":
+        match list(limit.expr.terms.items()):
+            case [((Call(op="%", args=(Expr(symbol=str(name)), int(step))),), 1)]:
+                return name, step
     return None
 
 

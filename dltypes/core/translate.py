@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
+import keyword
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -12,6 +15,35 @@ from dltypes.core.errors import SpecError, listing, warn_lost
 from dltypes.core.ports import nest
 from dltypes.core.signature import Signature
 from dltypes.core.spec import TensorSpec, Variadic, extra_fields
+
+
+def identifiers(names: Iterable[str]) -> list[str]:
+    """Distinct Python names, each as near to its own as can be."""
+    names = list(names)
+    taken = {name for name in names if name.isidentifier() and not keyword.iskeyword(name)} - {
+        "self"
+    }
+    kept, found = set(taken), []
+    for name in names:
+        new = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")
+        new = name if name in kept else new if new[:1].isalpha() else f"x_{new}"
+        while name not in kept and (new in taken or new == "self" or keyword.iskeyword(new)):
+            new += "_"
+        taken.add(new)
+        found.append(new)
+    return found
+
+
+def with_parameters(function: Callable[..., Any], names: Iterable[str]) -> Callable[..., Any]:
+    """Give a function of `*inputs` parameters that callers can name, and that tracers store."""
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    parameters = inspect.Signature([inspect.Parameter(name, kind) for name in names])
+
+    def named(*args: Any, **kwargs: Any) -> Any:
+        return function(*parameters.bind(*args, **kwargs).args)
+
+    named.__signature__ = parameters  # type: ignore[attr-defined]
+    return named
 
 
 def one_dtype(spec: TensorSpec, target: str) -> DType:

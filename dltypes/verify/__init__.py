@@ -16,13 +16,14 @@ from dltypes.core.solve import is_impossible
 from dltypes.isolate import progress
 from dltypes.protocols import Array, Feeds, Runnable
 from dltypes.tensors import dtype, spec_of
-from dltypes.verify.compare import compare, shape_surprise
+from dltypes.verify.compare import at_one_width, compare, shape_surprise
 from dltypes.verify.data import batches, fit
 from dltypes.verify.inputs import WITHOUT_TIES, InputMaker
 from dltypes.verify.plan import Case, beyond, plan
 
 Sizes = Mapping[str, int]
 
+_RERUNS = 3
 _PASS_DATA = "pass inputs that the model accepts with --data"
 _RULE_OUT = "rule out these sizes with --require"
 
@@ -35,8 +36,11 @@ class Verification:
         run_result: Callable[[Feeds], Sequence[Array]],
         max_error: float | None,
         limits: Sequence[Constraint] = (),
+        may_narrow: bool = False,
     ) -> None:
-        """`limits` are those that the converted graph was proved to have."""
+        """`limits` are those that the converted graph was proved to have. With `may_narrow`, a
+        64-bit output may have 32 bits in the result."""
+        self.may_narrow = may_narrow
         self.limits = limits
         self.source = source
         self.signature = signature
@@ -47,6 +51,9 @@ class Verification:
         # The outputs whose values were large enough, at least once, for a match to mean something.
         self.conclusive: set[str] = set()
         self.tied: dict[str, None] = {}
+        # The outputs that differ from one run of the source to the next.
+        self.random: dict[str, None] = {}
+        self.last_feeds: Feeds = {}
 
     @property
     def within_limits(self) -> Signature:
@@ -95,33 +102,48 @@ class Verification:
         self, sizes: Sizes, feeds: Feeds, expected: list[Array], data: str | None = None
     ) -> Finding | None:
         progress(f"comparing with the source{_sizes_text(sizes)}")
+        self.last_feeds = feeds
         try:
             actual = self.run_result(feeds)
         except RunError as error:
             message = f"the converted model fails{_sizes_text(sizes)}: {error.message}"
             hint = error.hint or f"change the op that it names, or {_RULE_OUT}"
             return _at(Finding("run-failed", message, hint), sizes, feeds)
+        if self.may_narrow:
+            pairs = list(map(at_one_width, expected, actual))
+            expected, actual = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
         errors = [0.0]
         for index, name in enumerate(self.signature.outputs):
             difference = compare(expected[index], actual[index], self.max_error)
-            if difference.problem is None:
+            if difference.problem is None and name not in self.random:
                 errors.append(difference.error)
                 self.conclusive |= {name} if difference.conclusive else set()
+            elif self._is_only_random(name, index, feeds, expected[index], actual[index]):
+                self.random[name] = None
             elif self._is_only_tie_order(sizes, index, expected[index]):
                 self.tied[name] = None
             else:
                 message = f"output `{name}`{_sizes_text(sizes)} {difference.problem}"
                 hint = "if that is close enough, state the allowed difference with --max-error"
                 hint += f"; if these sizes never occur, {_RULE_OUT}" if self.trials else ""
-                if compare(expected[index], self.source.run(feeds)[index]).problem:
-                    message = f"output `{name}` is random: the source differs from run to run"
-                    hint = "export in eval mode, or pass the random numbers in as an input"
                 return _at(Finding("output-mismatch", message, hint, name), sizes, feeds)
         if surprise := shape_surprise(self.signature, sizes, actual):
             message = surprise + _sizes_text(sizes)
             return _at(Finding("output-mismatch", message, _RULE_OUT), sizes, feeds)
         self.trials.append(Trial(dict(sizes), max(errors), data))
         return None
+
+    def _is_only_random(
+        self, name: str, index: int, feeds: Feeds, want: Array, have: Array
+    ) -> bool:
+        """Whether they agree in all that stays the same over several runs of the source."""
+        if (want.dtype, want.ndim) != (have.dtype, have.ndim):
+            return False
+        others = [self.source.run(feeds)[index] for _ in range(_RERUNS)]
+        if any(other.shape != want.shape for other in others):
+            return True
+        is_random = name in self.random or any(compare(want, other).problem for other in others)
+        return is_random and want.shape == have.shape
 
     def _is_only_tie_order(self, sizes: Sizes, index: int, output: Array) -> bool:
         """Whether indices from a sort that promises no order of ties agree when nothing ties."""
@@ -152,7 +174,11 @@ class Verification:
 
     def _inconclusive(self) -> Iterator[Finding]:
         for name in self.signature.outputs:
-            if name in self.tied:
+            if name in self.random:
+                message = f"output `{name}` is random, so only its dtype and shape were compared"
+                hint = "export in eval mode, or pass the random numbers in as an input"
+                yield Finding("random-output", message, hint, name)
+            elif name in self.tied:
                 message = f"output `{name}` matches its source only where no sorted values tie"
                 hint = "torch leaves the order of ties open; do not rely on it"
                 yield Finding("inconclusive", message, hint, name)

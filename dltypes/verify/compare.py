@@ -75,6 +75,15 @@ def in_coarser_dtype(a: Array, b: Array) -> tuple[Array, Array]:
         return a.astype(common), b.astype(common)
 
 
+def at_one_width(expected: Array, actual: Array) -> tuple[Array, Array]:
+    """Where 64 bits became 32: floats are then compared in 32 bits, and integers in 64."""
+    if (expected.dtype.kind, expected.itemsize) != (actual.dtype.kind, 8) or actual.itemsize != 4:
+        return expected, actual
+    if expected.dtype.kind == "f":
+        return in_coarser_dtype(expected, actual)
+    return expected, actual.astype(expected.dtype)
+
+
 def _tolerance(expected: Array, element: DType) -> Array:
     """Relative to each value and to a typical one, since a value near 0 is often a difference."""
     relative, absolute = TOLERANCES.get((element.element or element).name, (element.eps or 0, 0))

@@ -1,28 +1,18 @@
-"""What an adapter package provides: one module for each protocol that its framework can meet."""
+"""What an adapter provides for dtypes and tensors."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from pathlib import Path
-from types import CodeType
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
-from dltypes.core.constraint import Constraint
 from dltypes.core.device import Device
 from dltypes.core.dtype import DType
-from dltypes.core.finding import Finding
-from dltypes.core.signature import Signature
 from dltypes.core.spec import TensorSpec
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from dltypes.core.analysis import Analysis
-    from dltypes.formats.checkpoint import Checkpoint
-    from dltypes.formats.onnx_graph import Model
-    from dltypes.promotion.calls import Hook, Observer
 
 Array: TypeAlias = "NDArray[Any]"
 Feeds: TypeAlias = "Mapping[str, Array]"
@@ -222,191 +212,3 @@ class StructureAdapter(Protocol):
 
     def gather(self, x: Any, device: Device) -> Any:
         """A sharded tensor as a dense one, on that device or one that it can be moved from."""
-
-
-class PromotionProbe(Protocol):
-    """The module `probe`: the framework's real ops. It is used in a child process only."""
-
-    def enter(self, mode: str, device: str) -> None:
-        """Set the process to the mode, and to compute on the device."""
-
-    def tensor(self, array: Array, weak: bool) -> Any: ...
-
-    def function(self, op: str) -> Callable[..., Any]:
-        """Of the operands alone. A sum also takes `axis`."""
-
-    def run(self, op: str, operands: Sequence[Any], mixed: DType | None) -> tuple[Any, bool]:
-        """The result, or something with its dtype, and whether it is weak."""
-
-    def to_numpy(self, result: Any) -> Array: ...
-
-
-class Watcher(Protocol):
-    """The module `watching`: it tells the audit of each op that runs in this thread."""
-
-    # The top-level packages whose code is not the user's.
-    PACKAGES: Sequence[str]
-    # The modules that only pass a user's call on to the op.
-    PLUMBING: Sequence[str]
-
-    def watching(self, observer: Observer) -> AbstractContextManager[Mapping[CodeType, Hook]]: ...
-
-    def as_received(self, fn: Any, arguments: Any) -> Any:
-        """The arguments as the body of `fn` would get them if it were not watched."""
-
-    def values(self, x: Any, result: Any) -> Array | None:
-        """Of an op's operand or result. None where they cannot be read. Axes that the op was
-        mapped over come first."""
-
-
-class SpecAdapter(Protocol):
-    """The module `specs`. `mode` is the framework name as the caller gave it."""
-
-    def spec_to_native(self, spec: TensorSpec, name: str | None, mode: str) -> Any: ...
-
-    def inputs_to_native(self, signature: Signature, mode: str) -> Any: ...
-
-    def limits_of(self, value: Any) -> Sequence[Constraint]:
-        """The limits that the framework's own spec puts on its symbols."""
-
-
-class DynamicShapesReader(Protocol):
-    """The torch adapter's module `specs`: torch keeps dynamic dims apart from the tensors."""
-
-    def with_dynamic_shapes(self, examples: Signature, dynamic_shapes: Any) -> Signature: ...
-
-
-@dataclass(frozen=True)
-class Tracing:
-    """How to call a live model that has no signature until it is traced."""
-
-    # What the caller said of the inputs in specs, and of their sizes in `require`.
-    declared: Signature | None = None
-    require: tuple[Constraint, ...] = ()
-    # Tensors, as the caller nested them.
-    examples: Any = None
-    dynamic_shapes: Any = None
-    # The first batch of real data, by dotted input name.
-    batch: Feeds | None = None
-    # Of a JAX function: its first argument, which becomes the model's weights.
-    params: Any = None
-    # Which of a model's several signatures.
-    name: str | None = None
-
-
-class Runnable(Protocol):
-    """A model that others are compared with. Tensors go in and out as NumPy arrays."""
-
-    def samples(self) -> Feeds:
-        """The inputs that it was traced with, if they were real."""
-
-    def index_limits(self) -> Mapping[str, int]:
-        """For each input whose values index a table, the number of rows."""
-
-    def sorts_unstably(self) -> bool:
-        """Whether it may return indices that depend on the order of equal values."""
-
-    def run(self, feeds: Feeds, /) -> list[Array]:
-        """The outputs in signature order. Raises RunError."""
-
-
-class SourceModel(Runnable, Protocol):
-    """A model that is ready to be run and exported."""
-
-    signature: Signature
-    findings: Sequence[Finding]
-    # Whether `run` calls the model's own code, which is not bound by what tracing assumed.
-    is_eager: bool
-
-    def export_onnx(self) -> Any:
-        """An `onnx_ir.Model` with inputs and outputs in signature order. Raises RunError."""
-
-
-class ModelAdapter(Protocol):
-    """The module `models`."""
-
-    def signatures(self, model: Any, tracing: Tracing) -> list[Signature] | None:
-        """None if the value is not one of the framework's models."""
-
-
-class SourceAdapter(Protocol):
-    """The module `sources`, in a framework that models can be converted from."""
-
-    def to_numpy(self, value: Any) -> Array: ...
-
-    def open_file(self, path: Path, trust: bool) -> AbstractContextManager[SourceModel]:
-        """Called in a worker process, after the file was screened."""
-
-    def open_live(self, model: Any, tracing: Tracing) -> AbstractContextManager[SourceModel]: ...
-
-
-class StateDictFiles(Protocol):
-    """The torch adapter's module `state_dicts`."""
-
-    def read(self, path: Path) -> Checkpoint: ...
-
-    def write(
-        self, checkpoint: Checkpoint, scratch: Path, starts: Mapping[str, int], path: Path
-    ) -> None: ...
-
-
-class HubWriter(Protocol):
-    """The ONNX adapter's module `writing`."""
-
-    def conform(self, model: Any, signature: Signature) -> list[Finding]: ...
-
-    def save(self, model: Any, path: Path, limits: Sequence[str], weights_name: str) -> None: ...
-
-    def load(self, path: Path) -> Any: ...
-
-
-class HubRestating(Protocol):
-    """The ONNX adapter's module `restating`. A source is a path or a live model."""
-
-    def write_as_it_is(self, source: Any, path: Path) -> None: ...
-
-    def write_restated(
-        self,
-        source: Any,
-        signature: Signature,
-        limits: Sequence[str],
-        path: Path,
-        weights_name: str,
-    ) -> None:
-        """With the signature's input and output shapes. A bare symbol gets its stored text."""
-
-
-class HubModels(Protocol):
-    """The ONNX adapter's module `models`."""
-
-    def outline(self, model: Any) -> bytes | None:
-        """A live model as a file, without the bytes of large weights. None for a session."""
-
-
-class HubInference(Protocol):
-    """The ONNX adapter's package `infer`."""
-
-    def analyse(
-        self, model: Model, signature: Signature, domain: Sequence[Constraint]
-    ) -> Analysis: ...
-
-
-class Run(NamedTuple):
-    error: str | None
-    shapes: Mapping[str, tuple[int, ...]]
-
-
-class HubTrials(Protocol):
-    """The ONNX adapter's module `trials`."""
-
-    def load(
-        self, model: bytes, folder: Path | None, weights: Mapping[str, TensorSpec]
-    ) -> str | None: ...
-
-    def run(self, inputs: Mapping[str, TensorSpec]) -> Run: ...
-
-
-class HubRuntime(Protocol):
-    """The ONNX adapter's module `runtime`."""
-
-    def run_file(self, path: Path, feeds: Feeds, is_random: bool = False) -> list[Array]: ...

@@ -1,0 +1,200 @@
+"""The primitives of the ONNX lowering, in JAX."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from dltypes.core.dtype import DType
+from dltypes.core.dtype_names import from_array_dtype
+from dltypes.protocols import Array
+from dltypes_onnx.lowering.primitives import Flat, Size
+
+# By default, a GPU rounds float32 operands to TF32.
+_PRECISION = lax.Precision.HIGHEST
+_UNARY = {"erf": lax.erf, "sigmoid": jax.nn.sigmoid}
+_SCATTERS = {"none": "set", "mul": "multiply"}
+
+
+def _held(dtype: DType) -> Any:
+    return jax.dtypes.canonicalize_dtype(dtype.to("jax"))
+
+
+def _pool(name: str, x: Any, *window: Sequence[int]) -> Any:
+    if not jnp.issubdtype(x.dtype, jnp.floating):
+        return None
+    start, combine = (-jnp.inf, lax.max) if name == "max" else (0.0, lax.add)
+    kernel, strides, dilations = ((1, 1, *each) for each in window)
+    return lax.reduce_window(x, start, combine, kernel, strides, "VALID", None, dilations)
+
+
+def _divide_exactly(a: Any, b: Any) -> Any:
+    """XLA multiplies by the reciprocal of a divisor that it sees broadcast, which moves ties."""
+    return a / lax.optimization_barrier(jnp.broadcast_to(b, a.shape))
+
+
+class JaxPrimitives:
+    def __init__(self, key: Any = None) -> None:
+        self._key, self._draws = key, 0
+        self.fused: dict[str, Callable[..., Any]] = {
+            "relu": jax.nn.relu,
+            "divide_exactly": _divide_exactly,
+            "max_pool": partial(_pool, "max"),
+            "sum_pool": partial(_pool, "sum"),
+        }
+
+    def is_at_least(self, a: Size, b: Size) -> bool:
+        try:
+            return bool(a >= b)
+        except jax.errors.InconclusiveDimensionOperation:
+            return False
+
+    def smaller(self, a: Size, b: Size) -> Size:
+        return jax.core.min_dim(a, b)
+
+    def larger(self, a: Size, b: Size) -> Size:
+        return jax.core.max_dim(a, b)
+
+    def constant(self, array: Array, dtype: DType) -> Any:
+        held = _held(dtype)
+        if dtype.kind == "integer" and held != array.dtype:
+            # Such as INT64_MAX, where it stands for "no bound".
+            array = array.clip(np.iinfo(held).min, np.iinfo(held).max)
+        return jnp.asarray(array, held)
+
+    def from_size(self, size: Size, dtype: DType) -> Any:
+        return jnp.asarray(size).astype(_held(dtype))
+
+    def is_traced(self, x: Any) -> bool:
+        return isinstance(x, jax.core.Tracer)
+
+    def read(self, x: Any) -> Array | None:
+        return None if self.is_traced(x) else np.asarray(x)
+
+    def sizes_in(self, x: Any) -> list[Size] | None:
+        return None
+
+    def shape(self, x: Any) -> tuple[Size, ...]:
+        return tuple(x.shape)
+
+    def dtype(self, x: Any) -> DType:
+        return from_array_dtype(x.dtype)
+
+    def refine(self, x: Any, dims: Sequence[int | None]) -> None:
+        """JAX loses no size."""
+
+    def unary(self, x: Any, name: str) -> Any:
+        return (_UNARY.get(name) or getattr(jnp, name))(x)
+
+    def binary(self, a: Any, b: Any, name: str) -> Any:
+        return getattr(jnp, name)(a, b)
+
+    def where(self, condition: Any, a: Any, b: Any) -> Any:
+        return jnp.where(condition, a, b)
+
+    def cast(self, x: Any, dtype: DType) -> Any:
+        return x.astype(_held(dtype))
+
+    def view(self, x: Any, dtype: DType) -> Any:
+        return lax.bitcast_convert_type(x, _held(dtype))
+
+    def reshape(self, x: Any, shape: Sequence[Size]) -> Any:
+        return jnp.reshape(x, shape)
+
+    def broadcast(self, x: Any, shape: Sequence[Size]) -> Any:
+        return jnp.broadcast_to(x, shape)
+
+    def transpose(self, x: Any, order: Sequence[int]) -> Any:
+        return jnp.transpose(x, order)
+
+    def concat(self, *parts: Any, axis: int) -> Any:
+        return jnp.concatenate(parts, axis)
+
+    def slice(self, x: Any, axis: int, start: Size, stop: Size, step: int) -> Any:
+        bounds = ((start, 0), (stop, start), (x.shape[axis], stop))
+        if all(self.is_at_least(*pair) for pair in bounds):
+            return lax.slice_in_dim(x, start, stop, step, axis)
+        # JAX refuses a slice that it cannot prove to be inside.
+        places = jnp.arange(self.larger((stop - start + step - 1) // step, 0)) * step + start
+        return self.take(x, places, axis)
+
+    def flip(self, x: Any, axis: int) -> Any:
+        return lax.rev(x, [axis])
+
+    def pad(self, x: Any, widths: Sequence[tuple[Size, Size]], value: float) -> Any:
+        return lax.pad(x, jnp.asarray(value, x.dtype), [(*pair, 0) for pair in widths])
+
+    def take(self, x: Any, indices: Any, axis: int) -> Any:
+        return jnp.take(x, indices, axis)
+
+    def scatter(self, x: Any, rows: Any, updates: Any, how: str) -> Any:
+        return getattr(x.at[rows], _SCATTERS.get(how, how))(updates)
+
+    def arange(self, count: Size) -> Any:
+        return lax.iota(jax.dtypes.canonicalize_dtype(np.int64), count)
+
+    def nonzero(self, x: Any) -> Any:
+        return jnp.flatnonzero(x)
+
+    def reduce(self, x: Any, name: str, axes: Sequence[int]) -> Any:
+        return getattr(jnp, name)(x, tuple(axes), keepdims=True).astype(x.dtype)
+
+    def argmax(self, x: Any, axis: int) -> Any:
+        return jnp.argmax(x, axis)
+
+    def accumulate(self, x: Any, name: str, axis: int) -> Any:
+        return getattr(lax, f"cum{name}")(x, axis)
+
+    def top_indices(self, x: Any, count: Size) -> Any:
+        return lax.top_k(x, count)[1].astype(jax.dtypes.canonicalize_dtype(np.int64))
+
+    def matmul(self, a: Any, b: Any) -> Any:
+        return jnp.matmul(a, b, precision=_PRECISION)
+
+    def einsum(self, *operands: Any, equation: str) -> Any:
+        return jnp.einsum(equation, *operands, precision=_PRECISION)
+
+    def conv(
+        self,
+        x: Any,
+        weights: Any,
+        *bias: Any,
+        strides: Sequence[int],
+        pads: Sequence[int],
+        dilations: Sequence[int],
+        groups: int,
+    ) -> Any:
+        widths = [(pad, pad) for pad in pads]
+        result = lax.conv_general_dilated(
+            x, weights, strides, widths, None, dilations, None, groups, precision=_PRECISION
+        )
+        return result + bias[0].reshape(-1, *[1] * len(pads)) if bias else result
+
+    def random(self, name: str, shape: Sequence[Size], dtype: DType) -> Any:
+        self._draws += 1
+        key = jax.random.fold_in(jax.random.key(0) if self._key is None else self._key, self._draws)
+        return getattr(jax.random, name)(key, tuple(shape), _held(dtype))
+
+    def cond(
+        self, condition: Any, branches: Sequence[Callable[[Flat], Flat]], captured: Flat
+    ) -> Flat:
+        return list(lax.cond(condition, *(partial(branch, captured) for branch in branches)))
+
+    def scan(
+        self,
+        body: Callable[[Flat, Flat, Flat], tuple[Flat, Flat]],
+        state: Flat,
+        sequences: Flat,
+        captured: Flat,
+    ) -> tuple[Flat, Flat]:
+        last, stacked = lax.scan(lambda held, items: body(held, items, captured), state, sequences)
+        return last, stacked
+
+    def loop(self, body: Callable[[Flat, Flat], Flat], state: Flat, captured: Flat) -> Flat:
+        return list(lax.while_loop(lambda held: held[0], lambda held: body(held, captured), state))

@@ -1,0 +1,148 @@
+"""An ONNX graph as a JAX function, and as a serialized `jax.export.Exported`."""
+
+from __future__ import annotations
+
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax import export
+
+from dltypes.core.constraint import divisor_of
+from dltypes.core.device import Device
+from dltypes.core.dim import Dim, symbol
+from dltypes.core.errors import LossWarning, UsageError, listing
+from dltypes.core.finding import Finding
+from dltypes.core.ports import Port, Ports
+from dltypes.core.signature import Signature, substitute_symbols
+from dltypes.core.translate import identifiers, with_parameters
+from dltypes.protocols import Array, Call
+from dltypes_jax.exchange import native
+from dltypes_jax.primitives import JaxPrimitives
+from dltypes_jax.specs import inputs_to_native
+from dltypes_onnx.lowering import Program
+from dltypes_onnx.lowering.program import FLOAT8, ORDINARY, untraceable
+
+DTYPES = ORDINARY | FLOAT8
+
+_PLATFORMS = ("cpu", "cuda")
+
+
+class JaxModel:
+    def __init__(self, program: Program, signature: Signature, device: Any, is_wide: bool) -> None:
+        self._program, self._signature = program, signature
+        self._device, self._is_wide = device, is_wide
+        self.params: dict[str, Any] = {}
+        self._tables: dict[str, Any] = {}
+        with self._mode():
+            for name, array, is_trained in program.weights():
+                (self.params if is_trained else self._tables)[name] = jax.device_put(array, device)
+        self.findings: list[Finding] = [*self._narrowed(), *self._fixed_key()]
+
+        def model(*inputs: Any, params: Any = None, key: Any = None) -> tuple[Any, ...]:
+            return self._run(inputs, self.params if params is None else params, key)
+
+        self.model = model
+        self.untraceable = untraceable(program, self._trace, only_axes=False)
+        self._jitted = model if self.untraceable else jax.jit(model)
+
+    def _mode(self) -> AbstractContextManager[Any]:
+        return jax.enable_x64(self._is_wide)  # type: ignore[no-any-return]
+
+    def _run(
+        self,
+        inputs: Sequence[Any],
+        params: Any,
+        key: Any = None,
+        observe: Callable[[str, Any], None] | None = None,
+    ) -> tuple[Any, ...]:
+        if self._is_wide and not jax.config.jax_enable_x64 and _is_traced((inputs, params)):
+            raise UsageError(
+                "this model has 64-bit types, which JAX narrows as it traces",
+                "call it inside `with jax.enable_x64():`, or convert it to `jax`",
+            )
+        with self._mode(), jax.numpy_rank_promotion("allow"):
+            given = jax.tree.map(jax.numpy.asarray, list(inputs))
+            return self._program.run(JaxPrimitives(key), given, {**self._tables, **params}, observe)
+
+    def _narrowed(self) -> list[Finding]:
+        ports = {**self._signature.inputs, **self._signature.outputs}
+        wide = [f"{n}: {s.dtype}" for n, s in ports.items() if s.dtype and s.dtype.bits == 64]
+        wide += [
+            f"{n}: {d}"
+            for n, d in self._program.dtypes.items()
+            if n in self.params and d and d.bits == 64
+        ]
+        if self._is_wide or not wide:
+            return []
+        message = f"JAX's default mode makes 32-bit tensors of {listing(wide)}"
+        return [
+            Finding("narrowed", message, "convert to jax-x64, or keep the values within 32 bits")
+        ]
+
+    def _fixed_key(self) -> list[Finding]:
+        message = "JAX has no hidden random state, so every call draws the same numbers"
+        hint = "pass `key=` to the live function, or pass the random numbers in as an input"
+        return [Finding("random-output", message, hint)] if self._program.is_random else []
+
+    def _trace(self) -> None:
+        """JAX reasons better of `16*n` than of a limit `n % 16 == 0`."""
+        signature = self._signature
+        steps = filter(None, map(divisor_of, signature.constraints))
+        multiples: dict[str, Dim] = {n: step * symbol(f"{n}_over_{step}") for n, step in steps}
+        flat = Ports(Port((name,), spec) for name, spec in signature.inputs.items())
+        stated = substitute_symbols(Signature(flat, constraints=signature.constraints), multiples)
+        with self._mode(), warnings.catch_warnings(record=True, action="always") as caught:
+            structs = list(inputs_to_native(stated, "jax-x64").values())
+        lost = (str(warning.message) for warning in caught if warning.category is LossWarning)
+        self.findings += [Finding("lost-limit", text, "keep callers within it") for text in lost]
+
+        def named(*inputs: Any) -> Any:
+            # A plain dict would come back sorted.
+            return OrderedDict(zip(signature.outputs, self.model(*inputs), strict=True))
+
+        with self._mode():
+            function = jax.jit(with_parameters(named, identifiers(signature.inputs)))
+            self._function, self._structs = function, structs
+            function.trace(*structs)
+
+    def call(self, inputs: Sequence[Array]) -> list[Array]:
+        with self._mode(), jax.default_device(self._device):
+            return list(map(np.asarray, self._jitted(*inputs, params=self.params)))
+
+    def tensors(self, inputs: Sequence[Array]) -> dict[str, Array]:
+        found: dict[str, Array] = {}
+        self._run(inputs, self.params, observe=found.__setitem__)
+        return found
+
+    def save(self, path: Path) -> None:
+        with self._mode():
+            exported = export.export(self._function, platforms=_PLATFORMS)(*self._structs)
+        path.write_bytes(exported.serialize())
+
+
+def _is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def build(program: Program, signature: Signature, device: Device, mode: str) -> JaxModel:
+    is_wide = mode == "jax-x64" or bool(jax.config.jax_enable_x64)
+    return JaxModel(program, signature, native(device), is_wide)
+
+
+def load(path: Path, signature: Signature, device: Device) -> Call:
+    exported, placed = export.deserialize(bytearray(path.read_bytes())), native(device)
+    dtypes = [aval.dtype for aval in exported.in_avals]
+    is_wide = any(aval.dtype.itemsize == 8 for aval in (*exported.in_avals, *exported.out_avals))
+
+    def call(inputs: Sequence[Array]) -> list[Array]:
+        with jax.enable_x64(is_wide), jax.default_device(placed):
+            given = (array.astype(dtype) for array, dtype in zip(inputs, dtypes, strict=True))
+            return list(map(np.asarray, exported.call(*given).values()))
+
+    return call

@@ -1,0 +1,31 @@
+"""Each ONNX op, written once over the primitives. Importing this fills the table."""
+
+from dltypes_onnx.lowering.ops import (
+    control,
+    creation,
+    elementwise,
+    indexing,
+    layers,
+    quantized,
+    recurrent,
+    reductions,
+    resizing,
+    sequences,
+    shaping,
+    windows,
+)
+
+__all__ = [
+    "control",
+    "creation",
+    "elementwise",
+    "indexing",
+    "layers",
+    "quantized",
+    "recurrent",
+    "reductions",
+    "resizing",
+    "sequences",
+    "shaping",
+    "windows",
+]

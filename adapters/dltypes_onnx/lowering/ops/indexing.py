@@ -1,0 +1,130 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from dltypes_onnx.lowering import sizes
+from dltypes_onnx.lowering.graph import Node
+from dltypes_onnx.lowering.primitives import Size, Unsupported
+from dltypes_onnx.lowering.rules import rule
+from dltypes_onnx.lowering.tensor import (
+    BOOL,
+    INT32,
+    INT64,
+    Tensor,
+    apply,
+    arange,
+    full,
+    stack,
+    where,
+)
+
+
+def _from_start(indices: Tensor, size: Size) -> Tensor:
+    indices = indices.cast(INT64)
+    if indices.is_constant and (indices.data >= 0).all():
+        return indices
+    return where(indices < 0, indices + size, indices)
+
+
+def _flat_places(coordinates: Sequence[Tensor], shape: Sequence[Size]) -> Tensor:
+    flat = coordinates[0]
+    for coordinate, size in zip(coordinates[1:], shape[1:], strict=False):
+        flat = flat * size + coordinate
+    return flat
+
+
+def _element_places(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    coordinates = [arange(size).along(place, x.rank) for place, size in enumerate(indices.shape)]
+    coordinates[axis] = _from_start(indices, x.shape[axis])
+    return _flat_places(coordinates, x.shape)
+
+
+def _rows(x: Tensor, indices: Tensor, batch_dims: int = 0) -> tuple[Tensor, Tensor]:
+    """`x` with the indexed axes as one, and the indices into that."""
+    if not sizes.is_fixed(indices.shape[-1]):
+        raise Unsupported("the number of axes that it indexes is not fixed")
+    depth = batch_dims + indices.shape[-1]
+    batch = [arange(x.shape[axis]).along(axis, indices.rank - 1) for axis in range(batch_dims)]
+    named = [_from_start(indices.at(-1, k), n) for k, n in enumerate(x.shape[batch_dims:depth])]
+    flat = x.reshape([sizes.product(x.shape[:depth]), *x.shape[depth:]])
+    places = [*batch, *named] or [full(indices.shape[:-1], 0, INT64)]
+    return flat, _flat_places(places, x.shape).broadcast(indices.shape[:-1])
+
+
+def take_along(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    return x.reshape([sizes.product(x.shape)]).take(_element_places(x, indices, axis))
+
+
+@rule("Gather")
+def gather(node: Node, x: Tensor, indices: Tensor) -> Tensor:
+    axis = node.get("axis", 0)
+    places = _from_start(indices, x.shape[axis])
+    if places.is_host and not places.rank and not x.is_host:
+        return x.at(axis, *places.sizes())
+    return x.take(places, axis)
+
+
+@rule("GatherElements")
+def gather_elements(node: Node, x: Tensor, indices: Tensor) -> Tensor:
+    return take_along(x, indices, node.get("axis", 0))
+
+
+@rule("GatherND")
+def gather_nd(node: Node, x: Tensor, indices: Tensor) -> Tensor:
+    flat, rows = _rows(x, indices, node.get("batch_dims", 0))
+    return flat.take(rows)
+
+
+def scattered(flat: Tensor, rows: Tensor, updates: Tensor, how: str = "none") -> Tensor:
+    count = sizes.product(rows.shape)
+    if how not in ("none", "add", "mul", "max", "min"):
+        raise Unsupported(f"there is no lowering for its reduction `{how}`")
+    if flat.dtype is BOOL and how != "none":
+        return scattered(flat.cast(INT32), rows, updates.cast(INT32), how) > 0
+    operands = flat, rows.reshape([count]), updates.reshape([count, *flat.shape[1:]])
+    return apply("scatter", operands, flat.dtype, how)
+
+
+@rule("ScatterElements", "Scatter")
+def scatter_elements(node: Node, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    flat, places = (
+        x.reshape([sizes.product(x.shape)]),
+        _element_places(x, indices, node.get("axis", 0)),
+    )
+    return scattered(flat, places, updates, node.get("reduction", "none")).reshape(x.shape)
+
+
+@rule("ScatterND")
+def scatter_nd(node: Node, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    return scattered(*_rows(x, indices), updates, node.get("reduction", "none")).reshape(x.shape)
+
+
+@rule("NonZero", shaping=(0,))
+def nonzero(node: Node, x: Tensor) -> Tensor:
+    places = apply("nonzero", [~x.reshape([sizes.product(x.shape)]).equals(0)], INT64)
+    strides = (sizes.product(x.shape[axis + 1 :]) for axis in range(x.rank))
+    rows = [places // stride % size for stride, size in zip(strides, x.shape, strict=True)]
+    return stack(rows) if rows else places.unsqueeze(0).slice(0, 0, 0)
+
+
+@rule("Compress", shaping=(1,))
+def compress(node: Node, x: Tensor, condition: Tensor) -> Tensor:
+    source = x.reshape([-1]) if node.get("axis") is None else x
+    return source.take(apply("nonzero", [condition], INT64), node.get("axis", 0))
+
+
+@rule("ReverseSequence")
+def reverse_sequence(node: Node, x: Tensor, lengths: Tensor) -> Tensor:
+    time, batch = node.get("time_axis", 0), node.get("batch_axis", 1)
+    steps, ends = arange(x.shape[time]).along(time, x.rank), lengths.along(batch, x.rank)
+    return take_along(x, where(steps < ends, ends - 1 - steps, steps).broadcast(x.shape), time)
+
+
+@rule("TensorScatter")
+def tensor_scatter(node: Node, cache: Tensor, new: Tensor, starts: Tensor | None = None) -> Tensor:
+    axis = cache.axis(node.get("axis", -2))
+    places = arange(new.shape[axis]).along(axis, new.rank)
+    places = places + starts.along(0, new.rank) if starts else places
+    places = places % cache.shape[axis] if node.get("mode") == "circular" else places
+    rows = _element_places(cache, places.broadcast(new.shape), axis)
+    return scattered(cache.reshape([-1]), rows, new).reshape(cache.shape)

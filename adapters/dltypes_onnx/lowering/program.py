@@ -1,0 +1,202 @@
+"""A whole model: its weights, what in it has no lowering, and running it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnx import numpy_helper
+
+from dltypes.core.dtype import DType
+from dltypes.core.dtype_names import ONNX_CODES
+from dltypes.core.errors import DLTypesError, UsageError, listing, root_cause
+from dltypes.core.finding import Finding
+from dltypes.promotion.rules.parts import dtypes_named
+from dltypes.protocols import Array
+from dltypes_onnx.lowering import preflight
+from dltypes_onnx.lowering.graph import Context, Node, domain_name, graph_of
+from dltypes_onnx.lowering.interpreter import Runner
+from dltypes_onnx.lowering.primitives import Primitives, target
+from dltypes_onnx.lowering.tensor import Tensor
+
+ORDINARY = dtypes_named("bool integers floats")
+FLOAT8 = dtypes_named("float8_e4m3fn float8_e5m2 float8_e4m3fnuz float8_e5m2fnuz")
+# An integer table with more elements is stored in the result, and not folded into its code.
+_MAX_FOLDED = 64
+
+
+class Program:
+    """A model that is ready to be run on any framework's primitives.
+
+    `custom` has the user's own lowerings. `dims` has the fixed sizes of tensors, as inferred.
+    """
+
+    def __init__(
+        self,
+        source: Path | onnx.ModelProto,
+        custom: Mapping[tuple[str, str], Callable[..., Any]] | None = None,
+        dims: Mapping[str, Sequence[int | None]] | None = None,
+    ) -> None:
+        is_file = isinstance(source, Path)
+        model = onnx.load(source, "protobuf", False) if isinstance(source, Path) else source
+        self._custom, self._dims = custom or {}, dims or {}
+        self._context = Context(
+            {domain_name(entry.domain): entry.version for entry in model.opset_import},
+            {(domain_name(f.domain), f.name, f.overload): f for f in model.functions},
+            str(Path(str(source)).parent) if is_file else "",
+        )
+        self.graph = graph_of(model.graph, self._context, with_constants=False)
+        types = {value.name: value.type for value in (*model.graph.input, *model.graph.output)}
+        self._types = {name: types[name] for name in (*self.graph.inputs, *self.graph.outputs)}
+        self._sparse = [tensor.values.name for tensor in model.graph.sparse_initializer]
+        self._stored = self._take_stored(model.graph)
+        self.dtypes = {name: _dtype_of(kind) for name, kind in self._types.items()}
+        self.dtypes |= {name: ONNX_CODES.get(t.data_type) for name, t in self._stored.items()}
+
+    def _take_stored(self, proto: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
+        """The weights and the tables. Other initializers become constants of the graph."""
+        used, settings = set(self.graph.free), preflight.settings(self.graph)
+        del self.graph.free
+        stored = {}
+        for tensor in (tensor for tensor in proto.initializer if tensor.name in used):
+            dtype, count = ONNX_CODES.get(tensor.data_type), sum(tensor.dims)
+            is_large = count > 0 if dtype and dtype.eps else count > _MAX_FOLDED
+            if is_large and tensor.name not in settings:
+                stored[tensor.name] = tensor
+            else:
+                self.graph.constants[tensor.name] = self._array(tensor)
+        return stored
+
+    def _array(self, tensor: onnx.TensorProto) -> Array:
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            # Reading fills the message that it is given, which would keep the bytes alive.
+            tensor = onnx.TensorProto.FromString(tensor.SerializeToString())
+        return numpy_helper.to_array(tensor, self._context.folder)
+
+    def weights(self) -> Iterator[tuple[str, Array, bool]]:
+        """One at a time, each with whether it can be trained."""
+        for name, tensor in self._stored.items():
+            dtype = ONNX_CODES[tensor.data_type]
+            yield name, self._array(tensor), dtype.eps is not None and (dtype.bits or 0) >= 16
+
+    @property
+    def takes_only_tensors(self) -> bool:
+        return all(kind.HasField("tensor_type") for kind in self._types.values())
+
+    def obstacles(self, dtypes: Collection[DType], framework: str) -> list[Finding]:
+        """All that has no lowering into a framework that has those dtypes."""
+        nodes = list(preflight.all_nodes(self.graph))
+        found = by_op(
+            [node for node in nodes if not preflight.has_lowering(node, self._custom)],
+            "no-lowering",
+            "has no lowering at this opset",
+            "replace it in the model, or give it one with `dltypes.register_lowering`",
+        )
+        places = [(name, dtype) for name, dtype in self.dtypes.items()]
+        places += [(n.name, dtype) for n in nodes for dtype in preflight.dtypes_made(n)]
+        places += [
+            (n, ONNX_CODES.get(onnx.helper.np_dtype_to_tensor_dtype(a.dtype)))
+            for n, a in self.graph.constants.items()
+        ]
+        for dtype in dict.fromkeys(d for _, d in places if d and d not in dtypes):
+            names = [name for name, own in places if own is dtype]
+            message = f"{dtype} has no lowering into {framework}, and is used at {listing(names)}"
+            found.append(Finding("no-lowering", message, "export it in a wider dtype", names[0]))
+        sparse = [name for name, kind in self._types.items() if _dtype_of(kind) is None]
+        if sparse := [*sparse, *self._sparse]:
+            message = f"{listing(sparse)} is sparse or a map, which has no lowering"
+            found.append(Finding("no-lowering", message, "export it as a dense tensor", sparse[0]))
+        return found
+
+    def shaped_by_values(self, *, only_axes: bool) -> list[Finding]:
+        """The nodes that a tracer cannot follow, if it cannot take shapes or axes from values."""
+        return by_op(
+            list(preflight.shaped_by_values(self.graph, only_fixed=only_axes)),
+            "value-shaped",
+            f"takes {'an axis or a step' if only_axes else 'a shape'} from the values of an input",
+            "make that input a constant, or compute with a mask of a fixed shape",
+        )
+
+    @property
+    def is_random(self) -> bool:
+        return any(map(preflight.is_random, self.graph.nodes))
+
+    def run(
+        self,
+        primitives: Primitives,
+        inputs: Sequence[Any],
+        weights: Mapping[str, Any],
+        observe: Callable[[str, Any], None] | None = None,
+    ) -> tuple[Any, ...]:
+        """On the framework's own tensors. A sequence is a list, and an absent value is None.
+
+        `observe` gets the name of each tensor of the main graph, and its values as an array.
+        """
+        if len(inputs) != len(self.graph.inputs):
+            raise UsageError(
+                f"the model takes {listing(self.graph.inputs, 20)}, and got {len(inputs)} inputs"
+            )
+
+        def wrapped(value: Any, name: str) -> Any:
+            if isinstance(value, list | tuple):
+                return [wrapped(member, name) for member in value]
+            return None if value is None else Tensor(value, self.dtypes[name])  # type: ignore[arg-type]
+
+        def unwrapped(value: Any) -> Any:
+            return [*map(unwrapped, value)] if isinstance(value, list) else value and value.native
+
+        def made(name: str, value: Any) -> None:
+            if isinstance(value, Tensor) and not value.is_host and name in self._dims:
+                primitives.refine(value.data, self._dims[name])
+                vars(value).pop("shape", None)
+            if observe and isinstance(value, Tensor):
+                observe(name, value.read())
+
+        token = target.set(primitives)
+        try:
+            scope = {name: wrapped(weights[name], name) for name in self._stored}
+            given = list(map(wrapped, inputs, self.graph.inputs))
+            return tuple(map(unwrapped, Runner(self._custom).run(self.graph, given, scope, made)))
+        finally:
+            target.reset(token)
+
+
+def untraceable(program: Program, trace: Callable[[], None], *, only_axes: bool) -> list[Finding]:
+    """Call `trace` if it may succeed, and say why it did not."""
+    if not program.takes_only_tensors:
+        message = "it takes or returns a sequence or an optional value"
+        return [Finding("export-failed", message, "export it with plain tensors")]
+    if found := program.shaped_by_values(only_axes=only_axes):
+        return found
+    hint = "fix the dims that it names with --input, or state their limits with --require"
+    try:
+        trace()
+    except DLTypesError as error:
+        return [
+            Finding(
+                "export-failed", error.message, error.hint or hint, getattr(error, "node", None)
+            )
+        ]
+    except Exception as error:
+        return [Finding("export-failed", f"tracing failed: {root_cause(error)}", hint)]
+    return []
+
+
+def by_op(nodes: Sequence[Node], code: str, problem: str, hint: str) -> list[Finding]:
+    """One finding for each kind of op, which names its nodes."""
+    names: dict[str, list[str]] = {}
+    for node in nodes:
+        names.setdefault(node.title, []).append(node.name)
+    return [
+        Finding(code, f"{op} {problem}, at {listing(found)}", hint, found[0])
+        for op, found in names.items()
+    ]
+
+
+def _dtype_of(kind: onnx.TypeProto) -> DType | None:
+    field = kind.WhichOneof("value")
+    if field in ("sequence_type", "optional_type"):
+        return _dtype_of(getattr(kind, field).elem_type)
+    return ONNX_CODES.get(kind.tensor_type.elem_type)

@@ -1,0 +1,292 @@
+"""The primitives of the ONNX lowering, in TensorFlow."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from dltypes.core.dtype import DType
+from dltypes.core.dtype_names import TENSORFLOW_CODES
+from dltypes.protocols import Array
+from dltypes_onnx.lowering.primitives import Flat, Size
+from dltypes_tensorflow.sizes import Measured, fixed, low, scalar, vector
+
+_FUNCTIONS = {
+    "isnan": tf.math.is_nan,
+    "round": tf.math.round,
+    "floor_divide": tf.math.floordiv,
+    "remainder": tf.math.floormod,
+    "divide": tf.realdiv,
+    "fmod": tf.truncatemod,
+    "bitwise_invert": tf.bitwise.invert,
+    "bitwise_left_shift": tf.bitwise.left_shift,
+    "bitwise_right_shift": tf.bitwise.right_shift,
+    **{f"bitwise_{how}": getattr(tf.bitwise, f"bitwise_{how}") for how in ("and", "or", "xor")},
+}
+_HALVES = (tf.float16, tf.bfloat16)
+# TensorFlow's kernels broadcast over at most this many dims.
+_MAX_BROADCAST_RANK = 5
+
+
+def _channels_last(x: Any) -> Any:
+    return tf.transpose(x, [0, *range(2, x.shape.rank), 1])
+
+
+def _channels_first(x: Any) -> Any:
+    return tf.transpose(x, [0, x.shape.rank - 1, *range(1, x.shape.rank - 1)])
+
+
+def _in_float32(compute: Callable[..., Any], *operands: Any) -> Any:
+    """Where a 16-bit kernel is missing, or would keep its sums in 16 bits."""
+    if operands[0].dtype not in _HALVES:
+        return compute(*operands)
+    return tf.cast(compute(*(tf.cast(x, tf.float32) for x in operands)), operands[0].dtype)
+
+
+def _pool(
+    name: str, x: Any, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
+) -> Any:
+    if x.dtype != tf.float32 or len(kernel) > 3 or set(dilations) != {1}:
+        return None
+    pool = tf.nn.max_pool if name == "max" else tf.nn.avg_pool
+    result = _channels_first(pool(_channels_last(x), kernel, strides, "VALID"))
+    return result if name == "max" else result * math.prod(kernel)
+
+
+def _shaped(x: Any, shape: Sequence[Size]) -> Any:
+    if tf.is_symbolic_tensor(x):
+        x.set_shape(fixed(shape))
+    return x
+
+
+class TensorFlowPrimitives:
+    def __init__(self) -> None:
+        self.fused: dict[str, Callable[..., Any]] = {
+            "relu": tf.nn.relu,
+            "softmax": lambda x, axis: (
+                _in_float32(tf.nn.softmax, x) if axis == x.shape.rank - 1 else None
+            ),
+            "max_pool": partial(_pool, "max"),
+            "sum_pool": partial(_pool, "sum"),
+        }
+
+    def is_at_least(self, a: Size, b: Size) -> bool:
+        return isinstance(b, int) and low(a) >= b
+
+    def smaller(self, a: Size, b: Size) -> Size:
+        return Measured(tf.minimum(scalar(a), scalar(b)), min(low(a), low(b)))
+
+    def larger(self, a: Size, b: Size) -> Size:
+        return Measured(tf.maximum(scalar(a), scalar(b)), max(low(a), low(b)))
+
+    def constant(self, array: Array, dtype: DType) -> Any:
+        return tf.constant(np.array(array, order="C"), dtype.to("tensorflow"))
+
+    def from_size(self, size: Size, dtype: DType) -> Any:
+        return tf.cast(scalar(size), dtype.to("tensorflow"))
+
+    def is_traced(self, x: Any) -> bool:
+        return not tf.executing_eagerly()
+
+    def read(self, x: Any) -> Array | None:
+        return None if self.is_traced(x) else np.asarray(x.numpy())
+
+    def sizes_in(self, x: Any) -> list[Size] | None:
+        return None if x.shape[0] is None else [Measured(item) for item in tf.unstack(x)]
+
+    def shape(self, x: Any) -> tuple[Size, ...]:
+        dims = x.shape.as_list()
+        measured = tf.shape(x, tf.int64) if None in dims else ()
+        return tuple(Measured(measured[i], 0) if n is None else n for i, n in enumerate(dims))
+
+    def dtype(self, x: Any) -> DType:
+        return TENSORFLOW_CODES[x.dtype.as_datatype_enum]
+
+    def refine(self, x: Any, dims: Sequence[int | None]) -> None:
+        if tf.is_symbolic_tensor(x) and x.shape.is_compatible_with(dims):
+            x.set_shape(dims)
+
+    def unary(self, x: Any, name: str) -> Any:
+        return (_FUNCTIONS.get(name) or getattr(tf.math, name))(x)
+
+    def binary(self, a: Any, b: Any, name: str) -> Any:
+        function = _FUNCTIONS.get(name) or getattr(tf.math, name)
+        a, b = _broadcastable(a, b)
+        return _in_float32(function, a, b) if name == "fmod" else function(a, b)
+
+    def where(self, condition: Any, a: Any, b: Any) -> Any:
+        return tf.where(*_broadcastable(condition, a, b))
+
+    def cast(self, x: Any, dtype: DType) -> Any:
+        return tf.cast(x, dtype.to("tensorflow"))
+
+    def view(self, x: Any, dtype: DType) -> Any:
+        return tf.bitcast(x, dtype.to("tensorflow"))
+
+    def reshape(self, x: Any, shape: Sequence[Size]) -> Any:
+        return _shaped(tf.reshape(x, vector(shape)), shape)
+
+    def broadcast(self, x: Any, shape: Sequence[Size]) -> Any:
+        spread = tf.broadcast_to(x, vector(shape)) if x.shape.rank else tf.fill(vector(shape), x)
+        return _shaped(spread, shape)
+
+    def transpose(self, x: Any, order: Sequence[int]) -> Any:
+        return tf.transpose(x, order)
+
+    def concat(self, *parts: Any, axis: int) -> Any:
+        return tf.concat(parts, axis)
+
+    def slice(self, x: Any, axis: int, start: Size, stop: Size, step: int) -> Any:
+        whole = (1 << axis) - 1
+        begin, end, steps = ([*[n] * axis, last] for n, last in ((0, start), (0, stop), (1, step)))
+        result = tf.strided_slice(x, vector(begin), vector(end), steps, whole, whole)
+        dims = x.shape.as_list()
+        dims[axis] = (stop - start + step - 1) // step if None not in fixed([start, stop]) else None
+        return _shaped(result, dims)
+
+    def flip(self, x: Any, axis: int) -> Any:
+        return tf.reverse(x, [axis])
+
+    def pad(self, x: Any, widths: Sequence[tuple[Size, Size]], value: float) -> Any:
+        amounts = tf.reshape(vector([n for pair in widths for n in pair]), [-1, 2])
+        fill = np.array(value).astype(x.dtype.as_numpy_dtype)
+        parts = (fixed([size, *pair]) for size, pair in zip(x.shape, widths, strict=True))
+        dims = [None if None in part else sum(filter(None, part)) for part in parts]
+        return _shaped(tf.pad(x, amounts, constant_values=fill), dims)
+
+    def take(self, x: Any, indices: Any, axis: int) -> Any:
+        return tf.gather(x, indices, axis=axis)
+
+    def scatter(self, x: Any, rows: Any, updates: Any, how: str) -> Any:
+        if how == "mul":
+            return x * tf.math.unsorted_segment_prod(updates, rows, tf.shape(x)[0])
+        scatter = getattr(tf, f"tensor_scatter_nd_{'update' if how == 'none' else how}")
+        return scatter(x, rows[:, None], updates)
+
+    def arange(self, count: Size) -> Any:
+        return tf.cast(tf.range(tf.cast(scalar(count), tf.int32)), tf.int64)
+
+    def nonzero(self, x: Any) -> Any:
+        return tf.where(x)[:, 0]
+
+    def reduce(self, x: Any, name: str, axes: Sequence[int]) -> Any:
+        return _in_float32(partial(getattr(tf, f"reduce_{name}"), axis=axes, keepdims=True), x)
+
+    def argmax(self, x: Any, axis: int) -> Any:
+        return tf.argmax(x, axis)
+
+    def accumulate(self, x: Any, name: str, axis: int) -> Any:
+        return _in_float32(partial(getattr(tf.math, f"cum{name}"), axis=axis), x)
+
+    def top_indices(self, x: Any, count: Size) -> Any:
+        return tf.cast(tf.math.top_k(x, tf.cast(scalar(count), tf.int32)).indices, tf.int64)
+
+    def matmul(self, a: Any, b: Any) -> Any:
+        return _in_float32(tf.matmul, a, b)
+
+    def einsum(self, *operands: Any, equation: str) -> Any:
+        return _in_float32(partial(tf.einsum, equation), *operands)
+
+    def conv(
+        self,
+        x: Any,
+        weights: Any,
+        *bias: Any,
+        strides: Sequence[int],
+        pads: Sequence[int],
+        dilations: Sequence[int],
+        groups: int,
+    ) -> Any:
+        x = _channels_last(x)
+        x = tf.pad(x, [(0, 0), *((n, n) for n in pads), (0, 0)]) if any(pads) else x
+        kernel = tf.transpose(weights, [*range(2, x.shape.rank), 1, 0])
+        result = _in_float32(
+            partial(_convolved, strides=strides, dilations=dilations, groups=groups), x, kernel
+        )
+        return _channels_first(result + bias[0] if bias else result)
+
+    def random(self, name: str, shape: Sequence[Size], dtype: DType) -> Any:
+        return _shaped(getattr(tf.random, name)(vector(shape), dtype=dtype.to("tensorflow")), shape)
+
+    def cond(
+        self, condition: Any, branches: Sequence[Callable[[Flat], Flat]], captured: Flat
+    ) -> Flat:
+        return list(tf.nest.flatten(tf.cond(condition, *(partial(b, captured) for b in branches))))
+
+    def scan(
+        self,
+        body: Callable[[Flat, Flat, Flat], tuple[Flat, Flat]],
+        state: Flat,
+        sequences: Flat,
+        captured: Flat,
+    ) -> tuple[Flat, Flat]:
+        # An array needs its element type before the loop, which a step that never runs gives.
+        trial = tf.function(
+            lambda: body(state, [x[0] for x in sequences], captured)[1], autograph=False
+        ).get_concrete_function()
+        length, made = tf.shape(sequences[0])[0], trial.structured_outputs
+        arrays = [tf.TensorArray(x.dtype, length, element_shape=x.shape) for x in made]
+
+        def step(index: Any, held: Flat, arrays: Flat) -> Any:
+            new, row = body(held, [tf.gather(x, index) for x in sequences], captured)
+            written = [array.write(index, x) for array, x in zip(arrays, row, strict=True)]
+            return index + 1, _like(new, state), written
+
+        _, last, arrays = tf.while_loop(lambda index, *_: index < length, step, (0, state, arrays))
+        stacked = [array.stack() for array in arrays]
+        return last, [_shaped(x, [sequences[0].shape[0], *x.shape[1:]]) for x in stacked]
+
+    def loop(self, body: Callable[[Flat, Flat], Flat], state: Flat, captured: Flat) -> Flat:
+        def step(held: Flat) -> Flat:
+            return [_like(body(held, captured), state)]
+
+        return list(tf.while_loop(lambda held: held[0], step, [state])[0])
+
+
+def _like(new: Flat, old: Flat) -> Flat:
+    """A loop's state keeps its shape, and this fails when it runs if it does not."""
+    return [tf.ensure_shape(a, b.shape) for a, b in zip(new, old, strict=True)]
+
+
+def _broadcastable(*operands: Any) -> Sequence[Any]:
+    if max(x.shape.rank for x in operands) <= _MAX_BROADCAST_RANK:
+        return operands
+    shape, known = tf.shape(operands[0]), operands[0].shape
+    for x in operands[1:]:
+        shape = tf.broadcast_dynamic_shape(shape, tf.shape(x))
+        known = tf.broadcast_static_shape(known, x.shape)
+    return [_shaped(_spread(x, shape, known.rank), known.as_list()) for x in operands]
+
+
+def _spread(x: Any, shape: Any, rank: int) -> Any:
+    lifted = x[(None,) * (rank - x.shape.rank)] if x.shape.rank < rank else x
+    return tf.tile(lifted, shape // tf.maximum(tf.shape(lifted), 1))
+
+
+def _convolved(
+    x: Any, kernel: Any, strides: Sequence[int], dilations: Sequence[int], groups: int
+) -> Any:
+    if len(strides) == 1:
+        return _convolved(x[:, None], kernel[None], [1, *strides], [1, *dilations], groups)[:, 0]
+    for axis, dilation in enumerate(dilations):
+        # TensorFlow has no gradient on the CPU for a dilated kernel, so zeros are put into it.
+        if dilation > 1:
+            places = np.arange((kernel.shape[axis] - 1) * dilation + 1)
+            is_tap = (places % dilation == 0).reshape(-1, *[1] * (kernel.shape.rank - axis - 1))
+            kernel = tf.where(is_tap, tf.gather(kernel, places // dilation, axis=axis), 0)
+    convolve = partial(
+        tf.nn.conv2d if len(strides) == 2 else tf.nn.conv3d,
+        strides=[1, *strides, 1],
+        padding="VALID",
+    )
+    if groups == 1:
+        return convolve(x, kernel)
+    if len(strides) == 2 and kernel.shape[2] == 1 and strides[0] == strides[1]:
+        each = tf.reshape(kernel, [*kernel.shape[:2], groups, -1])
+        return tf.nn.depthwise_conv2d(x, each, [1, *strides, 1], "VALID")
+    return tf.concat([*map(convolve, tf.split(x, groups, -1), tf.split(kernel, groups, -1))], -1)

@@ -1,0 +1,132 @@
+"""An ONNX graph as a `tf.Module`, and as a SavedModel."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from dltypes.core.device import Device
+from dltypes.core.errors import RunError
+from dltypes.core.finding import Finding
+from dltypes.core.signature import Signature
+from dltypes.core.translate import identifiers, with_parameters
+from dltypes.protocols import Array, Call
+from dltypes_onnx.lowering import Program
+from dltypes_onnx.lowering.program import ORDINARY, untraceable
+from dltypes_tensorflow.exchange import find
+from dltypes_tensorflow.primitives import TensorFlowPrimitives
+from dltypes_tensorflow.sizes import fixed
+
+DTYPES = ORDINARY
+
+
+class Converted(tf.Module):  # type: ignore[misc]
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
+class TensorFlowModel:
+    params = None
+    findings: Sequence[Finding] = ()
+
+    def __init__(self, program: Program, signature: Signature, device: str) -> None:
+        self._program, self._signature, self._device = program, signature, device
+        self._names = identifiers(signature.inputs)
+        self.model = Converted()
+        with tf.device(device):
+            self.model.weights = {
+                name: tf.Variable(array, is_trained, name=identifiers([name])[0])
+                for name, array, is_trained in program.weights()
+            }
+        self.model.function = with_parameters(self._run, self._names)
+        self.untraceable = untraceable(program, self._trace, only_axes=True)
+
+    def _run(self, *inputs: Any, observe: Callable[[str, Any], None] | None = None) -> Any:
+        weights = {name: tf.convert_to_tensor(v) for name, v in self.model.weights.items()}
+        given = tf.nest.map_structure(lambda x: x if x is None else tf.convert_to_tensor(x), inputs)
+        return self._program.run(TensorFlowPrimitives(), given, weights, observe)
+
+    def _trace(self) -> None:
+        self._specs = []
+        for name, spec in zip(self._names, self._signature.inputs.values(), strict=True):
+            if spec.rank is None or spec.dtype is None:
+                raise RunError(f"the rank of `{name}` is not known", "state it with --input")
+            self._specs.append(
+                tf.TensorSpec(fixed(spec.shape or ()), spec.dtype.to("tensorflow"), name)
+            )
+        function = tf.function(self.model.function, input_signature=self._specs, autograph=False)
+        with _quietly():
+            function.get_concrete_function()
+        self.model.function = function
+
+    def call(self, inputs: Sequence[Array]) -> list[Array]:
+        with tf.device(self._device), _without_tf32(self._device):
+            return [np.asarray(x.numpy()) for x in self.model(*map(tf.constant, inputs))]
+
+    def tensors(self, inputs: Sequence[Array]) -> dict[str, Array]:
+        found: dict[str, Array] = {}
+        with tf.device(self._device), _without_tf32(self._device):
+            self._run(*inputs, observe=found.__setitem__)
+        return found
+
+    def save(self, path: Path) -> None:
+        def named(*inputs: Any) -> dict[str, Any]:
+            return dict(zip(self._signature.outputs, self._run(*inputs), strict=True))
+
+        serve = tf.function(with_parameters(named, self._names), self._specs, autograph=False)
+        saved = tf.Module()
+        saved.weights, saved.__call__ = self.model.weights, self.model.function
+        with _quietly():
+            tf.saved_model.save(saved, str(path), signatures={"serving_default": serve})
+
+
+def build(program: Program, signature: Signature, device: Device, mode: str) -> TensorFlowModel:
+    return TensorFlowModel(program, signature, _name(device))
+
+
+def load(path: Path, signature: Signature, device: Device) -> Call:
+    place = _name(device)
+    with tf.device(place):
+        loaded = tf.saved_model.load(str(path))
+
+    def call(inputs: Sequence[Array]) -> list[Array]:
+        with tf.device(place), _without_tf32(place):
+            given = zip(identifiers(signature.inputs), map(tf.constant, inputs), strict=True)
+            results = loaded.signatures["serving_default"](**dict(given))
+        return [np.asarray(results[name].numpy()) for name in signature.outputs]
+
+    return call
+
+
+def _name(device: Device) -> str:
+    found = find(device)
+    return f"/{'GPU' if found.kind == 'cuda' else found.kind.upper()}:{found.number}"
+
+
+@contextmanager
+def _without_tf32(device: str) -> Iterator[None]:
+    switches = tf.config.experimental
+    is_switched = "GPU" in device and switches.tensor_float_32_execution_enabled()
+    try:
+        if is_switched:
+            switches.enable_tensor_float_32_execution(False)
+        yield
+    finally:
+        if is_switched:
+            switches.enable_tensor_float_32_execution(True)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    level = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(level)

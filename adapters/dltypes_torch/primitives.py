@@ -1,0 +1,286 @@
+"""The primitives of the ONNX lowering, in torch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.nn import functional
+
+from dltypes.core.dtype import DType
+from dltypes.core.dtype_names import parse_dtype
+from dltypes.protocols import Array
+from dltypes_onnx.lowering.primitives import Flat, Size, Unsupported
+from dltypes_torch.tensors import from_numpy, to_numpy
+
+_NAMES = {"equal": "eq", "bitwise_invert": "bitwise_not"}
+_SCATTERS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
+# torch has few kernels for these, so they are computed in int64.
+_WIDE_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
+_SAME_BITS_IF_SIGNED = """add subtract multiply equal bitwise_and bitwise_or bitwise_xor
+    bitwise_invert bitwise_left_shift sum prod""".split()
+_SIGN = -(2**63)
+_MAX_SPELLED_OUT = 8
+
+
+def _max_pool(
+    x: Any, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
+) -> Any:
+    if not x.is_floating_point() or len(kernel) > 3:
+        return None
+    if len(kernel) == 1:  # The op for one dim fixes a symbolic length.
+        return _max_pool(
+            x.unsqueeze(2), *([1, *each] for each in (kernel, strides, dilations))
+        ).squeeze(2)
+    return getattr(functional, f"max_pool{len(kernel)}d")(x, kernel, strides, 0, dilations)
+
+
+def _sum_pool(
+    x: Any, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
+) -> Any:
+    if len(kernel) not in (2, 3) or set(dilations) != {1}:
+        return None
+    return getattr(functional, f"avg_pool{len(kernel)}d")(x, kernel, strides, divisor_override=1)
+
+
+def _layer_norm(x: Any, scale: Any, bias: Any, axis: int, epsilon: float) -> Any:
+    dims = tuple(x.shape[axis:])
+    if not all(type(n) is int for n in dims) or any(
+        w is not None and tuple(w.shape) != dims for w in (scale, bias)
+    ):
+        return None
+    return functional.layer_norm(x, dims, scale, bias, epsilon)
+
+
+def _in_int64(name: str, compute: Callable[..., Any], *operands: Any) -> Any:
+    dtype = operands[0].dtype
+    if dtype not in _WIDE_UNSIGNED:
+        return compute(*operands)
+    wide = [x.to(torch.int64) for x in operands]
+    if dtype != torch.uint64 or name in _SAME_BITS_IF_SIGNED:
+        result = compute(*wide)
+    elif name in ("less", "less_equal", "maximum", "minimum", "max", "min", "order"):
+        result = compute(*(x ^ _SIGN for x in wide))  # Flipping the top bit keeps the order.
+        result = result ^ _SIGN if name.startswith("m") else result
+    else:
+        raise Unsupported(f"torch has no {name} for uint64")
+    return result if result.dtype == torch.bool or name == "order" else result.to(dtype)
+
+
+class TorchPrimitives:
+    """New tensors are made like `anchor`, so that a traced graph names no device."""
+
+    def __init__(self, anchor: Any, *, is_tracing: bool = False) -> None:
+        self._anchor, self._is_tracing = anchor, is_tracing
+        self._is_nested = False
+        self.fused: dict[str, Callable[..., Any]] = {
+            "relu": torch.relu,
+            "gelu": lambda x, how: functional.gelu(x, approximate=how),
+            "softmax": torch.softmax,
+            "logsoftmax": torch.log_softmax,
+            "layer_norm": _layer_norm,
+            "max_pool": _max_pool,
+            "sum_pool": _sum_pool,
+        }
+
+    def is_at_least(self, a: Size, b: Size) -> bool:
+        return bool(statically_known_true(a >= b))
+
+    def smaller(self, a: Size, b: Size) -> Size:
+        return torch.sym_min(a, b)
+
+    def larger(self, a: Size, b: Size) -> Size:
+        return torch.sym_max(a, b)
+
+    def constant(self, array: Array, dtype: DType) -> Any:
+        native = dtype.to("torch")
+        if not self._is_tracing:
+            return from_numpy(array, self._anchor.device)
+        items = array.astype(float if dtype.eps else array.dtype).reshape(-1).tolist()
+        if len(set(map(repr, items))) <= 1:
+            return self._anchor.new_full(array.shape, items[0] if items else 0, dtype=native)
+        # A stored tensor cannot be saved from inside a loop or a branch.
+        if len(items) <= _MAX_SPELLED_OUT or self._is_nested:
+            parts = [self._anchor.new_full((), item, dtype=native) for item in items]
+            return torch.stack(parts).reshape(array.shape)
+        stored = torch.tensor(items, dtype=native, device="cpu").reshape(array.shape)
+        return self._anchor.new_empty(array.shape, dtype=native).copy_(stored)
+
+    def from_size(self, size: Size, dtype: DType) -> Any:
+        return self._anchor.new_full((), size, dtype=torch.int64).to(dtype.to("torch"))
+
+    def is_traced(self, x: Any) -> bool:
+        return self._is_tracing
+
+    def read(self, x: Any) -> Array | None:
+        return None if self._is_tracing else to_numpy(x)
+
+    def sizes_in(self, x: Any) -> list[Size] | None:
+        return list(x.tolist())
+
+    def shape(self, x: Any) -> tuple[Size, ...]:
+        return tuple(x.shape)
+
+    def dtype(self, x: Any) -> DType:
+        return parse_dtype(str(x.dtype))
+
+    def refine(self, x: Any, dims: Sequence[int | None]) -> None:
+        """torch loses no size."""
+
+    def unary(self, x: Any, name: str) -> Any:
+        return _in_int64(name, getattr(torch, _NAMES.get(name, name)), x)
+
+    def binary(self, a: Any, b: Any, name: str) -> Any:
+        return _in_int64(name, getattr(torch, _NAMES.get(name, name)), a, b)
+
+    def where(self, condition: Any, a: Any, b: Any) -> Any:
+        return torch.where(condition, a, b)
+
+    def cast(self, x: Any, dtype: DType) -> Any:
+        return x.to(dtype.to("torch"))
+
+    def view(self, x: Any, dtype: DType) -> Any:
+        return x.view(dtype.to("torch"))
+
+    def reshape(self, x: Any, shape: Sequence[Size]) -> Any:
+        return x.reshape(shape)
+
+    def broadcast(self, x: Any, shape: Sequence[Size]) -> Any:
+        return x.expand(shape)
+
+    def transpose(self, x: Any, order: Sequence[int]) -> Any:
+        return x.permute(order)
+
+    def concat(self, *parts: Any, axis: int) -> Any:
+        return torch.cat(parts, axis)
+
+    def slice(self, x: Any, axis: int, start: Size, stop: Size, step: int) -> Any:
+        return torch.ops.aten.slice(x, axis, start, stop, step)
+
+    def flip(self, x: Any, axis: int) -> Any:
+        return _in_int64("add", lambda y: y.flip(axis), x)
+
+    def pad(self, x: Any, widths: Sequence[tuple[Size, Size]], value: float) -> Any:
+        return torch.constant_pad_nd(x, [n for pair in widths[::-1] for n in pair], value)
+
+    def take(self, x: Any, indices: Any, axis: int) -> Any:
+        shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+        return _in_int64("add", lambda y: y.index_select(axis, indices.flatten()), x).reshape(shape)
+
+    def scatter(self, x: Any, rows: Any, updates: Any, how: str) -> Any:
+        if how == "none":
+            return x.index_put((rows,), updates)
+        places = rows.reshape(rows.shape[0], *[1] * (x.ndim - 1)).expand(updates.shape)
+        return x.scatter_reduce(0, places, updates, _SCATTERS[how])
+
+    def arange(self, count: Size) -> Any:
+        return self._anchor.new_ones((count,), dtype=torch.int64).cumsum(0) - 1
+
+    def nonzero(self, x: Any) -> Any:
+        return x.nonzero()[:, 0]
+
+    def reduce(self, x: Any, name: str, axes: Sequence[int]) -> Any:
+        def compute(y: Any) -> Any:
+            if name != "prod":
+                return getattr(y, _SCATTERS.get(name, name))(axes, keepdim=True).to(y.dtype)
+            for axis in axes:
+                y = y.prod(axis, keepdim=True, dtype=y.dtype)
+            return y
+
+        return _in_int64(name, compute, x)
+
+    def argmax(self, x: Any, axis: int) -> Any:
+        return _in_int64("order", lambda y: y.argmax(axis), x)
+
+    def accumulate(self, x: Any, name: str, axis: int) -> Any:
+        return _in_int64(name, lambda y: getattr(y, f"cum{name}")(axis, dtype=y.dtype), x)
+
+    def top_indices(self, x: Any, count: Size) -> Any:
+        order = _in_int64("order", partial(torch.argsort, dim=-1, descending=True, stable=True), x)
+        return order.narrow(-1, 0, count)
+
+    def matmul(self, a: Any, b: Any) -> Any:
+        return _in_int64("sum", torch.matmul, a, b)
+
+    def einsum(self, *operands: Any, equation: str) -> Any:
+        return torch.einsum(equation, *operands).to(operands[0].dtype)
+
+    def conv(
+        self,
+        x: Any,
+        weights: Any,
+        *bias: Any,
+        strides: Sequence[int],
+        pads: Sequence[int],
+        dilations: Sequence[int],
+        groups: int,
+    ) -> Any:
+        convolve = getattr(functional, f"conv{len(pads)}d")
+        return convolve(x, weights, bias[0] if bias else None, strides, pads, dilations, groups)
+
+    def random(self, name: str, shape: Sequence[Size], dtype: DType) -> Any:
+        like = self._anchor.new_empty(tuple(shape), dtype=dtype.to("torch"))
+        return torch.randn_like(like) if name == "normal" else torch.rand_like(like)
+
+    # The public forms of these would compile the interpreter with Dynamo. The ops themselves only
+    # trace it, and need each captured value passed in, and each result in memory of its own.
+
+    def _inside(self, anchor: Any, compute: Callable[[], Flat]) -> tuple[Any, ...]:
+        outer = self._anchor, self._is_nested
+        self._anchor, self._is_nested = anchor, True
+        try:
+            return tuple(_own(compute()))
+        finally:
+            self._anchor, self._is_nested = outer
+
+    def _lifted(self, captured: Flat) -> tuple[tuple[Any, ...], Callable[[Sequence[Any]], Flat]]:
+        """The anchor and each distinct value, and how to get `captured` back from those."""
+        distinct = {id(value): value for value in captured}
+        places = [list(distinct).index(id(value)) + 1 for value in captured]
+        lifted = (self._anchor.new_zeros(()), *distinct.values())
+        return lifted, lambda given: [given[place] for place in places]
+
+    def cond(
+        self, condition: Any, branches: Sequence[Callable[[Flat], Flat]], captured: Flat
+    ) -> Flat:
+        lifted, restored = self._lifted(captured)
+
+        def traced(branch: Callable[[Flat], Flat]) -> Callable[..., Any]:
+            return lambda *given: self._inside(given[0], lambda: branch(restored(given)))
+
+        return list(torch.ops.higher_order.cond(condition, *map(traced, branches), lifted))
+
+    def scan(
+        self,
+        body: Callable[[Flat, Flat, Flat], tuple[Flat, Flat]],
+        state: Flat,
+        sequences: Flat,
+        captured: Flat,
+    ) -> tuple[Flat, Flat]:
+        (lifted, restored), held, taken = self._lifted(captured), len(state), len(sequences)
+
+        def step(*given: Any) -> Any:
+            carried, items, rest = given[:held], given[held : held + taken], given[held + taken :]
+            run = partial(body, list(carried), list(items), restored(rest))
+            return list(self._inside(rest[0], lambda: [x for part in run() for x in part]))
+
+        results = torch.ops.higher_order.scan(step, _own(state), sequences, lifted)
+        return list(results[:held]), list(results[held:])
+
+    def loop(self, body: Callable[[Flat, Flat], Flat], state: Flat, captured: Flat) -> Flat:
+        (lifted, restored), held = self._lifted(captured), len(state)
+
+        def step(*given: Any) -> Any:
+            return self._inside(
+                given[held], lambda: body(list(given[:held]), restored(given[held:]))
+            )
+
+        while_loop = torch.ops.higher_order.while_loop
+        return list(while_loop(lambda *given: given[0].clone(), step, tuple(_own(state)), lifted))
+
+
+def _own(tensors: Flat) -> Flat:
+    return [x.clone(memory_format=torch.contiguous_format) for x in tensors]

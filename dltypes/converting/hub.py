@@ -1,0 +1,108 @@
+"""Any source as an ONNX file, with its signature and a way to run the source itself."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from dltypes import formats, registry
+from dltypes.checking.graph import Proof, prove_graph
+from dltypes.checking.limits import undeclared
+from dltypes.converting import from_onnx
+from dltypes.converting.jobs import Job, OnnxSource, has_error, opened, run_file
+from dltypes.converting.remote import hosted
+from dltypes.core.constraint import all_of
+from dltypes.core.declare import declare
+from dltypes.core.finding import Finding
+from dltypes.core.signature import Signature, name_anonymous_dims
+from dltypes.isolate import Worker, progress
+from dltypes.protocols import Array, Feeds, Runnable
+
+
+@dataclass(frozen=True)
+class Hub:
+    """`signature` has the limits that the graph was proved to have."""
+
+    path: Path
+    signature: Signature
+    source: Runnable
+    proof: Proof | None
+
+    @property
+    def dims(self) -> dict[str, Sequence[int | None]]:
+        cases = self.proof.analysis.cases if self.proof else ()
+        return {
+            name: [dim if isinstance(dim, int) else None for dim in spec.shape]
+            for name, spec in (cases[0].tensors.items() if len(cases) == 1 else ())
+            if spec.shape is not None and not spec.sequence
+        }
+
+
+def open_hub(job: Job, folder: Path, stack: ExitStack) -> tuple[Hub | None, list[Finding]]:
+    path = folder / "hub.onnx"
+    if job.framework == "onnx":
+        return _of_onnx(job, path, stack)
+    progress("loading the model")
+    if isinstance(job.source, Path):
+        source = hosted(stack, job.framework, _Exporter, replace(job, data=None))
+    else:
+        source = _Exporter(job, stack)
+    signature, findings = source.export(path)
+    if has_error(findings):
+        return None, findings
+    proof = prove_graph(path, name_anonymous_dims(formats.read_signatures(path)[0]))
+    limits = [
+        limit
+        for limit in (proof.limits if proof else ())
+        if all_of(limit.constraints).symbols <= set(signature.symbols)
+    ]
+    found = (constraint for limit in limits for constraint in limit.constraints)
+    limited = replace(signature, constraints=(*signature.constraints, *found))
+    return Hub(path, limited, source, proof), [*findings, *undeclared(limits, signature)]
+
+
+def _of_onnx(job: Job, path: Path, stack: ExitStack) -> tuple[Hub | None, list[Finding]]:
+    _, _, proof, findings = from_onnx.examine(job)
+    if proof is None or has_error(findings):
+        return None, findings
+    from_onnx.require_tensors(job, proof)
+    if isinstance(job.source, Path):
+        path = job.source
+    else:
+        registry.hub_restating().write_as_it_is(job.source, path)
+    workers = [stack.enter_context(Worker("ONNX Runtime")) for _ in range(job.verify)]
+    source = OnnxSource(lambda feeds: workers[0].call(run_file, path, feeds))
+    return Hub(path, proof.signature, source, proof), findings
+
+
+class _Exporter:
+    """A source that stays open. In a worker, it has no stack and ends with the process."""
+
+    def __init__(self, job: Job, stack: ExitStack | None = None) -> None:
+        self._job, self._stack = job, stack or ExitStack()
+        self._source = self._stack.enter_context(opened(job))
+
+    def export(self, path: Path) -> tuple[Signature, list[Finding]]:
+        tracing, writer = self._job.tracing, registry.hub_writer()
+        stored = name_anonymous_dims(self._source.signature)
+        signature = declare(stored, tracing.declared, tracing.require)
+        progress("exporting to ONNX")
+        model = self._source.export_onnx()
+        if not has_error(self._source.findings):
+            writer.conform(model, signature)
+            writer.save(model, path, (), "hub.data")
+        return signature, list(self._source.findings)
+
+    def samples(self) -> Feeds:
+        return self._source.samples()
+
+    def index_limits(self) -> Mapping[str, int]:
+        return self._source.index_limits()
+
+    def sorts_unstably(self) -> bool:
+        return self._source.sorts_unstably()
+
+    def run(self, feeds: Feeds, /) -> list[Array]:
+        return self._source.run(feeds)

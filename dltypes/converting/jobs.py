@@ -1,0 +1,83 @@
+"""What every route is given, and what it hands back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dltypes import registry
+from dltypes.core.device import CPU, Device
+from dltypes.core.errors import RunError
+from dltypes.core.finding import Finding, Trial
+from dltypes.core.signature import Signature
+from dltypes.protocols import Array, Feeds, SourceModel, Tracing
+
+UNVERIFIED = Finding(
+    "unverified", "the result was not compared with its source", "leave `verify` on"
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    framework: str
+    source: Any
+    tracing: Tracing
+    staged: Path
+    destination: Path | None
+    weights_name: str
+    data: Any
+    verify: bool
+    max_error: float | None
+    trust: bool
+    device: Device
+
+
+@dataclass(frozen=True)
+class Outcome:
+    findings: tuple[Finding, ...]
+    trials: tuple[Trial, ...] = ()
+    # Whether the values of some output were compared.
+    is_compared: bool = False
+    signature: Signature | None = None
+    model: Any = None
+    params: Any = None
+
+
+@dataclass
+class OnnxSource:
+    """What verification needs of an ONNX model."""
+
+    run: Callable[[Feeds], list[Array]]
+
+    def samples(self) -> Feeds:
+        return {}
+
+    def index_limits(self) -> Mapping[str, int]:
+        return {}
+
+    def sorts_unstably(self) -> bool:
+        return False
+
+
+def has_error(findings: Iterable[Finding]) -> bool:
+    return any(finding.severity == "error" for finding in findings)
+
+
+def opened(job: Job) -> AbstractContextManager[SourceModel]:
+    adapter = registry.sources(job.framework)
+    if isinstance(job.source, Path):
+        return adapter.open_file(job.source, job.trust, job.tracing.name)
+    return adapter.open_live(job.source, job.tracing)
+
+
+def export_failed(error: RunError) -> Outcome:
+    return Outcome((Finding("export-failed", error.message, error.hint or "change what it names"),))
+
+
+def run_file(
+    path: Path, feeds: Feeds, is_random: bool = False, device: Device = CPU
+) -> list[Array]:
+    return registry.hub_runtime().run_file(path, feeds, is_random, device)

@@ -1,0 +1,103 @@
+"""Make a target's model from the ONNX graph. Each class here may live in a worker process."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from dltypes import registry
+from dltypes.converting.custom import lowerings_for
+from dltypes.converting.jobs import has_error
+from dltypes.converting.targets import Target
+from dltypes.core.device import CPU, Device
+from dltypes.core.errors import DLTypesError, RunError, root_cause
+from dltypes.core.finding import Finding
+from dltypes.core.signature import Signature
+from dltypes.isolate import progress
+from dltypes.protocols import Array, Built
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`dims` has the fixed sizes of the graph's tensors. With no `file`, the result stays live."""
+
+    graph: Path
+    signature: Signature
+    dims: Mapping[str, Sequence[int | None]]
+    target: Target
+    device: Device
+    file: Path | None
+    scratch: Path
+
+
+class Maker:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self.built: Built | None = None
+
+    def make(self) -> list[Finding]:
+        """The model is made, and its file written, unless there is an error among these."""
+        plan, target = self._plan, self._plan.target
+        findings = self._lower(target.framework) if target.framework else []
+        if has_error(findings) or plan.file is None:
+            return findings
+        source = plan.graph
+        if self.built is not None:
+            progress("saving it")
+            source = plan.scratch / "lowered" if target.is_runtime else plan.file
+            self.built.save(source)
+        if target.is_runtime:
+            progress(f"compiling it for {target.name}")
+            runtime = registry.targets(target.adapter)
+            findings += runtime.write(source, plan.signature, plan.file, plan.device)
+        return findings
+
+    def _lower(self, framework: str) -> list[Finding]:
+        plan, adapter = self._plan, registry.targets(framework)
+        progress(f"building it in {framework}")
+        program = registry.hub_lowering().Program(plan.graph, lowerings_for(framework), plan.dims)
+        findings: list[Finding] = program.obstacles(adapter.DTYPES, framework)
+        if plan.file is not None:
+            findings += program.shaped_by_values(only_axes=framework != "jax")
+        if findings:
+            return findings
+        device = CPU if plan.target.is_runtime else plan.device
+        self.built = adapter.build(program, plan.signature, device, plan.target.name)
+        if plan.file is not None:
+            return [*self.built.untraceable, *self.built.findings]
+        eager = (
+            replace(cause, code="eager-only", message=f"it runs only eagerly: {cause.message}")
+            for cause in self.built.untraceable
+        )
+        return [*eager, *self.built.findings]
+
+    def call(self, inputs: Sequence[Array]) -> list[Array]:
+        assert self.built is not None
+        return _guarded(self.built.call, inputs)  # type: ignore[no-any-return]
+
+    def tensors(self, inputs: Sequence[Array]) -> dict[str, Array]:
+        return _guarded(self.built.tensors, inputs) if self.built else {}
+
+
+class Reloaded:
+    """The file that was written, as its own framework loads it."""
+
+    def __init__(self, plan: Plan) -> None:
+        assert plan.file is not None
+        progress("loading the result")
+        adapter = registry.targets(plan.target.adapter)
+        self._call = adapter.load(plan.file, plan.signature, plan.device)
+
+    def call(self, inputs: Sequence[Array]) -> list[Array]:
+        return _guarded(self._call, inputs)  # type: ignore[no-any-return]
+
+
+def _guarded(function: Any, inputs: Sequence[Array]) -> Any:
+    try:
+        return function(inputs)
+    except DLTypesError:
+        raise
+    except Exception as error:
+        raise RunError(root_cause(error)) from error

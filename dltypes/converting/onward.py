@@ -1,0 +1,135 @@
+"""Convert through ONNX to torch, JAX, TensorFlow or a runtime, and compare with the source."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dltypes import formats, registry
+from dltypes.converting.hub import Hub, open_hub
+from dltypes.converting.jobs import UNVERIFIED, Job, Outcome, export_failed, has_error
+from dltypes.converting.making import Maker, Plan, Reloaded
+from dltypes.converting.remote import hosted
+from dltypes.converting.targets import Target
+from dltypes.converting.ties import tied
+from dltypes.core.constraint import describe
+from dltypes.core.errors import RunError, listing
+from dltypes.core.finding import Finding
+from dltypes.core.signature import Signature, input_domain, worth_stating
+from dltypes.isolate import Worker, progress
+from dltypes.protocols import Array, Feeds
+
+if TYPE_CHECKING:
+    from dltypes.verify import Verification
+
+# These have no place for the names of dims, or for limits on them.
+_ANONYMOUS = ("tensorflow", "tflite")
+
+
+def run(job: Job, target: Target, load: bool) -> Outcome:
+    with ExitStack() as stack:
+        # Beside the destination, where there is room for a model.
+        folder = tempfile.TemporaryDirectory(".tmp", ".dltypes-", job.staged.parent.parent)
+        try:
+            return _convert(job, target, load, Path(stack.enter_context(folder)), stack)
+        except RunError as error:
+            return export_failed(error)
+
+
+def _convert(job: Job, target: Target, load: bool, folder: Path, stack: ExitStack) -> Outcome:
+    hub, findings = open_hub(job, folder, stack)
+    if hub is None:
+        return Outcome(tuple(findings))
+    signature, ties = (hub.signature, []) if target.name in _ANONYMOUS else tied(hub.signature)
+    file = job.staged if job.destination else None
+    plan = Plan(hub.path, signature, hub.dims, target, job.device, file, folder)
+    # A user's own lowerings, and a live result, are in this process.
+    maker = Maker(plan) if load else hosted(stack, target.adapter, Maker, plan)
+    findings += [*ties, *maker.make()]
+    if has_error(findings):
+        return Outcome(tuple(findings))
+    built = maker.built if load and not target.is_runtime else None
+    stored = formats.read_signatures(file)[0] if file and target.name != "tvm" else None
+    findings += _losses(signature, stored, target) if file else []
+    model, params = (built.model, built.params) if built else (None, None)
+    outcome = Outcome((*findings, UNVERIFIED), (), False, stored or signature, model, params)
+    if not job.verify:
+        return outcome
+    result = hosted(stack, f"the {target.name} model", Reloaded, plan) if file else maker
+    verification = _verification(
+        job, hub, signature, result, any(f.code == "narrowed" for f in findings)
+    )
+    found = verification.run(job.data)
+    if found and found[0].code == "output-mismatch":
+        found = [_located(found[0], hub, maker, verification.last_feeds, signature)]
+    is_compared = len(verification.random) < len(signature.outputs)
+    trials = tuple(verification.trials)
+    return replace(outcome, findings=(*findings, *found), trials=trials, is_compared=is_compared)
+
+
+def _verification(
+    job: Job, hub: Hub, signature: Signature, result: Maker | Reloaded, is_narrowed: bool
+) -> Verification:
+    from dltypes.verify import Verification
+
+    def run_result(feeds: Feeds) -> Sequence[Array]:
+        return result.call([feeds[name] for name in signature.inputs])
+
+    return Verification(hub.source, signature, run_result, job.max_error, may_narrow=is_narrowed)
+
+
+def _located(
+    mismatch: Finding, hub: Hub, maker: Maker, feeds: Feeds, signature: Signature
+) -> Finding:
+    """With the first tensor that ONNX Runtime and the target compute differently."""
+    from dltypes.verify.compare import compare, in_coarser_dtype
+
+    if not registry.is_installed("onnxruntime"):
+        return mismatch
+    progress("looking for the first tensor that differs")
+    try:
+        with Worker("ONNX Runtime") as worker:
+            expected = worker.call(_all_tensors, hub.path, feeds)
+        actual = maker.tensors([feeds[name] for name in signature.inputs])
+    except RunError:
+        return mismatch
+    for name in (name for name in expected if name in actual):
+        pair = in_coarser_dtype(expected[name], actual[name])
+        if problem := compare(*pair, other="ONNX Runtime's").problem:
+            return replace(mismatch, node=f"the first to diverge is `{name}`, which {problem}")
+    if actual:
+        agreed = (
+            "each tensor of the ONNX graph agrees in ONNX Runtime and, run eagerly, in the target"
+        )
+        return replace(mismatch, node=agreed)
+    return mismatch
+
+
+def _all_tensors(path: Path, feeds: Feeds) -> dict[str, Array]:
+    return registry.hub_runtime().all_tensors(path, feeds)
+
+
+def _losses(wanted: Signature, stored: Signature | None, target: Target) -> list[Finding]:
+    """What the file does not say of the signature."""
+    findings = []
+    limits = worth_stating(input_domain(wanted, with_assumed=False))
+    if limits and target.name in (*_ANONYMOUS, "tvm"):
+        message = f"a model for {target.name} does not enforce {listing(describe(limits))}"
+        findings.append(Finding("lost-limit", message, "keep callers within it"))
+    if stored is None:
+        return findings
+    for own, kept in ((wanted.inputs, stored.inputs), (wanted.outputs, stored.outputs)):
+        if lost := [name for name in own if name not in kept]:
+            message = f"the file has {listing(n for n in kept if n not in own)} for {listing(lost)}"
+            findings.append(Finding("lost-name", message, "use those, or go by position", lost[0]))
+    invented = {name for name, text in wanted.provenance.stored_names.items() if text == "?"}
+    if lost := [name for name in wanted.symbols if name not in {*stored.symbols, *invented}]:
+        message = (
+            f"the dims {listing(lost)} stay dynamic, and the file has no place for their names"
+        )
+        findings.append(Finding("lost-name", message, "keep the names in a contract"))
+    return findings

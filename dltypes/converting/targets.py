@@ -1,0 +1,61 @@
+"""What a model can be converted to."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from dltypes.core.errors import UsageError, did_you_mean
+from dltypes.formats.detect import FORMATS
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    adapter: str
+    suffix: str
+    packages: tuple[str, ...] = ()
+    # The framework that the ONNX graph is lowered into, if any.
+    framework: str | None = None
+    # Where the result is a folder, a file that it has.
+    marker: str | None = None
+
+    @property
+    def is_runtime(self) -> bool:
+        return self.adapter in ("litert", "tvm")
+
+
+TARGETS = {
+    target.name: target
+    for target in (
+        Target("onnx", "onnx", ".onnx"),
+        Target("torch", "torch", ".pt2", ("torch",), "torch"),
+        Target("jax", "jax", ".jaxexp", ("jax", "flatbuffers"), "jax"),
+        Target("jax-x64", "jax", ".jaxexp", ("jax", "flatbuffers"), "jax"),
+        Target("tensorflow", "tensorflow", "", ("tensorflow",), "tensorflow", "saved_model.pb"),
+        Target("tflite", "litert", ".tflite", ("tensorflow", "ai_edge_litert"), "tensorflow"),
+        Target("tvm", "tvm", ".so", ("tvm",)),
+    )
+}
+_OTHER_NAMES = {"pt2": "torch", "savedmodel": "tensorflow", "litert": "tflite"}
+
+
+def find_target(to: str | None, destination: Path | None) -> Target:
+    suffix = destination.suffix.lower() if destination else ""
+    by_suffix = next((t for t in TARGETS.values() if suffix and t.suffix == suffix), None)
+    choices = f"pass --to with one of {', '.join(TARGETS)}"
+    is_known = by_suffix is not None or any(suffix in f.suffixes for f in FORMATS.values())
+    if to is None and by_suffix is None:
+        problem = f"cannot convert a model to {suffix}" if is_known else "the target is not clear"
+        raise UsageError(problem, f"end the name in .onnx, .pt2, .jaxexp or .tflite, or {choices}")
+    target = by_suffix if to is None else TARGETS.get(_OTHER_NAMES.get(to, to))
+    if target is None:
+        raise UsageError(f"cannot convert to {to}", did_you_mean(str(to), TARGETS, choices))
+    if is_known and suffix != target.suffix:
+        fix = f"use {target.suffix}" if target.suffix else "name a folder with no suffix"
+        raise UsageError(
+            f"{destination}: a model for {target.name} should not be named {suffix}", fix
+        )
+    if target.is_runtime and destination is None:
+        raise UsageError(f"a model for {target.name} is a file", "pass a destination")
+    return target

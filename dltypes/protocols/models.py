@@ -1,0 +1,150 @@
+"""What an adapter provides for signatures, and for models as sources and targets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+from dltypes.core.constraint import Constraint
+from dltypes.core.device import Device
+from dltypes.core.dtype import DType
+from dltypes.core.finding import Finding
+from dltypes.core.signature import Signature
+from dltypes.core.spec import TensorSpec
+from dltypes.protocols.tensors import Array, Feeds
+
+if TYPE_CHECKING:
+    from dltypes.formats.checkpoint import Checkpoint
+
+
+class SpecAdapter(Protocol):
+    """The module `specs`. `mode` is the framework name as the caller gave it."""
+
+    def spec_to_native(self, spec: TensorSpec, name: str | None, mode: str) -> Any: ...
+
+    def inputs_to_native(self, signature: Signature, mode: str) -> Any: ...
+
+    def limits_of(self, value: Any) -> Sequence[Constraint]:
+        """The limits that the framework's own spec puts on its symbols."""
+
+
+class DynamicShapesReader(Protocol):
+    """The torch adapter's module `specs`: torch keeps dynamic dims apart from the tensors."""
+
+    def with_dynamic_shapes(self, examples: Signature, dynamic_shapes: Any) -> Signature: ...
+
+
+@dataclass(frozen=True)
+class Tracing:
+    """How to call a live model that has no signature until it is traced."""
+
+    # What the caller said of the inputs in specs, and of their sizes in `require`.
+    declared: Signature | None = None
+    require: tuple[Constraint, ...] = ()
+    # Tensors, as the caller nested them.
+    examples: Any = None
+    dynamic_shapes: Any = None
+    # The first batch of real data, by dotted input name.
+    batch: Feeds | None = None
+    # Of a JAX function: its first argument, which becomes the model's weights.
+    params: Any = None
+    # Which of a model's several signatures.
+    name: str | None = None
+
+
+class Runnable(Protocol):
+    """A model that others are compared with. Tensors go in and out as NumPy arrays."""
+
+    def samples(self) -> Feeds:
+        """The inputs that it was traced with, if they were real."""
+
+    def index_limits(self) -> Mapping[str, int]:
+        """For each input whose values index a table, the number of rows."""
+
+    def sorts_unstably(self) -> bool:
+        """Whether it may return indices that depend on the order of equal values."""
+
+    def run(self, feeds: Feeds, /) -> list[Array]:
+        """The outputs in signature order. Raises RunError."""
+
+
+class SourceModel(Runnable, Protocol):
+    """A model that is ready to be run and exported."""
+
+    signature: Signature
+    findings: Sequence[Finding]
+    # Whether `run` calls the model's own code, which is not bound by what tracing assumed.
+    is_eager: bool
+
+    def export_onnx(self) -> Any:
+        """An `onnx_ir.Model` with inputs and outputs in signature order. Raises RunError."""
+
+
+class ModelAdapter(Protocol):
+    """The module `models`."""
+
+    def signatures(self, model: Any, tracing: Tracing) -> list[Signature] | None:
+        """None if the value is not one of the framework's models."""
+
+
+class SourceAdapter(Protocol):
+    """The module `sources`, in a framework that models can be converted from."""
+
+    def to_numpy(self, value: Any) -> Array: ...
+
+    def open_file(
+        self, path: Path, trust: bool, name: str | None
+    ) -> AbstractContextManager[SourceModel]:
+        """Called in a worker process. `name` picks one of the file's signatures."""
+
+    def open_live(self, model: Any, tracing: Tracing) -> AbstractContextManager[SourceModel]: ...
+
+
+class StateDictFiles(Protocol):
+    """The torch adapter's module `state_dicts`."""
+
+    def read(self, path: Path) -> Checkpoint: ...
+
+    def write(
+        self, checkpoint: Checkpoint, scratch: Path, starts: Mapping[str, int], path: Path
+    ) -> None: ...
+
+
+Call: TypeAlias = "Callable[[Sequence[Array]], list[Array]]"
+
+
+class Built(Protocol):
+    """A model in its target framework."""
+
+    model: Any
+    params: Any
+    findings: Sequence[Finding]
+    # Why it runs only eagerly, if it does.
+    untraceable: Sequence[Finding]
+
+    def call(self, inputs: Sequence[Array]) -> list[Array]:
+        """In the signature's order. Raises RunError."""
+
+    def tensors(self, inputs: Sequence[Array]) -> dict[str, Array]:
+        """Every tensor of the ONNX graph, as the framework computes it."""
+
+    def save(self, path: Path) -> None: ...
+
+
+class TargetAdapter(Protocol):
+    """The module `targets`. A framework has `build` and `DTYPES`, and a runtime has `write`."""
+
+    DTYPES: frozenset[DType]
+
+    def build(self, program: Any, signature: Signature, device: Device, mode: str) -> Built:
+        """`program` is the ONNX adapter's `lowering.Program`."""
+
+    def write(
+        self, source: Path, signature: Signature, destination: Path, device: Device
+    ) -> list[Finding]: ...
+
+    def load(self, path: Path, signature: Signature, device: Device) -> Call:
+        """Called in a worker process, on a file that this adapter wrote."""
