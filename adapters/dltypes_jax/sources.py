@@ -33,7 +33,7 @@ def to_numpy(value: Any) -> Array:
 
 
 @contextmanager
-def open_file(path: Path, trust: bool) -> Iterator[JaxSource]:
+def open_file(path: Path, trust: bool, name: str | None) -> Iterator[JaxSource]:
     signature = read_signatures(path)[0]
     try:
         exported = export.deserialize(bytearray(path.read_bytes()))

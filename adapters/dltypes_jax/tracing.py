@@ -24,6 +24,7 @@ from dltypes_jax.specs import flat_inputs
 from dltypes_jax.tensors import spec_of
 
 _Parameter = inspect.Parameter
+_TENSORS: tuple[Any, ...] = (jax.Array, np.ndarray, np.generic, jax.ShapeDtypeStruct)
 _ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
 
 
@@ -54,7 +55,7 @@ def trace(source: Any, tracing: Tracing) -> Traced:
     model = _as_model(source, tracing.params)
     given, rebuild = _inputs(tracing)
     names = _name_inputs(model.parameters, rebuild(list(given.values())), list(given))
-    arrays = {path: x for path, x in given.items() if _is_array(x) or _is_abstract(x)}
+    arrays = {path: x for path, x in given.items() if isinstance(x, _TENSORS)}
     weights, with_weights = _split(model.params)
     # 32-bit JAX would narrow a 64-bit input. The setting is local to this thread.
     is_wide = jax.config.jax_enable_x64 or any(map(_is_wide, arrays.values()))
@@ -67,11 +68,12 @@ def trace(source: Any, tracing: Tracing) -> Traced:
         output_paths[:] = results
         return list(results.values())
 
+    function: Any = jax.jit(flat)
+
     def call(inputs: Sequence[Array]) -> Sequence[Any]:
         with jax.enable_x64(is_wide):
             return list(function(list(weights.values()), list(inputs)))
 
-    function = jax.jit(flat)
     try:
         with jax.enable_x64(is_wide):
             exported = export.export(function)(
@@ -268,10 +270,6 @@ def _dotted(path: Path) -> str:
 def _is_array(x: Any) -> bool:
     is_array = isinstance(x, jax.Array | np.ndarray | np.generic)
     return is_array and not jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
-
-
-def _is_abstract(x: Any) -> bool:
-    return isinstance(x, jax.ShapeDtypeStruct)
 
 
 def _is_wide(x: Any) -> bool:

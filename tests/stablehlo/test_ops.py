@@ -220,6 +220,41 @@ def test_a_scan_is_a_counted_loop_that_stacks_its_rows():
     assert "ScatterND" not in ops_in(model)
 
 
+@pytest.mark.parametrize(
+    ("function", "op"),
+    [
+        (lambda x: jax.nn.softmax(x, 1), "Softmax"),
+        (lambda x: jax.nn.gelu(x, approximate=False), "Gelu"),
+        (lambda x: x[:, ::2, 1::3], "Slice"),
+    ],
+)
+def test_what_jax_spells_out_becomes_one_op_again(function, op):
+    x = normal(3, 5, 5)
+    x[0, :, 1], x[1, 2, 1], x[2, 2, 1] = -np.inf, np.nan, np.inf
+    ops = set(ops_in(check(function, x, shapes=["b, n, 5"])))
+    assert op in ops
+    assert not ops & {"Exp", "Range", "GatherND"}
+
+
+def test_what_only_resembles_a_pattern_stays_as_it_is():
+    def function(x):
+        top, counts = jnp.exp(x - x.max(1, keepdims=True)), jnp.arange(4)
+        gelu = 0.5 * x * lax.erfc(-x.T * 0.5**0.5)
+        return (
+            top / top.sum(1),
+            top / top.sum(0, keepdims=True),
+            gelu,
+            x[counts * 2],
+            x[counts, counts],
+        )
+
+    check(function, normal(4, 4))
+
+
+def test_a_loops_counter_wraps():
+    check(lambda x: lax.fori_loop(70000, 70009, lambda i, c: c + (i * i) // 7, x), np.int32(0))
+
+
 def test_a_dense_layer_is_two_nodes():
     model = check(lambda x: x @ normal(3, 4) + normal(4), normal(2, 5, 3), shapes=["b, n, 3"])
     assert ops_in(model) == ["MatMul", "Add"]

@@ -44,7 +44,8 @@ def dims_in(x: Tensor) -> list[Dim]:
     if x.items is not None:
         return list(x.items.ravel().tolist())
     builder, flat = x.builder, reshape(cast(x, INT64), [product(x.shape)])
-    (count,) = fixed(flat.shape) or ()
+    count = flat.shape[0]
+    assert isinstance(count, int)
     if x.rank == 0:
         return [builder.new_symbol(cast(x, INT64).value)]
     return [builder.new_symbol(take(flat, scalar(builder, i), 0).value) for i in range(count)]

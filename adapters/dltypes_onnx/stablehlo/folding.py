@@ -77,6 +77,8 @@ def _on_sizes(builder: Builder, op: str, *items: Any) -> Dim | None:
     if op in COMPARISONS:
         claim = COMPARISONS[op](a, b)
         return 1 if builder.holds(claim) else 0 if builder.holds(negate(claim)) else None
+    if op == "Mul" and not all(map(builder.is_size, items)):
+        return None  # A multiple of a loop's counter may well wrap.
     if op in _POLYNOMIAL:
         return _POLYNOMIAL[op](*items)
     match op:

@@ -51,7 +51,7 @@ class Tensor:
     computed: ir.Value | None = None
     known: Array | None = None
     base: Tensor | None = None
-    # How it was made, for the few rules that look back: a name and its details.
+    # What a rule notes for a later one: a name and its details.
     origin: tuple[Any, ...] = ("",)
 
     @property

@@ -50,6 +50,8 @@ class Walk:
         self.limits: list[Constraint] = []
         self.index_limits: dict[str, int] = {}
         self.index_inputs: dict[Tensor, frozenset[str]] = {}
+        # The op that made each tensor, and its operands.
+        self.history: dict[Tensor, tuple[Op, list[Tensor]]] = {}
         self._stack: list[Op] = []
         self._is_mapped = False
 
@@ -70,6 +72,11 @@ class Walk:
         results = self.run(region, arguments)
         self._is_mapped = was_mapped
         return [broadcast(x, common_shape(*arguments)) for x in results]
+
+    def operands_of(self, x: Tensor, *names: str) -> list[Tensor]:
+        """Nothing, unless an op with one of the names made `x`."""
+        op, operands = self.history.get(x, (None, []))
+        return operands if op and op.name in names else []
 
     def trees(self, region: Region) -> dict[int, Tree]:
         """For each of the region's values, what it computes. Equal trees are equal values."""
@@ -99,6 +106,8 @@ class Walk:
             if not self.refusals:  # After a refusal, a stand-in may not be what a rule expects.
                 raise
             return [self.stand_in(declared) for declared in op.types]
+        if len(results) == 1 and results[0] not in operands and op.name != "func.call":
+            self.history.setdefault(results[0], (op, operands))
         if op.name in _PASSES_INDICES and results[0].dtype.kind in "iu":
             names = (self.index_inputs.get(x, ()) for x in operands)
             self.index_inputs[results[0]] = frozenset().union(*names)
@@ -123,7 +132,7 @@ class Walk:
         if not self._is_mapped and not self.refusals:
             for x, declared in zip(results, op.types, strict=True):
                 _check(op, x, declared)
-        return results  # type: ignore[no-any-return]
+        return results
 
 
 @dataclass(frozen=True)

@@ -150,7 +150,7 @@ def _two_to(exponent: Tensor) -> Tensor:
 
 
 def _layout(dtype: DType) -> Any:
-    return ml_dtypes.finfo(dtype)
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def _unsigned(bits: int) -> DType:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from dltypes.core.constraint import FALSE, TRUE
 from dltypes.core.dim import Dim, Expr
@@ -164,7 +165,9 @@ def _divided_sizes(
     step: Step, name: str, function: Region, operands: Sequence[Tensor]
 ) -> list[Tensor] | None:
     """JAX spells `//` and `%` of sizes with signs and selects, which would hide the expression."""
-    items = [x.uniform if x.rank == 0 and x.dtype.kind == "i" else None for x in operands]
+    items: list[Any] = [
+        x.uniform if x.rank == 0 and x.dtype.kind == "i" else None for x in operands
+    ]
     if len(items) < 2 or None in items or not any(isinstance(i, Expr) for i in items[-2:]):
         return None
 

@@ -9,6 +9,7 @@ from functools import wraps
 import numpy as np
 
 from dltypes.core.constraint import negate
+from dltypes_onnx.stablehlo import patterns
 from dltypes_onnx.stablehlo.folding import COMPARISONS
 from dltypes_onnx.stablehlo.refusals import Unsupported
 from dltypes_onnx.stablehlo.tensor import (
@@ -20,6 +21,7 @@ from dltypes_onnx.stablehlo.tensor import (
     Tensor,
     apply,
     cast,
+    emit,
     is_nan,
     where,
 )
@@ -34,7 +36,6 @@ _SAME_IN_ONNX = {
     "log": "Log",
     "maximum": "Max",
     "minimum": "Min",
-    "multiply": "Mul",
     "negate": "Neg",
     "round_nearest_even": "Round",
     "sine": "Sin",
@@ -42,7 +43,7 @@ _SAME_IN_ONNX = {
     "subtract": "Sub",
     "tanh": "Tanh",
 }
-_ON_BOOLS = {"Max": "Or", "Mul": "And", "Min": "And"}
+_ON_BOOLS = {"Max": "Or", "Min": "And"}
 # ONNX Runtime has these for float32 alone. For float64, a composite's own definition is used.
 FLOAT32_ONLY = {
     f"chlo.{name.lower()}": name
@@ -72,13 +73,20 @@ def direct(step: Step, x: Tensor, *others: Tensor) -> Tensor:
 
 @rule("add", elementwise=True)
 def add(step: Step, a: Tensor, b: Tensor) -> Tensor:
-    if a.dtype == BOOL:
-        return a | b
-    return (a + b).noting("sum", a, b) if a.rank == 1 and not a.is_float else a + b
+    return a | b if a.dtype == BOOL else a + b
+
+
+@rule("multiply", elementwise=True)
+def multiply(step: Step, a: Tensor, b: Tensor) -> Tensor:
+    if x := patterns.gelu(step.walk, a, b):
+        return apply("Gelu", x)
+    return a & b if a.dtype == BOOL else a * b
 
 
 @rule("divide", elementwise=True)
 def divide(step: Step, a: Tensor, b: Tensor) -> Tensor:
+    if found := patterns.softmax(step.walk, a, b):
+        return emit("Softmax", [found[0]], a.shape, axis=found[1])
     if a.is_float or _is_positive(b):
         return a / b
     # ONNX Runtime fails on a division by 0, and aborts on the lowest integer over -1.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from dltypes.core.dim import Dim, product
-from dltypes_onnx.stablehlo import arrays, graphs
+from dltypes_onnx.stablehlo import arrays, graphs, patterns
 from dltypes_onnx.stablehlo.arrays import (
     arranged,
     broadcast_in_dim,
@@ -101,7 +101,9 @@ def gather(step: Step, x: Tensor, indices: Tensor, slice_sizes: Tensor | None = 
     rest = others(x.rank, *axes)
     for axis in rest:
         x = window(x, axis, 0, sizes[axis])
-    if not axes or all(dim == 1 for dim in batch):
+    if sliced := _as_slice(step, x, indices, sizes):
+        picked = reshape(sliced, (*batch, *sizes))
+    elif not axes or all(dim == 1 for dim in batch):
         for axis in axes:
             x = _window_at(x, axis, reshape(windows.starts[axis], ()), sizes[axis])
         picked = broadcast(x, (*batch, *sizes))
@@ -163,6 +165,33 @@ def scatter(step: Step, *operands: Tensor) -> list[Tensor]:
     written = _write(step, [*map(as_matrix, targets)], rows, [*map(as_rows, updates)])
     shape = [x.shape[axis] for axis in order]
     return [arranged(reshape(window(each, 0, 0, height), shape), order) for each in written]
+
+
+def _as_slice(step: Step, x: Tensor, indices: Tensor, sizes: Sequence[Dim]) -> Tensor | None:
+    """With symbolic sizes, JAX writes `x[::2]` as a gather. The batch's axes come first."""
+    walk, builder, index_map = step.walk, step.builder, step["start_index_map"]
+    columns, last = walk.operands_of(indices, "concatenate") or [indices], indices.rank - 1
+    if step["index_vector_dim"] != last or step["operand_batching_dims"]:
+        return None
+    if len(columns) != len(index_map) or any(c.shape != (*indices.shape[:-1], 1) for c in columns):
+        return None
+    axes: dict[int, int] = {}
+    for axis, column in zip(index_map, columns, strict=True):
+        if (ramp := patterns.ramp(walk, column)) is None:
+            return None
+        size, stride = sizes[axis], 1 if ramp.axis is None else ramp.step
+        if ramp.axis is not None:
+            if size != 1 or ramp.axis in axes or not builder.ordered(1, stride):
+                return None
+            axes[ramp.axis], size = axis, column.shape[ramp.axis]
+        end = ramp.start + (size - 1) * stride + 1
+        if not (builder.ordered(0, ramp.start) and builder.ordered(end, x.shape[axis])):
+            return None
+        x = window(x, axis, ramp.start, size, stride)
+    if any(dim != 1 and axis not in axes for axis, dim in enumerate(indices.shape[:-1])):
+        return None
+    first = [axes[place] for place in sorted(axes)]
+    return transpose(x, [*first, *others(x.rank, *first)])
 
 
 def _write(step: Step, matrices: list[Tensor], rows: Tensor, updates: list[Tensor]) -> list[Tensor]:

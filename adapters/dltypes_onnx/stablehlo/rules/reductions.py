@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dltypes.core.dim import Dim, product
-from dltypes_onnx.stablehlo import graphs
+from dltypes_onnx.stablehlo import graphs, patterns
 from dltypes_onnx.stablehlo.arrays import others, replaced, reshape, take, transpose
 from dltypes_onnx.stablehlo.tensor import (
     BOOL,
@@ -113,7 +113,10 @@ def _arg_extreme(
     step: Step, inputs: Sequence[Tensor], initial: Sequence[Tensor], axis: int
 ) -> str | None:
     """Max or Min, if this is how JAX writes argmax or argmin."""
-    if len(inputs) != 2 or inputs[1].origin != ("iota", axis) or initial[1].uniform != 0:
+    if len(inputs) != 2 or initial[1].uniform != 0:
+        return None
+    counting = (0, 0, None) if inputs[1].shape[axis] == 1 else (0, 1, axis)
+    if patterns.ramp(step.walk, inputs[1]) != counting:
         return None
     trees = step.walk.trees(step.body)
     for op, direction in (("Max", "GT"), ("Min", "LT")):

@@ -32,7 +32,7 @@ def get_dimension_size(step: Step, x: Tensor) -> Tensor:
 def iota(step: Step, sizes: Tensor | None = None) -> Tensor:
     shape, axis = _result_shape(step, sizes), step["iota_dimension"]
     counts = cast(arrays.iota(step.builder, shape[axis]), step.dtype)
-    return arrays.broadcast_in_dim(counts, shape, [axis]).noting("iota", axis)
+    return arrays.broadcast_in_dim(counts, shape, [axis])
 
 
 @rule("broadcast_in_dim", "dynamic_broadcast_in_dim")
@@ -63,7 +63,7 @@ def concatenate(step: Step, *parts: Tensor) -> Tensor:
 @rule("slice", "real_dynamic_slice")
 def strided_slice(step: Step, x: Tensor, *bounds: Tensor) -> Tensor:
     starts, limits, strides = _lists(step, bounds, "start_indices", "limit_indices", "strides")
-    builder, sizes = step.builder, _slice_sizes(bounds)
+    builder, sizes = step.builder, _slice_sizes(step, bounds)
     for axis, (start, limit, stride) in enumerate(zip(starts, limits, strides, strict=True)):
         span = limit - start if sizes is None else sizes[axis]
         size = step.op.types[0].shape[axis] or (span + stride - 1) // stride
@@ -91,9 +91,7 @@ def _lists(step: Step, operands: Sequence[Tensor], *names: str) -> list[list[Dim
     return [dims_in(x) for x in operands] or [step[name] for name in names]
 
 
-def _slice_sizes(bounds: Sequence[Tensor]) -> list[Dim] | None:
+def _slice_sizes(step: Step, bounds: Sequence[Tensor]) -> list[Dim] | None:
     """Where the limits are the starts plus known sizes, the shape does not depend on data."""
-    match bounds:
-        case [starts, Tensor(origin=("sum", a, b)), _] if starts in (a, b):
-            return dims_in(b if a is starts else a)
-    return None
+    terms = step.walk.operands_of(bounds[1], "add") if bounds else []
+    return dims_in(terms[1 - terms.index(bounds[0])]) if terms and bounds[0] in terms else None

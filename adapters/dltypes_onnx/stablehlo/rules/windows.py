@@ -64,7 +64,8 @@ def reduce_window(step: Step, *operands: Tensor) -> list[Tensor]:
     ones = [1] * operands[0].rank
     names = ("window_dimensions", "window_strides", "base_dilations", "window_dilations")
     padding = np.ravel(step.get("padding", [0, 0] * len(ones))).tolist()
-    return _reduce_window(step, operands, [*(step.get(name) or ones for name in names), padding])
+    lists: list[list[Dim]] = [step.get(name) or ones for name in names]
+    return _reduce_window(step, operands, [*lists, padding])
 
 
 @rule("@stablehlo.dynamic_reduce_window")
