@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -31,7 +32,7 @@ def exported_signature(model: Any) -> Signature:
         _leaves(model.in_tree, model.in_avals),
         _leaves(model.out_tree, model.out_avals),
     )
-    return signature_of(inputs, outputs, Blob.of(model.mlir_module_serialized))
+    return signature_of(inputs, outputs, Blob.of(model.mlir_module_serialized), model.fun_name)
 
 
 def _export(function: Any, tracing: Tracing) -> Any:
@@ -64,4 +65,5 @@ def _paths(tree: Any, path: Path) -> Iterator[Path]:
     if node is None:
         yield path
     for index, child in enumerate(tree.children()):
-        yield from _paths(child, (*path, str(node[1][index]) if node[0] is dict else index))
+        is_keyed = node[0] in (dict, OrderedDict)
+        yield from _paths(child, (*path, str(node[1][index]) if is_keyed else index))

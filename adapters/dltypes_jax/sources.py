@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,13 +13,13 @@ import numpy as np
 from jax import export
 
 from dltypes.core.dim import Expr
-from dltypes.core.errors import FileError, RunError, UsageError, root_cause
+from dltypes.core.errors import FileError, RunError, UsageError, listing, root_cause
 from dltypes.core.finding import Finding
-from dltypes.core.signature import Signature
+from dltypes.core.solve import simplify
 from dltypes.formats import read_signatures
 from dltypes.protocols import Array, Feeds, Tracing
 from dltypes_jax.models import exported_signature
-from dltypes_jax.tracing import trace
+from dltypes_jax.tracing import Traced, trace
 
 if TYPE_CHECKING:
     from dltypes_onnx.stablehlo import Translation
@@ -42,42 +41,41 @@ def open_file(path: Path, trust: bool, name: str | None) -> Iterator[JaxSource]:
             "upgrade jax, or export a function that takes and returns only tuples, lists and dicts"
         )
         raise FileError(f"{path}: JAX cannot load it: {root_cause(error)}", hint) from error
-    yield JaxSource(exported, signature, _flat_call(exported))
+    yield JaxSource(Traced(exported, signature, _flat_call(exported)))
 
 
 @contextmanager
 def open_live(model: Any, tracing: Tracing) -> Iterator[JaxSource]:
-    if isinstance(model, export.Exported):
-        if tracing.params is not None:
-            raise UsageError("an Exported is traced already", "pass `params` with the function")
-        yield JaxSource(model, exported_signature(model), _flat_call(model))
-        return
-    traced = trace(model, tracing)
-    # The function itself is the reference, so that a mistake in tracing shows too.
-    yield JaxSource(
-        traced.exported,
-        traced.signature,
-        traced.call,
-        traced.weights,
-        traced.samples,
-        traced.findings,
-    )
+    if not isinstance(model, export.Exported):
+        # The function itself is the reference, so that a mistake in tracing shows too.
+        yield JaxSource(trace(model, tracing))
+    elif tracing.params is None:
+        yield JaxSource(Traced(model, exported_signature(model), _flat_call(model)))
+    else:
+        raise UsageError("an Exported is traced already", "pass `params` with the function")
 
 
-@dataclass
 class JaxSource:
-    """The export takes the weights, and then the inputs in signature order."""
+    """It is translated at once, so that what cannot be is refused before anything runs."""
 
-    exported: Any
-    signature: Signature
-    call: Callable[[Sequence[Array]], Sequence[Any]]
-    weights: Mapping[str, Any] = field(default_factory=dict)
-    examples: Feeds = field(default_factory=dict)
-    findings: Sequence[Finding] = ()
-    is_eager: bool = False
+    # Tracing in JAX assumes nothing of the sizes that the function would not.
+    is_eager = False
+
+    def __init__(self, traced: Traced) -> None:
+        self._traced, self._translation = traced, _translate(traced)
+        stated = traced.signature.constraints
+        limits = simplify(self._translation.limits, given=stated)
+        self.signature = replace(traced.signature, constraints=(*stated, *limits))
+        self.findings = list(traced.findings)
+        # A change that no output can see, such as the count of an unused random stream, is no loss.
+        read = self._translation.model.graph.initializers
+        if written := [name for name in traced.written if name in read]:
+            message = f"the model updates {listing(written)} on every call, which ONNX cannot do"
+            hint = "pass the state in as an input, and return the new state"
+            self.findings.append(Finding("lost-state", message, hint, written[0]))
 
     def samples(self) -> Feeds:
-        return self.examples
+        return self._traced.samples
 
     def index_limits(self) -> Mapping[str, int]:
         return self._translation.index_limits
@@ -88,40 +86,39 @@ class JaxSource:
     def run(self, feeds: Feeds) -> list[Array]:
         try:
             with jax.default_matmul_precision("highest"):  # Not TF32, on a GPU.
-                results = self.call([feeds[name] for name in self.signature.inputs])
+                results = self._traced.call([feeds[name] for name in self.signature.inputs])
             return [to_numpy(result) for result in results]
         except Exception as error:
             raise RunError(root_cause(error)) from error
 
     def export_onnx(self) -> Any:
-        if not self.signature.outputs:
-            raise RunError("the function returns no array", "return what it computes")
         return self._translation.model
 
-    @cached_property
-    def _translation(self) -> Translation:
-        from dltypes_onnx.stablehlo import Input, Weight, translate
 
-        exported, inputs = self.exported, self.signature.inputs
-        avals = exported.in_avals[len(self.weights) :]
-        ports = zip([*inputs, *self.signature.outputs], [*avals, *exported.out_avals], strict=True)
-        for name, aval in ports:
-            if jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key):
-                raise RunError(
-                    f"`{name}` is a random key, which ONNX has no type for",
-                    "pass its uint32 words, with jax.random.key_data and wrap_key_data",
-                )
-        arguments: list[Input | Weight] = [Weight(n, to_numpy(w)) for n, w in self.weights.items()]
-        for (name, spec), aval in zip(inputs.items(), avals, strict=True):
-            dims = [dim if isinstance(dim, int | Expr) else None for dim in spec.shape or ()]
-            arguments.append(Input(name, aval.dtype, dims))
-        return translate(
-            exported.mlir_module_serialized,
-            arguments,
-            platforms=exported.platforms,
-            kept=exported.module_kept_var_idx,
-            output_names=list(self.signature.outputs),
-        )
+def _translate(traced: Traced) -> Translation:
+    from dltypes_onnx.stablehlo import Input, Weight, translate
+
+    exported, inputs, outputs = traced.exported, traced.signature.inputs, traced.signature.outputs
+    if not outputs:
+        raise RunError("the function returns no array", "return what it computes")
+    avals = exported.in_avals[len(traced.weights) :]
+    for name, aval in zip([*inputs, *outputs], [*avals, *exported.out_avals], strict=True):
+        if jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key):
+            raise RunError(
+                f"`{name}` is a random key, which ONNX has no type for",
+                "pass its uint32 words, with jax.random.key_data and wrap_key_data",
+            )
+    arguments: list[Input | Weight] = [Weight(n, to_numpy(w)) for n, w in traced.weights.items()]
+    for (name, spec), aval in zip(inputs.items(), avals, strict=True):
+        dims = [dim if isinstance(dim, int | Expr) else None for dim in spec.shape or ()]
+        arguments.append(Input(name, aval.dtype, dims))
+    return translate(
+        exported.mlir_module_serialized,
+        arguments,
+        platforms=exported.platforms,
+        kept=exported.module_kept_var_idx,
+        output_names=list(outputs),
+    )
 
 
 def _flat_call(exported: Any) -> Callable[[Sequence[Array]], Sequence[Any]]:

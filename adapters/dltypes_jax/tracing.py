@@ -5,14 +5,14 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
 import numpy as np
 from jax import export
 
-from dltypes.core.errors import DLTypesError, RunError, UsageError, listing, root_cause
+from dltypes.core.errors import DLTypesError, RunError, UsageError, root_cause
 from dltypes.core.finding import Finding
 from dltypes.core.ports import Path, Port, Ports, leaves, nest, require_inputs
 from dltypes.core.signature import Signature
@@ -35,9 +35,11 @@ class Traced:
     exported: Any
     signature: Signature
     call: Callable[[Sequence[Array]], Sequence[Any]]
-    weights: Mapping[str, Any]
-    samples: Feeds
-    findings: Sequence[Finding]
+    weights: Mapping[str, Any] = field(default_factory=dict)
+    samples: Feeds = field(default_factory=dict)
+    findings: Sequence[Finding] = ()
+    # The weights that a call changes.
+    written: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,8 @@ class _Model:
     function: Callable[..., Any]
     params: Any
     parameters: inspect.Signature
-    findings: list[Finding]
+    findings: list[Finding] = field(default_factory=list)
+    written: list[str] = field(default_factory=list)
 
 
 def trace(source: Any, tracing: Tracing) -> Traced:
@@ -97,7 +100,7 @@ def trace(source: Any, tracing: Tracing) -> Traced:
     for path in (path for path in given if path not in arrays):
         message = f"`{_dotted(names[path])}` is fixed to {given[path]!r}"
         model.findings.append(Finding("fixed-argument", message, "to vary it, pass an array"))
-    return Traced(exported, signature, call, weights, samples, list(model.findings))
+    return Traced(exported, signature, call, weights, samples, model.findings, tuple(model.written))
 
 
 def _as_model(source: Any, params: Any) -> _Model:
@@ -114,21 +117,22 @@ def _as_model(source: Any, params: Any) -> _Model:
     if linen and isinstance(owner, linen.Module) and source.__name__ == "apply":
         if params is None:
             raise UsageError("a linen module holds no parameters", "pass `params=model.init(...)`")
-        return _Model(source, params, _parameters_of(owner.__call__), [])
+        return _Model(source, params, _parameters_of(owner.__call__))
     parameters = _parameters_of(source)
     if params is None:
-        return _Model(lambda _, /, *args, **kwargs: source(*args, **kwargs), None, parameters, [])
+        return _Model(lambda _, /, *args, **kwargs: source(*args, **kwargs), None, parameters)
     listed = list(parameters.parameters.values())
     if not listed:
         raise UsageError("the function takes no parameters", "leave out `params`")
     rest = listed if listed[0].kind is _Parameter.VAR_POSITIONAL else listed[1:]
-    return _Model(source, params, parameters.replace(parameters=rest), [])
+    return _Model(source, params, parameters.replace(parameters=rest))
 
 
 def _nnx_model(nnx: Any, module: Any) -> _Model:
     copy, findings = nnx.clone(module), []
     copy.eval()
     structure, state = nnx.split(copy)
+    written: list[str] = []
     if structure != nnx.graphdef(module):
         message = "the module is in training mode, and was converted in eval mode"
         findings.append(Finding("eval-mode", message, "call .eval() on it first"))
@@ -138,13 +142,10 @@ def _nnx_model(nnx: Any, module: Any) -> _Model:
         before = dict(_leaves(nnx.to_pure_dict(nnx.state(live))))
         result = live(*args, **kwargs)
         after = dict(_leaves(nnx.to_pure_dict(nnx.state(live))))
-        if written := [_dotted(path) for path, x in before.items() if after.get(path) is not x]:
-            message = f"the model updates {listing(written)} on every call, which ONNX cannot do"
-            hint = "pass the state in as an input, and return the new state"
-            findings.append(Finding("lost-state", message, hint, written[0]))
+        written[:] = [_dotted(path) for path, x in before.items() if after.get(path) is not x]
         return result
 
-    return _Model(function, state, _parameters_of(module), findings)
+    return _Model(function, state, _parameters_of(module), findings, written)
 
 
 def _parameters_of(function: Any) -> inspect.Signature:
@@ -191,11 +192,12 @@ def _inputs(tracing: Tracing) -> tuple[dict[Path, Any], Callable[[list[Any]], An
 def _arguments(parameters: inspect.Signature, tree: Any) -> tuple[list[Any], dict[str, Any]]:
     if not isinstance(tree, dict):
         return tree, {}
-    kinds = {parameter.kind for parameter in parameters.parameters.values()}
+    kinds = [parameter.kind for parameter in parameters.parameters.values()]
+    # A wrapper such as `nnx.Sequential` has no name for what it passes on.
+    if kinds[:1] == [_Parameter.VAR_POSITIONAL] and 1 in (len(kinds), len(tree)):
+        return list(tree.values()), {}
     if _Parameter.VAR_KEYWORD in kinds:
         return [], tree
-    if kinds == {_Parameter.VAR_POSITIONAL}:
-        return list(tree.values()), {}
     require_inputs(tree, parameters.parameters)
     first = [
         n for n, p in parameters.parameters.items() if p.kind is p.POSITIONAL_ONLY and n in tree

@@ -5,6 +5,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import onnxruntime
+import pytest
 from jax import export
 
 from dltypes.core.dtype_names import ONNX_CODES, from_array_dtype
@@ -71,6 +72,11 @@ def check(function, *arrays, shapes=None, constraints=(), more=(), absolute=1.0)
         for each in (arrays, *more):
             assert_same(run(*each), jax.jit(function)(*each), absolute)
     return model
+
+
+def quick(cases, count):
+    """All but the first `count` run only with --full."""
+    return [pytest.param(c, marks=[pytest.mark.full] * (i >= count)) for i, c in enumerate(cases)]
 
 
 def ops_in(model):

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from jax import lax
 
-from tests.stablehlo.differential import check, normal
+from tests.stablehlo.differential import check, normal, quick
 
-FLOATS = ["float32", "float64", "float16", "bfloat16"]
+FLOATS = ["float32", "bfloat16", "float64", "float16"]
 INTEGERS = ["int32", "uint32", "int64", "uint64", "int8", "uint8", "int16", "uint16"]
 EDGES = [
     0,
@@ -31,10 +31,6 @@ EDGES = [
 ]
 
 
-def quick(names, count):
-    return [pytest.param(n, marks=[pytest.mark.full] * (i >= count)) for i, n in enumerate(names)]
-
-
 def floats(dtype):
     return np.array(EDGES).astype(jnp.dtype(dtype))
 
@@ -49,7 +45,7 @@ def pairs(x):
     return np.repeat(x, len(x)), np.tile(x, len(x))
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("dtype", quick(FLOATS, 2))
 def test_functions_of_one_float(dtype):
     names = """abs neg sign floor ceil round exp expm1 log log1p sqrt rsqrt cbrt sin cos tan tanh
         logistic is_finite erf erfc sinh cosh asin acos atan asinh acosh atanh square""".split()
@@ -57,6 +53,7 @@ def test_functions_of_one_float(dtype):
     check(lambda x: [f(x) for f in functions], floats(dtype))
 
 
+@pytest.mark.full
 def test_special_functions():
     functions = [lax.erf_inv, lax.lgamma, lax.digamma, lax.bessel_i0e, lax.bessel_i1e]
     check(lambda x: [f(x) for f in functions], np.linspace(0.05, 0.95, 7, dtype="float32"))
@@ -68,13 +65,13 @@ def test_log1p_and_expm1_keep_their_precision_near_zero(dtype):
     check(lambda x: (lax.log1p(x), lax.expm1(x), lax.logistic(60 * x)), x, absolute=0)
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("dtype", quick(FLOATS, 2))
 def test_functions_of_two_floats(dtype):
     names = "add sub mul div rem pow max min atan2 eq ne lt le gt ge".split()
     check(lambda a, b: [getattr(lax, name)(a, b) for name in names], *pairs(floats(dtype)))
 
 
-@pytest.mark.parametrize("dtype", quick(INTEGERS, 5))
+@pytest.mark.parametrize("dtype", quick(INTEGERS, 2))
 def test_integers_wrap_and_divide_by_zero_as_in_xla(dtype):
     names = """add sub mul div rem max min eq ne lt le gt ge bitwise_and bitwise_or bitwise_xor
         shift_left shift_right_logical shift_right_arithmetic""".split()
@@ -108,7 +105,7 @@ def test_integers_wrap_in_other_types(dtype):
     check(lambda x, _: [x.astype(to) for to in targets], integers(dtype), np.int64(0))
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("dtype", quick(FLOATS, 2))
 def test_bit_casts_are_exact(dtype):
     limits = jnp.finfo(dtype)
     extremes = np.array([limits.max, limits.tiny, limits.smallest_subnormal], limits.dtype)

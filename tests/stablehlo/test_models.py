@@ -150,6 +150,21 @@ def test_an_nnx_module_that_changes_its_state_is_refused():
         dltypes.convert_model(Counter(), to="onnx", inputs=["float32[n]"], verify=False)
 
 
+def test_a_random_stream_that_no_output_uses_is_no_lost_state():
+    model, x = nnx.RNN(nnx.LSTMCell(3, 4, rngs=nnx.Rngs(0))), normal(2, 9, 3)
+    done = dltypes.convert_model(model, to="onnx", inputs=["float32[b, n, 3]"], verify=False)
+    assert_same(runner(done.model)(x), nnx.jit(type(model).__call__)(model, x))
+
+
+def test_that_a_window_fits_becomes_a_limit():
+    def function(x):
+        return linen.avg_pool(lax.conv(x, normal(2, 2, 3), (1,), "VALID").mT, (2,), (2,))
+
+    done = dltypes.convert_model(function, to="onnx", inputs=["float32[1, 2, n]"], verify=False)
+    assert done.report.models[0].constraints == ("n >= 4",)
+    assert_same(runner(done.model)(normal(1, 2, 4)), function(normal(1, 2, 4)))
+
+
 def test_64_bit_models_keep_their_types_and_jax_stays_in_32_bits():
     with jax.enable_x64(True):
         struct = jax.ShapeDtypeStruct(export.symbolic_shape("n"), "int64")
@@ -176,13 +191,14 @@ def test_examples_can_be_nested_unused_or_no_arrays():
 def test_everything_that_cannot_be_translated_is_listed_at_once(tmp_path):
     def function(x):
         inverse = jnp.linalg.cholesky(x)
-        return jnp.abs(jnp.fft.fft(inverse))
+        return jnp.tanh(jnp.fft.fft(inverse))
 
     with pytest.raises(ConversionError) as caught:
         dltypes.convert_model(function, tmp_path / "m.onnx", inputs=["float32[3, 3]"], verify=False)
     line, error = function.__code__.co_firstlineno, caught.value
     assert f"(linear algebra) at {__file__}:{line + 1}" in error.message
-    assert f"(a Fourier transform) at {__file__}:{line + 2}" in error.message
+    assert f"`tanh` of complex numbers at {__file__}:{line + 2}" in error.message
+    assert "complex numbers at `output_0`" in error.message
     assert "outside the model" in error.hint
     assert list(tmp_path.iterdir()) == []
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from tests.stablehlo.differential import check, normal, ops_in
+from tests.stablehlo.differential import check, normal, ops_in, quick
 
 
 def rows(x):
@@ -114,7 +114,7 @@ FAMILIES = {
 }
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", quick(FAMILIES, 2))
 def test_with_fixed_sizes(family):
     check(FAMILIES[family], normal(5, 7))
 
@@ -141,7 +141,9 @@ def test_nan_and_infinity_in_reductions_pools_and_sorts():
     check(function, x.astype("float32"))
 
 
-@pytest.mark.parametrize("dtype", ["int32", "int64", "uint64", "uint8", "int16", "uint32"])
+@pytest.mark.parametrize(
+    "dtype", quick(["int32", "uint64", "int64", "uint8", "int16", "uint32"], 2)
+)
 def test_integer_reductions_wrap(dtype):
     limits = np.iinfo(dtype)
     x = np.random.default_rng(0).integers(limits.min, limits.max, (5, 19), dtype)
@@ -187,6 +189,27 @@ def test_computed_positions_are_clamped_dropped_or_filled(shapes):
     more = [(normal(4, 5), np.int32(i)) for i in (-9, -1, 0, 3, 4, 50)]
     limits = ["n >= 2", "m >= 2"]
     check(function, normal(4, 5), np.int32(1), shapes=shapes, constraints=limits, more=more)
+
+
+@pytest.mark.parametrize("dtype", quick(["float32", "float64"], 1))
+def test_fourier_transforms_and_complex_numbers(dtype):
+    def function(x):
+        z = jnp.fft.fft(x) * (normal(6) + 1j * normal(4, 6)) + jnp.exp(1j * x)
+        spectra = [
+            jnp.fft.rfft(x),
+            jnp.fft.rfft2(x),
+            jnp.fft.ifft2(z),
+            jnp.fft.rfft(x, 128) / (2 - 1j),
+        ]
+        spectra += [
+            z.conj()[..., ::2].sum(1),
+            z @ z[0].T,
+            jnp.fft.rfft(x, 400) * np.exp(1j * normal(201)),
+        ]
+        back = [jnp.fft.irfft(z, 10), jnp.fft.irfft(z, 11), jnp.fft.irfft2(z)]
+        return back, [(s.real, s.imag) for s in spectra], jnp.abs(z), jnp.angle(z)
+
+    check(function, normal(2, 4, 6, dtype=dtype), shapes=["b, 4, 6"], absolute=10)
 
 
 def test_search_and_counting():

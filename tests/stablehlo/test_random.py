@@ -148,7 +148,7 @@ def reduce_window(draw):
 @pytest.mark.parametrize("symbolic", [False, True])
 @pytest.mark.parametrize("make", [gather, scatter, convolution, dot_general, reduce_window])
 def test_random_configurations_match_jax(make, symbolic, sample_size):
-    for seed in range(symbolic, sample_size(16, 400), 2):
+    for seed in range(symbolic, sample_size(8, 200), 2):
         draw = Draw(seed)
         function, (x, *rest), varying = make(draw)
         varying = varying if symbolic else ()

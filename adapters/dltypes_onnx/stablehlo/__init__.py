@@ -47,8 +47,9 @@ class Weight:
 @dataclass(frozen=True)
 class Translation:
     model: ir.Model
-    # The module's shape assertions, which the graph relies on and does not check. An input's dim
-    # that was given as None is the symbol `<input>_<axis>`, here and in the model.
+    # What the graph relies on and does not check: the module's shape assertions, and that each
+    # convolution and pool has room for a window. An input's dim that was given as None is the
+    # symbol `<input>_<axis>`, here and in the model.
     limits: tuple[Constraint, ...]
     # For each input whose values index a table, the number of rows.
     index_limits: Mapping[str, int]
@@ -87,15 +88,18 @@ def translate(
         )
     values = [_platform_index(walk, platforms, declared) for declared in main.types[:extra]]
     for argument, declared in zip(passed, main.types[extra:], strict=True):
-        if declared.dtype is None:
+        if declared.dtype is None or declared.dtype.kind == "c":
             values.append(_refused(walk, declared, f"`{argument.name}`"))
             continue
         x = tensors[argument.name] if isinstance(argument, Input) else _weight(builder, argument)
         values.append(_fitted(argument.name, x, declared))
     results = walk.run(main, values)
+    names = output_names or [f"output_{index}" for index in range(len(results))]
+    for name in (name for name, x in zip(names, results, strict=True) if x.dtype.kind == "c"):
+        _refused(walk, Type("complex", None, ()), f"`{name}`")
     if walk.refusals:
         raise as_error(walk.refusals)
-    _add_outputs(builder, results, output_names or [f"output_{i}" for i in range(len(results))])
+    _add_outputs(builder, results, names)
     model = ir.Model(builder.graph, ir_version=_IR_VERSION, producer_name="dltypes")
     RemoveUnusedNodesPass()(model)
     return Translation(model, tuple(walk.limits), walk.index_limits)

@@ -21,6 +21,8 @@ _DTYPES: dict[str, np.dtype[Any]] = {
     "i1": np.dtype(bool),
     "index": np.dtype(np.int64),
     "bf16": np.dtype(ml_dtypes.bfloat16),
+    "complex<f32>": np.dtype(np.complex64),
+    "complex<f64>": np.dtype(np.complex128),
     **{f"f{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
     **{f"i{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
     **{f"ui{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
@@ -68,8 +70,9 @@ class Op:
 
     @property
     def source(self) -> str | None:
-        found = _FILE_AND_LINE.search(str(self.location))
-        return f"{found[1]}:{found[2]}" if found else None
+        """The innermost line of the user's own code, or else of a library's."""
+        lines = [":".join(found) for found in _FILE_AND_LINE.findall(str(self.location))]
+        return min(lines, key=lambda line: "site-packages" in line, default=None)
 
 
 @dataclass(frozen=True)
@@ -117,7 +120,11 @@ class Module:
 
     def _op(self, op: Any) -> Op:
         attributes: dict[str, Any] = {}
-        for key in op.attributes:
+        types = tuple(_type(str(value.type)) for value in op.results)
+        if op.name == "stablehlo.constant" and types[0].element.startswith("complex"):
+            # The bindings have no class for this attribute.
+            attributes["value"] = _array(op.get_asm(use_local_scope=True), types[0])
+        for key in () if attributes else op.attributes:
             attribute = op.attributes[key]
             if key.endswith("dimension_numbers"):
                 attributes |= _fields(attribute)
@@ -128,7 +135,7 @@ class Module:
             f"@{attributes['call_target_name']}" if name == "custom_call" else name,
             self._values(op.operands),
             self._values(op.results),
-            tuple(_type(str(value.type)) for value in op.results),
+            types,
             attributes,
             tuple(self._region(region) for region in op.regions if len(region.blocks)),
             op.location,
@@ -156,7 +163,7 @@ def _fields(attribute: Any) -> dict[str, Any]:
 
 def _attribute(attribute: Any) -> Any:
     if isinstance(attribute, mlir.DenseElementsAttr):
-        return _array(attribute)
+        return _array(attribute, _type(str(attribute.type)))
     if isinstance(attribute, mlir.DenseI64ArrayAttr | mlir.DenseBoolArrayAttr):
         return list(attribute)
     if isinstance(attribute, mlir.ArrayAttr):
@@ -165,38 +172,45 @@ def _attribute(attribute: Any) -> Any:
         return {attribute[i].name: _attribute(attribute[i].attr) for i in range(len(attribute))}
     if isinstance(attribute, mlir.StringAttr):
         return attribute.value_bytes.decode(errors="replace")
-    for kind in (stablehlo.ComparisonDirectionAttr, stablehlo.ComparisonTypeAttr):
+    for kind in (
+        stablehlo.ComparisonDirectionAttr,
+        stablehlo.ComparisonTypeAttr,
+        stablehlo.FftTypeAttr,
+    ):
         if kind.isinstance(attribute):
             return kind(attribute).value
     return getattr(attribute, "value", None)
 
 
-def _array(attribute: Any) -> Any:
+def _array(attribute: Any, declared: Type) -> Any:
     """A view of MLIR's memory where it offers one. A splat has strides of 0."""
-    _, dtype, dims = _type(str(attribute.type))
+    _, dtype, dims = declared
     shape = tuple(dim or 0 for dim in dims)
     if dtype is None:
         return None
     if 0 in shape:
         return np.zeros(shape, dtype)
-    if attribute.is_splat:
-        return np.broadcast_to(np.array(attribute.get_splat_value().value).astype(dtype), shape)
-    if dtype.name == "bfloat16":
-        return _bfloat16_bits(str(attribute)).view(dtype).reshape(shape)
-    if dtype.name == "bool":
-        return np.array([attribute[i] for i in range(len(attribute))], bool).reshape(shape)
-    return np.asarray(memoryview(attribute)).view(dtype).reshape(shape)
+    if dtype.name == "bfloat16" or dtype.kind == "c":
+        flat = _from_text(str(attribute), dtype)
+    elif attribute.is_splat:
+        flat = np.array([attribute.get_splat_value().value]).astype(dtype)
+    elif dtype.name == "bool":
+        flat = np.array([attribute[i] for i in range(len(attribute))], bool)
+    else:
+        flat = np.asarray(memoryview(attribute)).view(dtype)
+    return np.broadcast_to(flat.reshape(()), shape) if flat.size == 1 else flat.reshape(shape)
 
 
-def _bfloat16_bits(text: str) -> Any:
-    """The bindings give these only as text: all the bytes in hex, or each number by itself."""
-    body = text[len("dense<") : text.index(">")]
+def _from_text(text: str, dtype: np.dtype[Any]) -> Any:
+    """The bindings give some types only as text: all the bytes in hex, or each number by itself."""
+    body = text.partition("dense<")[2].partition(">")[0]
     if body.startswith('"'):
-        return np.frombuffer(bytes.fromhex(body[3:-1]), np.uint16)
-    numbers = [
-        int(word, 16)
-        if word.startswith("0x")
-        else np.array(float(word), _DTYPES["bf16"]).view("u2")
-        for word in re.findall(r"[^][, ]+", body)
-    ]
-    return np.array(numbers, np.uint16)
+        return np.frombuffer(bytes.fromhex(body[3:-1]), dtype)
+    part = np.finfo(dtype).dtype if dtype.kind == "c" else dtype
+
+    def raw(word: str) -> bytes:
+        if word.startswith("0x"):
+            return int(word, 16).to_bytes(part.itemsize, "little")
+        return np.array(float(word), part).tobytes()
+
+    return np.frombuffer(b"".join(map(raw, re.findall(r"[^][(), ]+", body))), dtype)

@@ -16,7 +16,6 @@ _KINDS = [
         f"ONNX has no matrix decompositions or solvers: {_OUTSIDE}",
     ),
     (r"callback|infeed|outfeed|send|recv", "a call to the host", "remove the callback or print"),
-    (r"fft", "a Fourier transform", "multiply by real DFT matrices in place of jnp.fft"),
     (r"rng", "XLA's own random numbers", "use a threefry key, or pass the numbers in"),
     (
         r"^all_|collective|reduce_scatter|partition_id|replica_id|manual_computation|SPMD",
@@ -43,8 +42,6 @@ def for_op(name: str) -> Unsupported:
     for pattern, kind, hint in _KINDS:
         if re.search(pattern, name):
             return Unsupported(f"`{name.lstrip('@')}` ({kind})", hint)
-    if name in ("real", "imag", "complex"):
-        return for_type("complex")
     hint = f"write it with other ops, or {_OUTSIDE}"
     return Unsupported(f"the custom call `{name[1:]}`" if name[0] == "@" else f"`{name}`", hint)
 
@@ -54,7 +51,7 @@ def for_type(element: str) -> Unsupported:
         return Unsupported("complex numbers", "keep real and imaginary parts in separate arrays")
     if "token" in element:
         return Unsupported("an ordered side effect", "remove the callback or print")
-    return Unsupported(f"the type `{element}`", "use a type of 8 bits or more; for floats, 16")
+    return Unsupported(f"the type `{element}`", "use floats of 16 bits or more, and integers of 8")
 
 
 def as_error(refusals: Iterable[Refusal]) -> RunError:

@@ -18,6 +18,7 @@ from dltypes.core.dim import Dim
 from dltypes.protocols import Array
 from dltypes_onnx.stablehlo.builder import SMALL, Builder, onnx_type
 from dltypes_onnx.stablehlo.folding import COMPARISONS, fold, packed
+from dltypes_onnx.stablehlo.refusals import Unsupported, for_type
 
 DType: TypeAlias = "np.dtype[Any]"
 Shape: TypeAlias = tuple[Dim, ...]
@@ -43,7 +44,7 @@ _KERNELS = {
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """It has one of `computed`, `known`, and `base`, which it is a broadcast of."""
+    """It is `computed`, or `known`, or a broadcast of `base`, or complex with two `parts`."""
 
     builder: Builder
     dtype: DType
@@ -51,6 +52,7 @@ class Tensor:
     computed: ir.Value | None = None
     known: Array | None = None
     base: Tensor | None = None
+    parts: tuple[Tensor, Tensor] | None = None
     # What a rule notes for a later one: a name and its details.
     origin: tuple[Any, ...] = ("",)
 
@@ -90,6 +92,8 @@ class Tensor:
         builder = self.builder
         if self.computed is not None:
             return self.computed
+        if self.parts is not None:
+            raise Unsupported("complex numbers in a loop or a branch", for_type("complex").hint)
         if self.base is not None:
             if self.items is not None and not self.is_float:
                 return constant(builder, self.items, self.dtype).value

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
 import onnx_ir as ir
 
-from dltypes.core.constraint import Constraint
+from dltypes.core.constraint import FALSE, Constraint, at_least
+from dltypes.core.dim import Dim
 from dltypes.core.errors import RunError
 from dltypes_onnx.stablehlo.builder import Builder
 from dltypes_onnx.stablehlo.graphs import measured
@@ -22,6 +23,7 @@ Rule = TypeVar("Rule", bound=Callable[..., Any])
 Tree = int | tuple[Any, ...]
 
 RULES: dict[str, Callable[..., Any]] = {}
+_COMPLEX_RULES: dict[str, Callable[..., Any]] = {}
 _ELEMENTWISE: set[str] = set()
 # Ops whose results hold the indices that their operands hold, or those plus a table's length.
 _PASSES_INDICES = frozenset(
@@ -36,6 +38,16 @@ def rule(*names: str, elementwise: bool = False) -> Callable[[Rule], Rule]:
     def register(function: Rule) -> Rule:
         RULES.update(dict.fromkeys(names, function))
         _ELEMENTWISE.update(names if elementwise else ())
+        return function
+
+    return register
+
+
+def complex_rule(*names: str) -> Callable[[Rule], Rule]:
+    """For an op that takes or gives complex numbers."""
+
+    def register(function: Rule) -> Rule:
+        _COMPLEX_RULES.update(dict.fromkeys(names, function))
         return function
 
     return register
@@ -92,7 +104,11 @@ class Walk:
     def stand_in(self, declared: Type) -> Tensor:
         """For a value that was refused, so that the ops after it are looked at too."""
         value = ir.Value(name=self.builder.name("refused"))
-        return measured(self.builder, value, declared.dtype or FLOAT32, declared.shape)
+        x = measured(self.builder, value, declared.dtype or FLOAT32, declared.shape)
+        if x.dtype.kind != "c":
+            return x
+        part = replace(x, dtype=np.finfo(x.dtype).dtype)
+        return replace(x, parts=(part, part))
 
     def _results(self, op: Op) -> Sequence[Tensor]:
         operands = [self.values[value] for value in op.operands]
@@ -114,8 +130,13 @@ class Walk:
         return results
 
     def _translate(self, op: Op, operands: list[Tensor]) -> Sequence[Tensor]:
-        if op.name not in RULES:
+        dtypes = [x.dtype for x in operands] + [each.dtype or FLOAT32 for each in op.types]
+        is_complex = any(dtype.kind == "c" for dtype in dtypes)
+        function = RULES.get(op.name) or _COMPLEX_RULES.get(op.name)
+        if function is None:
             raise for_op(op.name)
+        if is_complex and (self._is_mapped or not (function := _COMPLEX_RULES.get(op.name))):
+            raise Unsupported(f"`{op.name}` of complex numbers", for_type("complex").hint)
         for declared in op.types:
             if declared.dtype is None and op.name not in ("func.call", "while", "case", "if"):
                 raise for_type(declared.element)
@@ -125,9 +146,10 @@ class Walk:
                 return operands
             what = f"`{op.name}` inside a reducer or a comparator"
             raise Unsupported(what, "use only elementwise ops there")
-        if len(op.types) == 1 and 0 in (shape := op.types[0].shape) and None not in shape:
+        shape = op.types[0].shape if len(op.types) == 1 and not is_complex else ()
+        if 0 in shape and None not in shape:
             return [broadcast(constant(self.builder, np.zeros((), step.dtype)), step.shape)]
-        result = RULES[op.name](step, *operands)
+        result = function(step, *operands)
         results = [result] if isinstance(result, Tensor) else result
         if not self._is_mapped and not self.refusals:
             for x, declared in zip(results, op.types, strict=True):
@@ -148,6 +170,15 @@ class Step:
     def get(self, name: str, default: Any = None) -> Any:
         found = self.op.attributes.get(name)
         return default if found is None else found
+
+    def window_count(self, length: Dim, span: Dim, stride: Dim) -> Dim:
+        """For Conv and the pools. Where no window fits, XLA gives an empty result and they fail or
+        make up a value, so that one fits becomes a limit of the model."""
+        builder, fits = self.builder, at_least(length - span, 0)
+        if fits != FALSE and builder.is_size(length - span) and not builder.holds(fits):
+            builder.assume(fits)
+            self.walk.limits.append(fits)
+        return builder.most((length - span) // stride + 1, 0)
 
     @property
     def builder(self) -> Builder:

@@ -5,7 +5,9 @@ Where the specification leaves a result to the implementation, a rule follows XL
 
 from dltypes_onnx.stablehlo.rules import (
     bits,
+    complex,
     control,
+    convolution,
     elementwise,
     indexing,
     products,
@@ -17,7 +19,9 @@ from dltypes_onnx.stablehlo.rules import (
 
 __all__ = [
     "bits",
+    "complex",
     "control",
+    "convolution",
     "elementwise",
     "indexing",
     "products",

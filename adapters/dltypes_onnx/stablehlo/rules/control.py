@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dltypes.core.constraint import FALSE, TRUE
-from dltypes.core.dim import Dim, Expr
+from dltypes.core.dim import Dim, Expr, symbol
 from dltypes.core.errors import RunError, excerpt
 from dltypes_onnx.stablehlo import graphs
 from dltypes_onnx.stablehlo.arrays import dims_in
@@ -67,7 +67,7 @@ def shape_assertion(step: Step, condition: Tensor, *shown: Tensor) -> list[Tenso
     if (claim := condition.origin[1]) == FALSE or condition.uniform is False:
         message = excerpt(step.get("error_message", ""), 300)
         raise RunError(f"the inputs' shapes do not fit the module: {message}", "give other sizes")
-    if claim != TRUE:
+    if claim != TRUE and all(step.builder.is_size(symbol(name)) for name in claim.symbols):
         step.builder.assume(claim)
         step.walk.limits.append(claim)
     return []
@@ -164,7 +164,7 @@ def _invariant(
 def _divided_sizes(
     step: Step, name: str, function: Region, operands: Sequence[Tensor]
 ) -> list[Tensor] | None:
-    """JAX spells `//` and `%` of sizes with signs and selects, which would hide the expression."""
+    """JAX spells `//` and `%` of sizes with signs and selects, which hide the expression."""
     items: list[Any] = [
         x.uniform if x.rank == 0 and x.dtype.kind == "i" else None for x in operands
     ]

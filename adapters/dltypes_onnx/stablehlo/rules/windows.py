@@ -20,7 +20,6 @@ from dltypes_onnx.stablehlo.arrays import (
     transpose,
     window,
 )
-from dltypes_onnx.stablehlo.builder import Builder
 from dltypes_onnx.stablehlo.rules.reductions import combiner, neutral
 from dltypes_onnx.stablehlo.tensor import (
     FLOAT64,
@@ -46,17 +45,13 @@ class _Axis:
     low: Dim
     high: Dim
 
-    def count(self, builder: Builder, length: Dim) -> Dim:
-        span = (self.size - 1) * self.dilation + 1
-        return window_count(builder, length + self.low + self.high, span, self.stride)
+    @property
+    def span(self) -> Dim:
+        return (self.size - 1) * self.dilation + 1
 
     @property
     def is_idle(self) -> bool:
         return (self.size, self.stride, self.low, self.high) == (1, 1, 0, 0)
-
-
-def window_count(builder: Builder, length: Dim, span: Dim, stride: Dim) -> Dim:
-    return builder.most((length - span) // stride + 1, 0)
 
 
 @rule("reduce_window")
@@ -64,7 +59,7 @@ def reduce_window(step: Step, *operands: Tensor) -> list[Tensor]:
     ones = [1] * operands[0].rank
     names = ("window_dimensions", "window_strides", "base_dilations", "window_dilations")
     padding = np.ravel(step.get("padding", [0, 0] * len(ones))).tolist()
-    lists: list[list[Dim]] = [step.get(name) or ones for name in names]
+    lists: list[Any] = [step.get(name) or ones for name in names]
     return _reduce_window(step, operands, [*lists, padding])
 
 
@@ -95,7 +90,11 @@ def _reduce_window(step: Step, operands: Sequence[Tensor], lists: list[list[Dim]
         return _cumulative(step, inputs, initial, moving[0], backward)
     has_kernel = x.is_float and x.dtype != FLOAT64 and 1 <= len(moving) <= 3
     if op in ("Add", "Max", "Min") and has_kernel and fixed([*sizes, *strides, *dilations]):
-        return [-_pool("Max", -x, axes, moving) if op == "Min" else _pool(op, x, axes, moving)]
+        return [
+            -_pool(step, "Max", -x, axes, moving)
+            if op == "Min"
+            else _pool(step, op, x, axes, moving)
+        ]
     return _by_taps(step, inputs, initial, axes)
 
 
@@ -139,11 +138,14 @@ def _cumulative(
     return [arrays.reverse(x, flips) for x in step.walk.map(step.body, [*initial, *state])]
 
 
-def _pool(op: str, x: Tensor, axes: list[_Axis], moving: list[int]) -> Tensor:
+def _pool(step: Step, op: str, x: Tensor, axes: list[_Axis], moving: list[int]) -> Tensor:
     order, windows = [*others(x.rank, *moving), *moving], [axes[i] for i in moving]
     x, lead = transpose(x, order), x.rank - len(moving)
     outer, space = x.shape[:lead], x.shape[lead:]
-    counts = [axis.count(x.builder, length) for axis, length in zip(windows, space, strict=True)]
+    pairs = zip(windows, space, strict=True)
+    counts = [step.window_count(n + a.low + a.high, a.span, a.stride) for a, n in pairs]
+    if 0 in counts:
+        return arranged(broadcast(x.like(0), (*outer, *counts)), order)
     x = reshape(x, (product(outer[:1]), product(outer[1:]), *space))
     lows, highs = [axis.low for axis in windows], [axis.high for axis in windows]
     attributes: dict[str, Any] = {
@@ -173,7 +175,8 @@ def _by_taps(
     step: Step, inputs: list[Tensor], initial: Sequence[Tensor], axes: list[_Axis]
 ) -> list[Tensor]:
     """Combine one shifted copy of the input for each element of the window."""
-    shape = [axis.count(step.builder, n) for axis, n in zip(axes, inputs[0].shape, strict=True)]
+    pairs = zip(axes, inputs[0].shape, strict=True)
+    shape = [step.builder.most((n + a.low + a.high - a.span) // a.stride + 1, 0) for a, n in pairs]
     lows, highs, sizes = (
         zip(*((a.low, a.high, a.size) for a in axes), strict=True) if axes else ((), (), ())
     )
