@@ -1,0 +1,147 @@
+"""A TensorFlow function as the source of a conversion, for the TensorFlow and Keras adapters.
+
+tf2onnx converts the plain ops. Calls, variables, control flow and the ops that it gets wrong are
+done here, around it: see `region.py`.
+"""
+
+from __future__ import annotations
+
+import logging
+import re
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import tensorflow as tf
+
+from dltypes.core.errors import RunError, UsageError, listing, root_cause
+from dltypes.core.finding import Finding
+from dltypes.core.signature import Signature, name_anonymous_dims
+from dltypes.protocols import Array, Feeds
+from dltypes_onnx.from_tensorflow.dims import with_inferred_dims
+from dltypes_onnx.from_tensorflow.programs import Library
+from dltypes_onnx.from_tensorflow.refusals import as_error, for_dtype
+from dltypes_onnx.from_tensorflow.region import Region, Shared, typed
+from dltypes_onnx.from_tensorflow.tidying import tidy
+from dltypes_onnx.from_tensorflow.values import Opaque, Weight
+from dltypes_onnx.from_tensorflow.walk import walk
+
+__all__ = ["FunctionSource", "quietly"]
+
+_IR_VERSION = 10
+_WRITES = re.compile(
+    r"Assign\w*|Resource(Scatter|Apply|SparseApply|StridedSliceAssign|CountUpTo)\w*"
+)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hide what the frameworks say of their own internals; their errors are reported anyway."""
+    level = logging.root.manager.disable
+    logging.disable(max(level, logging.WARNING))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(level)
+
+
+class FunctionSource:
+    """A concrete function that takes and returns flat tensors, in the signature's order.
+
+    It is converted at once, because only the graph says what the outputs' dims are.
+    """
+
+    is_eager = False
+
+    def __init__(self, function: Any, signature: Signature, samples: Feeds | None = None) -> None:
+        self._function, self._samples = function, samples or {}
+        self.findings: list[Finding] = []
+        if not signature.outputs:
+            raise RunError("the model returns no tensor", "return what it computes")
+        if unranked := [name for name, spec in signature.inputs.items() if spec.rank is None]:
+            message = f"the rank of {listing(unranked)} is not known"
+            raise UsageError(message, "trace or save the model with a shape for each input")
+        signature = name_anonymous_dims(signature)
+        with quietly():
+            shared = Shared(Library(function))
+            self._model = _convert(shared, function, signature)
+        self._index_limits = shared.index_limits
+        signature = replace(signature, constraints=(*signature.constraints, *shared.limits))
+        self.signature = with_inferred_dims(self._model, signature)
+        if writes := [n.name for n in shared.library.all_nodes() if _WRITES.fullmatch(n.op)]:
+            message = f"the model updates variables on every call, at {listing(writes)}"
+            hint = "call it with training=False, or pass the state in and return the new state"
+            self.findings.append(Finding("lost-state", message, hint, writes[0]))
+
+    def samples(self) -> Feeds:
+        return self._samples
+
+    def index_limits(self) -> Mapping[str, int]:
+        return self._index_limits
+
+    def sorts_unstably(self) -> bool:
+        return False
+
+    def run(self, feeds: Feeds) -> list[Array]:
+        pairs = zip(self.signature.inputs, self._function.inputs, strict=False)
+        try:
+            with quietly():
+                results = self._function(*(tf.constant(feeds[name], x.dtype) for name, x in pairs))
+                return [np.asarray(x.numpy()) for x in results]
+        except Exception as error:
+            raise RunError(_cause(error)) from error
+
+    def export_onnx(self) -> Any:
+        return self._model
+
+
+def _cause(error: Exception) -> str:
+    """TensorFlow puts the Python stack that traced a node in front of the reason."""
+    lines = str(getattr(error, "message", "")).split("[[{{node")[0].strip().splitlines()
+    return lines[-1].strip() if lines else root_cause(error)
+
+
+def _convert(shared: Shared, function: Any, signature: Signature) -> ir.Model:
+    region, inputs, arguments = Region(shared), [], []
+    for (name, spec), x in zip(signature.inputs.items(), function.inputs, strict=False):
+        inputs.append(value := typed(x.dtype, x.shape, name))
+        if value.dtype is None:
+            raise as_error([for_dtype(x.dtype.name, name)])
+        value.shape = ir.Shape([d if isinstance(d, int) else str(d) for d in spec.shape or ()])
+        shared.dims[value] = spec.shape
+        arguments.append(region.give(value, x.dtype, x.shape))
+        region.set_origins(arguments[-1], frozenset([name]))
+    arguments += _captures(region, function)
+    results = walk(region, shared.library.main, arguments)
+    if opaque := [
+        n for n, x in zip(signature.outputs, results, strict=True) if not tf.is_tensor(x)
+    ]:
+        raise as_error([*shared.refusals, *(for_dtype("variant", name) for name in opaque)])
+    graph = region.finish("main", inputs, results)
+    if shared.refusals:
+        raise as_error(shared.refusals)
+    graph.opset_imports[""] = shared.opset
+    for node in ir.traversal.RecursiveGraphIterator(graph):
+        graph.opset_imports.setdefault(node.domain, 2 if node.domain == "ai.onnx.ml" else 1)
+    model = ir.Model(graph, ir_version=_IR_VERSION, producer_name="dltypes")
+    tidy(model, shared.initializers)
+    return model
+
+
+def _captures(region: Region, function: Any) -> Sequence[Any]:
+    variables = {id(variable.handle): variable for variable in function.variables}
+    values = []
+    for x in function.captured_inputs:
+        if (variable := variables.get(id(x))) is not None:
+            name = variable.name.removesuffix(":0")
+            values.append(Weight(name, np.asarray(variable.value()), variable.dtype))
+        elif x.dtype in Opaque.DTYPES:
+            values.append(Opaque(x.dtype))
+        else:
+            values.append(Weight("constant", np.asarray(x), x.dtype).read(region))
+    return values

@@ -1,0 +1,116 @@
+"""A GraphDef and its functions, in one form."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+_PASSING = ("Identity", "EnsureShape")
+
+
+class Edge(NamedTuple):
+    node: str
+    number: int
+
+
+@dataclass(frozen=True)
+class Program:
+    """An argument is an edge from no node. Control edges order nothing that ONNX has."""
+
+    nodes: dict[str, Any]
+    inputs: dict[str, list[Edge]]
+    arguments: list[Edge]
+    results: list[Edge]
+
+    def in_order(self) -> Iterator[Any]:
+        """The nodes that the results need, each after its inputs."""
+        entered: set[str] = set()
+        waiting = [(edge.node, False) for edge in reversed(self.results)]
+        while waiting:
+            name, is_ready = waiting.pop()
+            if is_ready:
+                yield self.nodes[name]
+            elif name in self.nodes and name not in entered:
+                entered.add(name)
+                waiting.append((name, True))
+                waiting += [(edge.node, False) for edge in reversed(self.inputs[name])]
+
+    def passes_on(self, index: int) -> bool:
+        """Whether a loop's body returns this argument as it came."""
+        edge = self.results[index]
+        while edge.node in self.nodes and self.nodes[edge.node].op in _PASSING:
+            edge = self.inputs[edge.node][0]
+        return edge == self.arguments[index]
+
+
+class Library:
+    def __init__(self, function: Any) -> None:
+        self._graph = function.graph
+        stored = function.graph.as_graph_def(add_shapes=True)
+        self._stored = {each.signature.name: each for each in stored.library.function}
+        self._programs: dict[str, Program] = {}
+        arguments = [_graph_edge(x.name) for x in function.inputs]
+        fed = {edge.node for edge in arguments}
+        nodes = {node.name: node for node in stored.node if node.name not in fed}
+        inputs = {name: [*map(_graph_edge, _data(node.input))] for name, node in nodes.items()}
+        results = [_graph_edge(x.name) for x in function.outputs]
+        self.main = Program(nodes, inputs, arguments, results)
+
+    def __getitem__(self, name: str) -> Program:
+        if name not in self._programs:
+            self._programs[name] = self._read(self._stored[name])
+        return self._programs[name]
+
+    def all_nodes(self) -> Iterator[Any]:
+        yield from self.main.nodes.values()
+        for function in self._stored.values():
+            yield from function.node_def
+
+    def _read(self, function: Any) -> Program:
+        nodes = {node.name: node for node in function.node_def}
+
+        def edge(text: str) -> Edge:
+            name, *place = text.split(":")
+            if not place:
+                return Edge(f":{name}", 0)
+            return Edge(name, self._offset(nodes[name], place[0]) + int(place[-1]))
+
+        return Program(
+            nodes,
+            {name: [*map(edge, _data(node.input))] for name, node in nodes.items()},
+            [edge(argument.name) for argument in function.signature.input_arg],
+            [edge(function.ret[result.name]) for result in function.signature.output_arg],
+        )
+
+    def _offset(self, node: Any, output: str) -> int:
+        """Inside a function, an edge names one of the op's outputs, which may be a list."""
+        offset = 0
+        stored = self._stored.get(node.op)
+        for each in (
+            stored.signature if stored else self._graph.op_def_for_type(node.op)
+        ).output_arg:
+            if each.name == output:
+                break
+            if each.number_attr:
+                offset += node.attr[each.number_attr].i
+            else:
+                offset += (
+                    len(node.attr[each.type_list_attr].list.type) if each.type_list_attr else 1
+                )
+        return offset
+
+
+def shapes_of(node: Any, key: str = "_output_shapes") -> list[Any]:
+    return [tf.TensorShape(s) for s in node.attr[key].list.shape] if key in node.attr else []
+
+
+def _data(inputs: Iterable[str]) -> Iterator[str]:
+    return (text for text in inputs if not text.startswith("^"))
+
+
+def _graph_edge(text: str) -> Edge:
+    name, _, number = text.partition(":")
+    return Edge(name, int(number or 0))

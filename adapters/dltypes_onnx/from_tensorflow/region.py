@@ -1,0 +1,162 @@
+"""One ONNX graph in the making: a flat TensorFlow graph for tf2onnx, with holes in it.
+
+A hole is what tf2onnx gets wrong or should not see: control flow, weights, and some ops. What goes
+into a hole is an output of the flat graph, and what comes out of it is a placeholder.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import tensorflow as tf
+
+from dltypes.core.constraint import Constraint
+from dltypes.core.dtype_names import TENSORFLOW_CODES
+from dltypes.protocols import Array
+from dltypes_onnx.from_tensorflow.flat import OPSET, convert_flat
+from dltypes_onnx.from_tensorflow.programs import Library
+from dltypes_onnx.from_tensorflow.refusals import Refusal
+
+_MAX_COPIED = 1024
+
+
+@dataclass
+class Shared:
+    """What all the regions of a model have in common."""
+
+    library: Library
+    opset: int = OPSET
+    initializers: list[ir.Value] = field(default_factory=list)
+    refusals: list[Refusal] = field(default_factory=list)
+    limits: list[Constraint] = field(default_factory=list)
+    index_limits: dict[str, int] = field(default_factory=dict)
+    # The dims of each of the model's inputs.
+    dims: dict[ir.Value, Any] = field(default_factory=dict)
+
+    def initializer(self, array: Array, name: str) -> ir.Value:
+        tensor = ir.Tensor(np.asarray(array, order="C"), name=name)
+        value = ir.Value(name=name, const_value=tensor, shape=tensor.shape)
+        value.dtype = tensor.dtype
+        self.initializers.append(value)
+        return value
+
+
+class Region:
+    def __init__(self, shared: Shared) -> None:
+        self.shared = shared
+        self.graph = tf.Graph()
+        self.nodes: list[ir.Node] = []
+        self._given: dict[str, ir.Value] = {}
+        self._taken: dict[str, ir.Value] = {}
+        self._origins: dict[str, frozenset[str]] = {}
+
+    def give(self, value: ir.Value, dtype: Any, shape: Any) -> Any:
+        """An ONNX value as a TensorFlow tensor."""
+        with self.graph.as_default():
+            x = tf.compat.v1.placeholder(dtype, shape, "given")
+        self._given[x.name] = value
+        return x
+
+    def take(self, x: Any) -> ir.Value:
+        """A TensorFlow tensor as an ONNX value."""
+        if x.name in self._given:
+            return self._given[x.name]
+        if x.name not in self._taken:
+            self._taken[x.name] = typed(x.dtype, x.shape)
+        return self._taken[x.name]
+
+    def capture(self, x: Any, outer: Region) -> Any:
+        """A tensor of the enclosing graph. A small constant stays one, since it may be an axis."""
+        if (array := known(x)) is not None:
+            with self.graph.as_default():
+                return tf.constant(array, x.dtype)
+        inner = self.give(outer.take(x), x.dtype, x.shape)
+        self.set_origins(inner, outer.origins(x))
+        return inner
+
+    def op(self, op_type: str, *inputs: Any, like: Any, **attributes: Any) -> Any:
+        """An ONNX node on TensorFlow tensors. `like` has the dtype and shape of its result."""
+        values = [None if x is None else self.take(x) for x in inputs]
+        result = typed(like.dtype, like.shape)
+        self.nodes.append(ir.node(op_type, values, attributes, outputs=[result]))
+        return self.give(result, like.dtype, like.shape)
+
+    def origins(self, x: Any) -> frozenset[str]:
+        """The inputs of the model whose values the tensor still has."""
+        return self._origins.get(x.name, frozenset())
+
+    def set_origins(self, x: Any, names: frozenset[str]) -> None:
+        self._origins[x.name] = names
+
+    def finish(self, name: str, inputs: Sequence[ir.Value], results: Sequence[Any]) -> ir.Graph:
+        outputs = [typed(x.dtype, x.shape) for x in results]
+        for x, output in zip(results, outputs, strict=True):
+            self.nodes.append(ir.node("Identity", [self.take(x)], outputs=[output]))
+        if self._taken:
+            flat = convert_flat(self.graph, [*self._given], [*self._taken], self.shared.refusals)
+            if flat is not None:
+                made = self.splice(flat, [self._given[str(x.name)] for x in flat.inputs])
+                for value, stand_in in zip(made, self._taken.values(), strict=True):
+                    self.nodes.append(ir.node("Identity", [value], outputs=[stand_in]))
+        return ir.Graph(inputs, outputs, nodes=_in_order(self.nodes), name=name)
+
+    def splice(self, graph: ir.Graph, arguments: Sequence[ir.Value]) -> list[ir.Value]:
+        """Move a graph's nodes and weights here, and return its outputs."""
+        replaced = dict(zip(graph.inputs, arguments, strict=True))
+        results = [replaced.get(value, value) for value in graph.outputs]
+        graph.outputs.clear()
+        for old, new in replaced.items():
+            old.replace_all_uses_with(new)
+        self.shared.initializers += graph.initializers.values()
+        graph.initializers.clear()
+        self.nodes += (nodes := list(graph))
+        graph.remove(nodes)
+        return results
+
+
+def typed(dtype: Any, shape: Any, name: str | None = None) -> ir.Value:
+    value = ir.Value(name=name, shape=None if shape.rank is None else ir.Shape(shape.as_list()))
+    own = TENSORFLOW_CODES.get(dtype.as_datatype_enum)
+    if own is not None and not dtype.is_quantized:
+        value.dtype = ir.DataType(own.to("onnx"))
+    return value
+
+
+def known(x: Any) -> Array | None:
+    """The values of a small constant."""
+    count = x.shape.num_elements()
+    if x.op.type != "Const" or count > _MAX_COPIED:
+        return None
+    return np.asarray(tf.get_static_value(x))
+
+
+def _reads(node: ir.Node) -> Iterator[ir.Value]:
+    yield from (value for value in node.inputs if value is not None)
+    for attribute in node.attributes.values():
+        if attribute.type == ir.AttributeType.GRAPH:
+            for inner in attribute.as_graph():
+                yield from _reads(inner)
+
+
+def _in_order(nodes: list[ir.Node]) -> Iterator[ir.Node]:
+    """Each node after those that it reads. `Graph.sort` needs the enclosing graphs finished."""
+    places: dict[ir.Node | None, int] = {node: index for index, node in enumerate(nodes)}
+    readers: list[list[int]] = [[] for _ in nodes]
+    missing = []
+    for index, node in enumerate(nodes):
+        sources = {places[v.producer()] for v in _reads(node) if v.producer() in places}
+        missing.append(len(sources))
+        for source in sources:
+            readers[source].append(index)
+    ready = [index for index, count in enumerate(missing) if not count]
+    while ready:
+        yield nodes[index := heapq.heappop(ready)]
+        for reader in readers[index]:
+            missing[reader] -= 1
+            if not missing[reader]:
+                heapq.heappush(ready, reader)
