@@ -212,6 +212,45 @@ def test_fourier_transforms_and_complex_numbers(dtype):
     check(function, normal(2, 4, 6, dtype=dtype), shapes=["b, 4, 6"], absolute=10)
 
 
+def test_top_k_puts_negative_zero_last():
+    check(lambda x: lax.top_k(x * 0, 4), np.array([-1, 1, -1, 1, 1], "float32"))
+
+
+def test_booleans_go_through_every_kind_of_op():
+    def function(x):
+        scattered = x.at[3].set(True), x.at[np.array([1, 2])].max(True)
+        return x & (normal(300) > 0), scattered, jnp.sort(x), x.argmax(), x @ x, jnp.pad(x, 1)
+
+    check(function, normal(300) < 0.3)
+
+
+def test_a_symbolic_size_may_be_zero():
+    def function(x):
+        rest = x[1:]
+        reduced = rest.sum(0), rest.max(0, initial=0.0), (rest > 0).all(), (rest > 0).any(0)
+        moved = lax.pad(rest, 0.0, [(1, 1, 2), (0, 0, 0)]), x[1::2], rest.ravel(), jnp.flip(rest)
+        return reduced, moved, rest.T @ rest, x.at[1:].add(rest), jnp.sort(rest, 0)
+
+    check(function, normal(1, 3), shapes=["n, 3"], more=[[normal(4, 3)]])
+
+
+def test_a_buffer_that_a_loop_reads_is_still_carried():
+    def advance(i, state):
+        buffer, total = state
+        written = lax.dynamic_update_slice(buffer, total[None], (i,))
+        return written, lax.cond(i > 1, buffer.sum, lambda: total)
+
+    check(lambda x: lax.fori_loop(0, 4, advance, (x, x[0])), normal(4))
+
+
+def test_a_nested_export_and_a_sharding_constraint():
+    struct = jax.ShapeDtypeStruct(jax.export.symbolic_shape("a, b"), "float32")
+    inner = jax.export.export(jax.jit(jnp.ravel), platforms=["cuda", "cpu"])(struct)
+    sharding = jax.NamedSharding(jax.sharding.Mesh(jax.devices()[:1], ("d",)), jax.P("d"))
+    check(inner.call, normal(2, 3), shapes=["n, m"])
+    check(lambda x: lax.with_sharding_constraint(x * 2, sharding), normal(4))
+
+
 def test_search_and_counting():
     def function(x, i):
         found = jnp.searchsorted(jnp.sort(x), x + 0.1)

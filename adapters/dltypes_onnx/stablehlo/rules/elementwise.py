@@ -111,7 +111,7 @@ def power(step: Step, a: Tensor, b: Tensor) -> Tensor:
 
 @rule("sign", elementwise=True)
 def sign(step: Step, x: Tensor) -> Tensor:
-    return where(abs(x) > 0, apply("Sign", x), x) if x.is_float else apply("Sign", x)
+    return _sign(x) if x.is_float else apply("Sign", x)
 
 
 @rule("is_finite", elementwise=True)
@@ -126,7 +126,7 @@ def rsqrt(x: Tensor) -> Tensor:
 
 @formula("cbrt")
 def cbrt(x: Tensor) -> Tensor:
-    return apply("Pow", abs(x), 1 / 3) * apply("Sign", x)
+    return apply("Pow", abs(x), 1 / 3) * _sign(x)
 
 
 @formula("logistic")
@@ -161,7 +161,7 @@ def exponential_minus_one(x: Tensor) -> Tensor:
 @formula("round_nearest_afz")
 def round_away_from_zero(x: Tensor) -> Tensor:
     whole = apply("Floor", abs(x))
-    return (whole + cast(abs(x) - whole >= 0.5, x.dtype)) * apply("Sign", x)
+    return (whole + cast(abs(x) - whole >= 0.5, x.dtype)) * _sign(x)
 
 
 @formula("atan2")
@@ -222,6 +222,11 @@ def converted(x: Tensor, dtype: DType) -> Tensor:
 def has_sign_bit(x: Tensor) -> Tensor:
     """False for every NaN: no op of this opset tells their signs apart."""
     return (x < 0) | (x.like(1) / x < 0)
+
+
+def _sign(x: Tensor) -> Tensor:
+    """Unlike Sign, it keeps -0 and NaN."""
+    return where(abs(x) > 0, apply("Sign", x), x)
 
 
 def _wide(x: Tensor) -> Tensor:

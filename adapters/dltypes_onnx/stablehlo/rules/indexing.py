@@ -24,6 +24,7 @@ from dltypes_onnx.stablehlo.arrays import (
 )
 from dltypes_onnx.stablehlo.rules.reductions import combiner
 from dltypes_onnx.stablehlo.tensor import (
+    BOOL,
     FLOAT32,
     INT64,
     Shape,
@@ -222,7 +223,7 @@ def _write(step: Step, matrices: list[Tensor], rows: Tensor, updates: list[Tenso
 
 def _scattered(x: Tensor, places: Tensor, update: Tensor, reduction: str) -> Tensor:
     """ScatterElements: ONNX Runtime's ScatterND writes repeated rows from several threads."""
-    wide = cast(x, FLOAT32) if x.is_float and x.bits == 16 else x
+    wide = cast(x, FLOAT32) if x.dtype == BOOL or (x.is_float and x.bits == 16) else x
     inputs = (places.value, cast(update, wide.dtype).value)
     return cast(
         arrays.moved("ScatterElements", wide, x.shape, *inputs, reduction=reduction), x.dtype

@@ -5,11 +5,23 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from dltypes.core.dim import Dim
 from dltypes_onnx.stablehlo.arrays import dims_in, replaced, take_along
 from dltypes_onnx.stablehlo.refusals import Unsupported
+from dltypes_onnx.stablehlo.rules.elementwise import has_sign_bit
 from dltypes_onnx.stablehlo.rules.reductions import in_order
-from dltypes_onnx.stablehlo.tensor import INT32, INT64, Tensor, broadcast, cast, is_nan, where
+from dltypes_onnx.stablehlo.tensor import (
+    FLOAT32,
+    INT32,
+    INT64,
+    Tensor,
+    broadcast,
+    cast,
+    is_nan,
+    where,
+)
 from dltypes_onnx.stablehlo.walk import Step, Tree, rule
 
 
@@ -35,7 +47,11 @@ def approx_top_k(step: Step, x: Tensor, indices: Tensor, *rest: Tensor) -> list[
 
 
 def top_k(x: Tensor, k: Dim) -> list[Tensor]:
-    order = _order(x, x.rank - 1, k, descending=True)
+    key = cast(x, FLOAT32) if x.is_float and x.bits == 16 else x
+    if x.is_float:  # Here -0 is less than 0, and a product with a mask has both.
+        below_zero = -float(np.finfo(key.dtype).smallest_subnormal)
+        key = where(key.equals(0) & has_sign_bit(key), below_zero, key)
+    order = _order(key, x.rank - 1, k, descending=True)
     return [take_along(x, order, x.rank - 1), cast(order, INT32)]
 
 
