@@ -6,6 +6,7 @@ import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +19,13 @@ from dltypes.core.device import Device
 from dltypes.core.dim import Dim, symbol
 from dltypes.core.errors import LossWarning, UsageError, listing
 from dltypes.core.finding import Finding
-from dltypes.core.ports import Port, Ports
 from dltypes.core.signature import Signature, substitute_symbols
 from dltypes.core.translate import identifiers, with_parameters
+from dltypes.formats.jax_export import title_for
 from dltypes.protocols import Array, Call
 from dltypes_jax.exchange import native
 from dltypes_jax.primitives import JaxPrimitives
-from dltypes_jax.specs import inputs_to_native
+from dltypes_jax.specs import flat_inputs
 from dltypes_onnx.lowering import Program
 from dltypes_onnx.lowering.program import FLOAT8, ORDINARY, untraceable
 
@@ -95,10 +96,9 @@ class JaxModel:
         signature = self._signature
         steps = filter(None, map(divisor_of, signature.constraints))
         multiples: dict[str, Dim] = {n: step * symbol(f"{n}_over_{step}") for n, step in steps}
-        flat = Ports(Port((name,), spec) for name, spec in signature.inputs.items())
-        stated = substitute_symbols(Signature(flat, constraints=signature.constraints), multiples)
+        stated = substitute_symbols(replace(signature, assumed=()), multiples)
         with self._mode(), warnings.catch_warnings(record=True, action="always") as caught:
-            structs = list(inputs_to_native(stated, "jax-x64").values())
+            structs = flat_inputs(stated, "jax-x64")
         lost = (str(warning.message) for warning in caught if warning.category is LossWarning)
         self.findings += [Finding("lost-limit", text, "keep callers within it") for text in lost]
 
@@ -123,7 +123,8 @@ class JaxModel:
     def save(self, path: Path) -> None:
         with self._mode():
             exported = export.export(self._function, platforms=_PLATFORMS)(*self._structs)
-        path.write_bytes(exported.serialize())
+        titled = replace(exported, fun_name=title_for(self._signature.inputs))
+        path.write_bytes(titled.serialize())
 
 
 def _is_traced(tree: Any) -> bool:

@@ -46,6 +46,11 @@ def _sum_pool(
     return getattr(functional, f"avg_pool{len(kernel)}d")(x, kernel, strides, divisor_override=1)
 
 
+def _linear(x: Any, weights: Any, bias: Any) -> Any:
+    is_whole = statically_known_true(bias.shape[0] == weights.shape[1])
+    return functional.linear(x, weights.T, bias) if is_whole else None
+
+
 def _layer_norm(x: Any, scale: Any, bias: Any, axis: int, epsilon: float) -> Any:
     dims = tuple(x.shape[axis:])
     if not all(type(n) is int for n in dims) or any(
@@ -81,6 +86,7 @@ class TorchPrimitives:
             "gelu": lambda x, how: functional.gelu(x, approximate=how),
             "softmax": torch.softmax,
             "logsoftmax": torch.log_softmax,
+            "linear": _linear,
             "layer_norm": _layer_norm,
             "max_pool": _max_pool,
             "sum_pool": _sum_pool,

@@ -119,7 +119,7 @@ def _holds(limit: Constraint, sizes: Mapping[str, Any]) -> Any:
 
 def _export(module: Interpreted, signature: Signature, device: str) -> Any:
     # Sizes that differ, so that no two dims look equal.
-    wanted = {name: 32 + 8 * index for index, name in enumerate(signature.symbols)}
+    wanted = {name: 16 + 2 * index for index, name in enumerate(signature.symbols)}
     sizes = nearest_sizes(wanted, input_domain(signature, with_assumed=False)) or wanted
     examples, marks = [], torch.export.ShapesCollection()
     for name, spec in signature.inputs.items():

@@ -63,7 +63,7 @@ def _run(model: Any, signature: Signature, trust: bool, cases: list[Sizes]) -> l
 
 
 def _try_file(path: Path, trust: bool, cases: list[Sizes]) -> list[str | None]:
-    return _try_sizes(registry.sources("torch").open_file(path, trust), cases)
+    return _try_sizes(registry.sources("torch").open_file(path, trust, None), cases)
 
 
 def _try_sizes(opened: AbstractContextManager[SourceModel], cases: list[Sizes]) -> list[str | None]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path as FilePath
@@ -16,7 +17,7 @@ from dltypes.core.signature import Provenance, Signature, symbols_in
 from dltypes.core.solve import simplify
 from dltypes.core.spec import TensorSpec, tensor_spec
 from dltypes.formats import stablehlo
-from dltypes.formats.blob import Blob, damaged, open_blob
+from dltypes.formats.blob import Blob, damaged, open_blob, parse_json
 from dltypes.formats.flatbuffer import Table
 
 _CODES = numbered(
@@ -28,7 +29,7 @@ _CODES = numbered(
 
 _FUNCTION_NAME, _IN_TREE, _IN_AVALS, _OUT_TREE, _OUT_AVALS, _MODULE = 1, 2, 3, 4, 5, 13
 _UNIQUE_AVALS, _IN_INDICES, _OUT_INDICES = 19, 22, 23
-_TREE_KIND, _TREE_CHILDREN, _TREE_KEYS = 0, 1, 2
+_TREE_KIND, _TREE_CHILDREN, _TREE_KEYS, _TREE_TYPE, _TREE_DATA = range(5)
 _AVAL_SHAPE, _AVAL_DTYPE = 1, 2
 _LEAF = 0
 
@@ -53,10 +54,10 @@ def is_jax_export(blob: Blob) -> bool:
 def read(path: FilePath) -> list[Signature]:
     with open_blob(path) as blob:
         exported = Table.root(blob)
-        exported.text(_FUNCTION_NAME)  # It ends the file, so reading it detects a cut.
+        title = exported.text(_FUNCTION_NAME)  # It ends the file, so reading it detects a cut.
         inputs = _leaves(exported, _IN_TREE, _IN_AVALS, _IN_INDICES)
         outputs = _leaves(exported, _OUT_TREE, _OUT_AVALS, _OUT_INDICES)
-        return [signature_of(inputs, outputs, exported.data(_MODULE))]
+        return [signature_of(inputs, outputs, exported.data(_MODULE), title)]
 
 
 def read_dim(text: str) -> Dim | None:
@@ -67,10 +68,14 @@ def signature_of(
     inputs: Iterable[tuple[Path, TensorSpec]],
     outputs: Iterable[tuple[Path, TensorSpec]],
     module_bytes: Blob,
+    title: str = "",
 ) -> Signature:
     """The paths of the inputs start at `(args, kwargs)`."""
     module = stablehlo.Module(module_bytes)
     ports = Ports(_port(path[1:], spec, "input") for path, spec in inputs)
+    if (names := _names_in(title)) and len(names) == len(ports):
+        pairs = zip(names, ports.entries, strict=True)
+        ports = Ports(Port((name,), port.spec, alias=port.name) for name, port in pairs)
     limits: list[Constraint] = [at_least(symbol(name), 1) for name in symbols_in(ports)]
     unread = []
     for found in filter(None, map(_ASSERTION.match, module.strings)):
@@ -88,6 +93,16 @@ def signature_of(
         notes=(_CONSTANTS_NOTE,) if constants else (),
         provenance=Provenance(derived=True, unread_limits=tuple(unread)),
     )
+
+
+def title_for(inputs: Iterable[str]) -> str:
+    """A name for the function that holds those of its inputs, which are passed by position."""
+    return f"model({json.dumps(list(inputs))[1:-1]})"
+
+
+def _names_in(title: str) -> list[str]:
+    listed = re.fullmatch(r'model\((".*")\)', title)
+    return list(map(str, parse_json(f"[{listed[1]}]", "its name"))) if listed else []
 
 
 def _port(path: Path, spec: TensorSpec, stem: str) -> Port:
@@ -112,6 +127,8 @@ def _paths(node: Table, path: Path, seen: set[int]) -> Iterator[Path]:
     if node.integer(_TREE_KIND, "b") == _LEAF:
         yield path
     keys = node.texts(_TREE_KEYS)
+    if node.text(_TREE_TYPE) == "collections.OrderedDict":
+        keys = list(map(str, parse_json(node.data(_TREE_DATA).read(), "a dict's keys")))
     for index, child in enumerate(node.tables(_TREE_CHILDREN)):
         yield from _paths(child, (*path, keys[index] if keys else index), seen)
 

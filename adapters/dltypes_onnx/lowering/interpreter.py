@@ -7,6 +7,7 @@ from typing import Any
 
 from dltypes.core.errors import DLTypesError, RunError, root_cause
 from dltypes_onnx.lowering import functions
+from dltypes_onnx.lowering.fusing import Fusion
 from dltypes_onnx.lowering.graph import Graph, Node
 from dltypes_onnx.lowering.primitives import Unsupported, target
 from dltypes_onnx.lowering.rules import RULES
@@ -67,7 +68,7 @@ class Runner:
                 raise Unsupported(f"functions and subgraphs are nested over {_MAX_DEPTH} deep")
             return self._lower(node, scope)
         except NodeError as error:
-            if node.graphs:
+            if node.graphs or isinstance(node, Fusion):
                 raise
             cause = f"in its definition, {error.message}"
         except Unsupported as error:
@@ -83,6 +84,9 @@ class Runner:
 
     def _lower(self, node: Node, scope: Scope) -> Sequence[Any]:
         values = [scope[name] if name else None for name in node.inputs]
+        if isinstance(node, Fusion):
+            result = node.by_kernel(values)
+            return [result] if result else self.run(node.body, values, {})
         if custom := self._custom.get((node.domain, node.op)):
             return _call_custom(custom, node, values)
         if body := functions.local_body(node):

@@ -16,6 +16,7 @@ from dltypes.core.finding import Finding
 from dltypes.promotion.rules.parts import dtypes_named
 from dltypes.protocols import Array
 from dltypes_onnx.lowering import preflight
+from dltypes_onnx.lowering.fusing import with_fusions
 from dltypes_onnx.lowering.graph import Context, Node, domain_name, graph_of
 from dltypes_onnx.lowering.interpreter import Runner
 from dltypes_onnx.lowering.primitives import Primitives, target
@@ -52,6 +53,8 @@ class Program:
         self._types = {name: types[name] for name in (*self.graph.inputs, *self.graph.outputs)}
         self._sparse = [tensor.values.name for tensor in model.graph.sparse_initializer]
         self._stored = self._take_stored(model.graph)
+        is_overridden = any(not domain for domain, _ in self._custom)
+        self._fused = self.graph if is_overridden else with_fusions(self.graph)
         self.dtypes = {name: _dtype_of(kind) for name, kind in self._types.items()}
         self.dtypes |= {name: ONNX_CODES.get(t.data_type) for name, t in self._stored.items()}
 
@@ -158,7 +161,7 @@ class Program:
         try:
             scope = {name: wrapped(weights[name], name) for name in self._stored}
             given = list(map(wrapped, inputs, self.graph.inputs))
-            return tuple(map(unwrapped, Runner(self._custom).run(self.graph, given, scope, made)))
+            return tuple(map(unwrapped, Runner(self._custom).run(self._fused, given, scope, made)))
         finally:
             target.reset(token)
 

@@ -1,0 +1,185 @@
+"""Converting to torch, JAX and TensorFlow: what is kept, reported and refused."""
+
+import json
+
+import jax
+import numpy as np
+import onnx
+import pytest
+import tensorflow as tf
+import torch
+
+import dltypes
+from dltypes import ConversionError, DLTypesError, convert_model, register_lowering
+from dltypes.converting import custom
+from tests.lowering.test_graphs import ints, model_of
+
+FILES = {"torch": "m.pt2", "jax": "m.jaxexp", "tensorflow": "saved"}
+LOOKUP = model_of(
+    'g (int64[batch, seq] "the ids", float[batch, seq] Scale) => (float[batch, seq] "z/0", int64[batch] a) {'
+    's = Shape<start=1>("the ids") p = Slice(table, zero, s) t = Gather(table, "the ids") u = Add(t, p)'
+    '"z/0" = Mul(u, Scale) a = ArgMax<axis=1, keepdims=0>(Scale)}',
+    table=(300,), zero=ints(0),
+)  # fmt: skip
+
+
+def codes(report):
+    return [finding.code for finding in report.findings]
+
+
+@pytest.fixture(autouse=True)
+def no_custom_lowerings(monkeypatch):
+    monkeypatch.setattr(custom, "_registered", {})
+
+
+@pytest.mark.parametrize("to", FILES)
+def test_a_file_keeps_names_dims_and_limits_or_reports_their_loss(to, tmp_path):
+    result = convert_model(LOOKUP, tmp_path / FILES[to], to=to)
+    stored, found = dltypes.signature(tmp_path / FILES[to]), codes(result.report)
+    assert result.report.models[0].verdict == "tested"
+    assert set(stored.outputs) == {"z/0", "a"}
+    assert set(stored.inputs) == {"the ids" if to == "jax" else "the_ids", "Scale"}
+    assert not any(isinstance(dim, int) for spec in stored.inputs.values() for dim in spec.shape)
+    assert any(str(limit).endswith("<= 300") for limit in stored.constraints) != (
+        "lost-limit" in found
+    )
+    assert ("lost-name" in found, "narrowed" in found) == (to != "jax", to == "jax")
+    assert stored.outputs["a"].dtype.name == ("int32" if to == "jax" else "int64")
+    assert [path.name for path in tmp_path.iterdir()] == [FILES[to]]
+
+
+def test_jax_x64_keeps_64_bits_and_leaves_the_flag_alone(tmp_path):
+    result = convert_model(LOOKUP, tmp_path / "m.jaxexp", to="jax-x64")
+    assert "narrowed" not in codes(result.report)
+    assert jax.export.deserialize(bytearray((tmp_path / "m.jaxexp").read_bytes())).platforms == (
+        "cpu",
+        "cuda",
+    )
+    inputs = np.ones((1, 2), np.int64), np.ones((1, 2), np.float32)
+    assert result.model(*inputs)[1].dtype == np.int64
+    assert not jax.config.jax_enable_x64
+    with pytest.raises(DLTypesError, match="enable_x64"):
+        jax.jit(result.model)(*inputs)
+
+
+def test_all_that_cannot_convert_is_listed_before_any_work(tmp_path):
+    model = model_of(
+        "g (float[n, n] x) => (float[?] a, float[n, n] b, float c, int64[?, ?] d) {"
+        "[first] a = Unique(x) [second] b = own.Mine(x) c = Det(x) [third] d = NonZero(x)}"
+    )
+    with pytest.raises(ConversionError) as refusal:
+        convert_model(model, tmp_path / "m.jaxexp")
+    errors = refusal.value.report.errors
+    assert [(f.code, f.where) for f in errors] == [
+        ("no-lowering", "first"),
+        ("no-lowering", "second"),
+        ("no-lowering", "c"),
+        ("value-shaped", "third"),
+    ]
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_shape_from_values_is_eager_in_jax_and_traced_in_the_others(tmp_path):
+    model = model_of(
+        "g (float[n] x) => (float[?] y) {c = Greater(x, k) y = Compress(x, c)}", k=np.float32(0)
+    )
+    in_jax = convert_model(model, to="jax")
+    assert "eager-only" in codes(in_jax.report)
+    assert in_jax.model(np.float32([1, -1, 2]))[0].tolist() == [1, 2]
+    for to in ("torch", "tensorflow"):
+        assert convert_model(model, tmp_path / FILES[to], to=to).report.ok
+
+
+@pytest.mark.parametrize("to", FILES)
+def test_a_registered_lowering_is_traced_into_the_result(to, tmp_path):
+    model = model_of("g (float[n] x) => (float[n] y) {y = own.Scale<by=3.0>(x)}")
+    register_lowering("own", "Scale")(lambda x, by: x * by)
+    register_lowering("own", "Scale", framework="jax")(lambda x, by: x * -by)
+    result = convert_model(model, tmp_path / FILES[to], to=to, verify=False)
+    (y,) = result.model(dltypes.convert(np.float32([2]), to, copy=True))
+    assert float(y[0]) == (-6 if to == "jax" else 6)
+    assert result.report.models[0].verdict == "unchecked"
+
+
+def test_a_mismatch_names_the_first_tensor_that_diverges_and_writes_nothing(tmp_path):
+    model = model_of("g (float[n] x) => (float[n] y) {a = Neg(x) wrong = Tanh(a) y = Exp(wrong)}")
+    register_lowering("", "Tanh")(torch.sin)
+    with pytest.raises(ConversionError) as refusal:
+        convert_model(model, tmp_path / "m.pt2")
+    (error,) = refusal.value.report.errors
+    assert (error.code, error.where) == ("output-mismatch", "y")
+    assert "the first to diverge is `wrong`" in error.node
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_random_model_is_compared_on_what_is_deterministic():
+    model = model_of(
+        "g (float[n] x) => (float[n] noise, float[n] y) {noise = RandomNormalLike(x) y = Tanh(x)}"
+    )
+    result = convert_model(model, to="jax")
+    assert [f.where for f in result.report.findings if f.code == "random-output"] == [None, "noise"]
+    draws = (result.model(np.ones(3, "f4"), key=jax.random.key(k))[0].tolist() for k in (1, 2))
+    assert next(draws) != next(draws)
+    register_lowering("", "Tanh")(torch.sin)
+    with pytest.raises(ConversionError, match="output `y`"):
+        convert_model(model, to="torch")
+
+
+def test_dims_that_must_agree_become_one():
+    model = model_of(
+        "g (float[?, 2] a, float[?, 2] b) => (float[?, ?] y) {y = Concat<axis=1>(a, b)}"
+    )
+    signature = convert_model(model, to="jax").signature
+    assert signature.inputs["a"] == signature.inputs["b"]
+
+
+def test_external_weights_are_read_and_keep_their_dotted_names(tmp_path):
+    model = model_of(
+        'g (float[n, 64] x) => (float[n, 64] y) {y = MatMul(x, "net.0.weight")}',
+        **{"net.0.weight": (64, 64)},
+    )
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True)
+    assert list(convert_model(tmp_path / "m.onnx", to="torch").model.state_dict()) == [
+        "net.0.weight"
+    ]
+
+
+def test_a_folder_is_replaced_only_if_asked_and_only_if_it_is_a_saved_model(tmp_path):
+    model, saved = model_of("g (float[n] x) => (float[n] y) {y = Neg(x)}"), tmp_path / "saved"
+    saved.mkdir()
+    (saved / "notes.txt").write_text("mine")
+    with pytest.raises(DLTypesError, match="not a folder with a saved_model.pb"):
+        convert_model(model, saved, to="tensorflow", force=True)
+    (saved / "saved_model.pb").touch()
+    with pytest.raises(DLTypesError, match="already exists"):
+        convert_model(model, saved, to="tensorflow")
+    convert_model(model, saved, to="tensorflow", force=True, verify=False)
+    assert tf.saved_model.load(saved)(tf.ones(1))[0] == -1
+    assert list(tmp_path.iterdir()) == [saved]
+
+
+@pytest.mark.parametrize(
+    ("args", "text"),
+    [
+        (["m.pt2", "--to", "jax"], "should not be named .pt2"),
+        (["m", "--to", "tourch"], "did you mean `torch`"),
+        (["m"], "the target is not clear"),
+        (["m.keras"], "cannot convert a model to .keras"),
+        (["m.pt2", "--device", "tpu"], "no device tpu"),
+        (["m.onnx", "--device", "tpu"], "cannot run on tpu"),
+    ],
+)
+def test_the_command_refuses_a_target_or_device_that_it_does_not_have(run, tmp_path, args, text):
+    onnx.save(LOOKUP, source := tmp_path / "source.onnx")
+    result = run("convert", source, tmp_path / args[0], *args[1:])
+    assert (result.exit_code, list(tmp_path.iterdir())) == (2, [source])
+    assert text in result.stderr
+
+
+def test_the_command_needs_no_framework_in_its_own_process(run_without, tmp_path, validate):
+    onnx.save(LOOKUP, source := tmp_path / "source.onnx")
+    result = run_without(
+        ["torch", "tensorflow"], "convert", source, tmp_path / "m.jaxexp", "--format", "json"
+    )
+    assert (result.returncode, result.stderr) == (0, "")
+    assert validate("report", json.loads(result.stdout))["models"][0]["verdict"] == "tested"

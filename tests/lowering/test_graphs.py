@@ -1,0 +1,172 @@
+"""Graphs whose lowering the node tests do not settle, against ONNX Runtime at several sizes."""
+
+import jax
+import numpy as np
+import onnxruntime
+import pytest
+import tensorflow as tf
+import torch
+from onnx import numpy_helper, parser
+
+import dltypes
+
+TARGETS = ("torch", "jax-x64", "tensorflow")
+SIZES = ({"n": 1, "m": 4}, {"n": 5, "m": 7}, {"n": 2, "m": 12})
+RANDOM = np.random.default_rng(0)
+
+
+def model_of(text, opset=20, **weights):
+    model = parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "own": 1]> {text}')
+    for name, value in weights.items():
+        array = RANDOM.standard_normal(value, np.float32) if isinstance(value, tuple) else value
+        model.graph.initializer.append(numpy_helper.from_array(np.asarray(array), name))
+    return model
+
+
+def ints(*values):
+    return np.array(values, np.int64)
+
+
+GRAPHS = {
+    "integer division": model_of(
+        "g (int32[n, m] x) => (int32[n, m] a, int32[n, m] b, int32[n, m] c) {"
+        "a = Div(x, k) b = Mod(x, k) c = Mod<fmod=1>(x, k)}",
+        k=np.int32(-3),
+    ),
+    "casts": model_of(
+        "g (float[n, m] x) => (int8[n, m] a, bool[n, m] b, float[n, m] c) {"
+        "a = Cast<to=3>(x) b = Cast<to=9>(a) h = Cast<to=10>(x) c = Cast<to=1>(h)}"
+    ),
+    "slices": model_of(
+        "g (float[n, m] x) => (float[?, ?] a, float[?, ?] b, float[?, ?] c) {"
+        "a = Slice(x, zero, five, one) b = Slice(x, back, far, one, back) c = Slice(x, back, five, one)}",
+        zero=ints(0), one=ints(1), five=ints(5), back=ints(-2), far=ints(-(2**63)),
+    ),
+    "shape arithmetic": model_of(
+        "g (float[n, m] x) => (float[?, ?, ?] a, int64[?] b, int64[2] c) {"
+        "s = Shape(x) w = Concat<axis=0>(s, minus) e = Equal(w, minus) t = Where(e, three, w)"
+        "u = Unsqueeze(x, two) a = Expand(u, t) k = Size(x) b = Range(k, nought, step) c = Div(s, two)}",
+        minus=ints(-1), three=ints(3), two=ints(2), nought=np.int64(0), step=np.int64(-3),
+    ),
+    "same padding": model_of(
+        "g (float[n, 2, m] x) => (float[n, ?, ?] a, float[n, ?, ?] b, float[n, ?, ?] c) {"
+        'a = Conv<auto_pad="SAME_LOWER", strides=[3], group=2>(x, w)'
+        "b = AveragePool<kernel_shape=[3], strides=[2], pads=[1, 1], ceil_mode=1>(x)"
+        'c = Pad<mode="reflect">(x, pads)}',
+        w=(4, 1, 4), pads=ints(0, 0, 2, 0, 0, 3),
+    ),
+    "resizing": model_of(
+        "g (float[n, 1, m, m] x) => (float[n, 1, ?, ?] a, float[n, 1, ?, ?] b) {"
+        'a = Resize<mode="linear">(x, "", scales) s = Shape(x) t = Add(s, more) b = Resize(x, "", "", t)}',
+        scales=np.float32([1, 1, 1.5, 0.75]), more=ints(0, 0, 3, -1),
+    ),
+    "a branch on values": model_of(
+        "g (float[n, m] x) => (float[n, m] y) {s = ReduceSum<keepdims=0>(x) c = Greater(s, zero)"
+        "y = If(c) <then_branch = a () => (float[n, m] p) {p = Mul(x, w)},"
+        "else_branch = b () => (float[n, m] q) {q = Identity(x)}>}",
+        zero=np.float32(0), w=(1,),
+    ),
+    "a branch on a size": model_of(
+        "g (float[n, m] x) => (float[n, m] y) {s = Size(x) c = Greater(s, limit)"
+        "y = If(c) <then_branch = a () => (float[n, m] p) {p = Neg(x)},"
+        "else_branch = b () => (float[n, m] q) {k = Cast<to=1>(s) q = Add(x, k)}>}",
+        limit=np.int64(10),
+    ),
+    "a counted loop": model_of(
+        "g (float[n, m] x) => (float[m] y, float[n, m] rows) {"
+        "s = Shape(x) count = Gather(s, zero) first = Gather(x, zero)"
+        "y, rows = Loop(count, yes, first) <body = b (int64 i, bool on, float[m] v) =>"
+        "(bool still, float[m] new, float[m] row) {"
+        "still = Identity(on) r = Gather(x, i) new = Add(v, r) row = Mul(new, w)}>}",
+        zero=np.int64(0), yes=np.bool_(True), w=(1,),
+    ),
+    "a loop until a value": model_of(
+        'g (float[n, m] x) => (float[n, m] y) {y = Loop("", yes, x) <body = b '
+        "(int64 i, bool on, float[n, m] v) => (bool still, float[n, m] new) {"
+        "new = Add(v, v) a = Abs(new) top = ReduceMax<keepdims=0>(a) still = Less(top, limit)}>}",
+        yes=np.bool_(True), limit=np.float32(1000),
+    ),
+    "a scan": model_of(
+        "g (float[n, m] x) => (float[n] y, float[n, m] all) {first = Gather<axis=1>(x, zero)"
+        "y, all = Scan(first, x) <num_scan_inputs=1, scan_input_axes=[1], scan_output_axes=[1],"
+        "scan_input_directions=[1], body = b (float[n] s, float[n] c) => (float[n] t, float[n] o) {"
+        "t = Max(s, c) o = Neg(t)}>}",
+        zero=np.int64(0),
+    ),
+    "the model's own function": model_of(
+        "g (float[n, m] x) => (float[n, m] y) {a = own.Leak<slope=0.5>(x) y = own.Leak(a)}"
+        '<domain: "own", opset_import: ["": 20]> Leak <slope: float = 0.1> (v) => (r) {'
+        "r = LeakyRelu<alpha: float = @slope>(v)}"
+    ),
+    "layers written as many nodes": model_of(
+        "g (float[n, m, 4] x) => (float[n, m, 4] y, float[n, m, 4] z) {p = MatMul(x, w) h = Add(b, p)"
+        "u = ReduceMean<axes=[-1]>(h) d = Sub(h, u) q = Pow(d, two) v = ReduceMean<axes=[-1]>(q)"
+        "e = Add(v, eps) r = Sqrt(e) t = Div(d, r) s = Mul(t, b) l = Add(s, b)"
+        "i = Div(l, root) f = Erf(i) j = Add(f, one) k = Mul(l, j) y = Mul(k, half)"
+        "i2 = Div(l, two) f2 = Erf(i2) j2 = Add(f2, one) k2 = Mul(l, j2) z = Mul(k2, half)}",
+        11, w=(4, 4), b=(4,),
+        **{k: np.float32(v) for k, v in {"two": 2, "eps": 1e-5, "root": 2**0.5, "one": 1, "half": 0.5}.items()},
+    ),
+}  # fmt: skip
+
+
+def results_of(model, to, arrays):
+    if to == "torch":
+        return [x.detach().numpy() for x in model(*map(torch.from_numpy, arrays))]
+    with jax.enable_x64():
+        return list(map(np.asarray, (model if to == "tensorflow" else jax.jit(model))(*arrays)))
+
+
+@pytest.mark.parametrize("to", TARGETS)
+@pytest.mark.parametrize("name", GRAPHS)
+def test_a_traced_graph_computes_what_onnx_runtime_does(name, to):
+    model = GRAPHS[name]
+    result = dltypes.convert_model(model, to=to, verify=False)
+    assert [f.message for f in result.report.findings if f.code == "eager-only"] == []
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    (spec,) = dltypes.signature(model).inputs.values()
+    for sizes in SIZES:
+        shape = [sizes.get(str(dim), dim) for dim in spec.shape]
+        x = (RANDOM.standard_normal(shape) * 20).astype(spec.dtype.to("numpy"))
+        pairs = zip(results_of(result.model, to, [x]), session.run(None, {"x": x}), strict=True)
+        for actual, expected in pairs:
+            np.testing.assert_allclose(actual, expected, 1e-4, 1e-4, strict=True)
+
+
+@pytest.mark.parametrize("name", ["a branch on values", "a counted loop", "a loop until a value"])
+def test_control_flow_survives_a_pt2_file(name, tmp_path):
+    dltypes.convert_model(GRAPHS[name], tmp_path / "m.pt2", verify=False)
+    module, x = torch.export.load(tmp_path / "m.pt2").module(), RANDOM.random((3, 2), np.float32)
+    expected = onnxruntime.InferenceSession(GRAPHS[name].SerializeToString()).run(None, {"x": x})
+    np.testing.assert_allclose(module(torch.from_numpy(x))["y"].detach(), expected[0], 1e-5)
+
+
+def test_torch_gets_its_own_kernels_for_layers_and_only_for_those():
+    result = dltypes.convert_model(GRAPHS["layers written as many nodes"], to="torch", verify=False)
+    ops = [str(node.target).split(".")[1:2] for node in result.model.graph.nodes]
+    assert [ops.count([op]) for op in ("linear", "layer_norm", "gelu", "erf")] == [1, 1, 1, 1]
+
+
+def test_weights_are_parameters_and_the_three_gradients_agree():
+    model, x = GRAPHS["layers written as many nodes"], RANDOM.standard_normal((2, 3, 4), np.float32)
+    in_torch, in_jax, in_tensorflow = (
+        dltypes.convert_model(model, to=to, verify=False) for to in ("torch", "jax", "tensorflow")
+    )
+    in_torch.model.train()(torch.from_numpy(x))[0].sum().backward()
+    expected = {name: p.grad.numpy() for name, p in in_torch.model.named_parameters()}
+    assert sorted(expected) == ["b", "w"]
+    by_jax = jax.grad(lambda params: in_jax.model(x, params=params)[0].sum())(in_jax.params)
+    with tf.GradientTape() as tape:
+        total = tf.reduce_sum(in_tensorflow.model(x)[0])
+    by_tensorflow = tape.gradient(total, dict(in_tensorflow.model.weights))
+    for name, gradient in expected.items():
+        np.testing.assert_allclose(by_jax[name], gradient, 1e-3, 1e-4)
+        np.testing.assert_allclose(by_tensorflow[name], gradient, 1e-3, 1e-4)
+
+
+def test_a_torch_result_names_no_device_and_so_follows_its_inputs():
+    for name in ("shape arithmetic", "resizing", "same padding"):
+        result = dltypes.convert_model(GRAPHS[name], to="torch", verify=False)
+        (spec,) = result.signature.inputs.values()
+        x = torch.ones([SIZES[1].get(str(dim), dim) for dim in spec.shape], device="meta")
+        assert {y.device.type for y in result.model.to("meta")(x)} == {"meta"}

@@ -1,0 +1,129 @@
+"""ONNX's node tests in each target: the right result, or a refusal that names the cause."""
+
+import random
+import re
+from contextlib import nullcontext
+
+import jax
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+
+import dltypes
+from dltypes import registry
+from dltypes_jax.primitives import JaxPrimitives
+from dltypes_onnx.lowering import Program
+from dltypes_tensorflow.primitives import TensorFlowPrimitives
+from dltypes_torch.primitives import TorchPrimitives
+from tests.support.node_cases import as_array, node_cases, variant
+
+PRIMITIVES = {
+    "torch": lambda: TorchPrimitives(torch.zeros(())),
+    "jax": JaxPrimitives,
+    "tensorflow": TensorFlowPrimitives,
+}
+# Their expected values are one draw of NumPy's generator, which no other can repeat.
+RANDOM = re.compile(r"test_(bernoulli|training_dropout(?!_zero))")
+# It counts the overhang of `ceil_mode` as padding. ONNX Runtime and torch do not.
+AT_FAULT = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+# A definition in 16 bits rounds at each of its nodes, and the expected value rounded once.
+TOLERANCES = {"float16": (1e-2, 1e-3), "bfloat16": (5e-2, 1e-2)}
+
+
+@pytest.fixture(scope="module")
+def cases():
+    def has_strings(graph):
+        return any(p.type.tensor_type.elem_type == 8 for p in (*graph.input, *graph.output))
+
+    return [case for case in node_cases() if not has_strings(case.model.graph)]
+
+
+def nested(function, value):
+    if isinstance(value, list | tuple):
+        return [nested(function, member) for member in value]
+    return None if value is None else function(value)
+
+
+def native(value, framework):
+    return nested(lambda x: dltypes.convert(np.asarray(as_array(x)), framework, copy=True), value)
+
+
+def matches(expected, actual, is_random):
+    if isinstance(expected, list | tuple):
+        pairs = zip(expected, actual, strict=False)
+        return len(expected) == len(actual) and all(matches(*pair, is_random) for pair in pairs)
+    if expected is None:
+        return actual is None
+    want, have = np.asarray(as_array(expected)), dltypes.convert(actual, "numpy")
+    if (want.dtype, want.shape) != (have.dtype, have.shape) or is_random:
+        return (want.dtype, want.shape) == (have.dtype, have.shape)
+    if dltypes.dtype(want).eps is None:
+        return np.array_equal(want, have)
+    tolerances = TOLERANCES.get(want.dtype.name, (1e-3, 1e-6))
+    return np.allclose(have.astype("f8"), want.astype("f8"), *tolerances, equal_nan=True)
+
+
+def tally(cases, run, framework):
+    """The share that is right. `run` gives the results, or raises a refusal."""
+    right, wrong = 0, []
+    for case in cases:
+        try:
+            with jax.enable_x64() if framework == "jax" else nullcontext():
+                results = run(case)
+        except dltypes.DLTypesError as error:
+            assert "`" in str(error), case.name
+            continue
+        is_random = bool(RANDOM.match(case.name))
+        if matches(case.data_sets[0][1], results, is_random):
+            right += not is_random
+        elif case.name != AT_FAULT:
+            wrong.append(case.name)
+    assert not wrong, " ".join(wrong)
+    print(f"{framework}: {right} of {len(cases)}")
+    return right / len(cases)
+
+
+@pytest.mark.parametrize("framework", PRIMITIVES)
+def test_each_case_is_right_or_refused_by_name(framework, cases, sample_size):
+    def run(case):
+        program = Program(case.model)
+        if found := program.obstacles(registry.targets(framework).DTYPES, framework):
+            raise dltypes.DLTypesError(found[0].message)
+        weights = {name: native(array, framework) for name, array, _ in program.weights()}
+        return program.run(
+            PRIMITIVES[framework](), native(case.data_sets[0][0], framework), weights
+        )
+
+    if framework == "jax":  # It compiles each op for each shape.
+        cases = random.Random(0).sample(cases, sample_size(120, len(cases)))
+    assert tally(cases, run, framework) > 0.83
+
+
+@pytest.mark.parametrize("framework", PRIMITIVES)
+def test_each_case_is_right_when_traced_with_symbolic_dims(framework, cases, sample_size):
+    def run(case):
+        model, _ = variant(case, "symbolic")
+        for output, own in zip(model.graph.output, case.model.graph.output, strict=True):
+            output.CopyFrom(own)
+            output.type.tensor_type.ClearField("shape") if own.type.HasField(
+                "tensor_type"
+            ) else None
+        result = dltypes.convert_model(model, to=framework, verify=False)
+        if eager := [f for f in result.report.findings if f.code == "eager-only"]:
+            raise dltypes.DLTypesError(f"`{case.name}`: {eager[0].message}")
+        given = zip(model.graph.input, case.data_sets[0][0], strict=False)
+        inputs = [native(x, framework) for port, x in given if port.name in result.signature.inputs]
+        return (jax.jit(result.model) if framework == "jax" else result.model)(*inputs)
+
+    chosen = random.Random(0).sample(cases, sample_size(25, 400))
+    assert tally(chosen, run, framework) > 0.7
+
+
+def test_the_one_case_that_is_set_aside_disagrees_with_onnx_runtime_too(cases):
+    (case,) = (case for case in cases if case.name == AT_FAULT)
+    (given,), (expected,) = case.data_sets[0]
+    (real,) = onnxruntime.InferenceSession(case.model.SerializeToString()).run(None, {"x": given})
+    (ours,) = Program(case.model).run(PRIMITIVES["torch"](), [torch.from_numpy(given)], {})
+    assert not np.allclose(real, expected, 1e-3, 1e-6)
+    np.testing.assert_allclose(ours, real, 1e-3, 1e-6)
