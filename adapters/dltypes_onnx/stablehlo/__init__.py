@@ -15,14 +15,14 @@ from dltypes.core.dim import Dim, Expr, split_linear, symbol, symbols_of
 from dltypes.core.errors import RunError
 from dltypes.core.ports import axis_symbol
 from dltypes.protocols import Array
-from dltypes_onnx.stablehlo import rules
+from dltypes_onnx.stablehlo import rules as rules  # Importing it registers them.
 from dltypes_onnx.stablehlo.builder import OPSET, Builder, typed
 from dltypes_onnx.stablehlo.module import Module, Type
 from dltypes_onnx.stablehlo.refusals import Refusal, as_error, for_type
 from dltypes_onnx.stablehlo.tensor import INT64, Tensor, constant, scalar
 from dltypes_onnx.stablehlo.walk import Walk
 
-__all__ = ["OPSET", "Input", "Translation", "Weight", "rules", "translate"]
+__all__ = ["OPSET", "Input", "Translation", "Weight", "translate"]
 
 _IR_VERSION = 10
 

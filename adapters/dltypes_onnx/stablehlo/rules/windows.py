@@ -177,9 +177,7 @@ def _by_taps(
     """Combine one shifted copy of the input for each element of the window."""
     pairs = zip(axes, inputs[0].shape, strict=True)
     shape = [step.builder.most((n + a.low + a.high - a.span) // a.stride + 1, 0) for a, n in pairs]
-    lows, highs, sizes = (
-        zip(*((a.low, a.high, a.size) for a in axes), strict=True) if axes else ((), (), ())
-    )
+    lows, highs, sizes = [a.low for a in axes], [a.high for a in axes], [a.size for a in axes]
     padded = [arrays.pad(x, fill, lows, highs) for x, fill in zip(inputs, initial, strict=True)]
 
     def combine(number: Dim, state: list[Tensor]) -> list[Tensor]:
