@@ -16,6 +16,7 @@ from dltypes.core.errors import FileError, RunError, UsageError, root_cause
 from dltypes.core.ports import Port, Ports, leaves, map_specs, nest, ports_of
 from dltypes.core.signature import Signature
 from dltypes.core.spec import TensorSpec, tensor_spec
+from dltypes.formats.keras_screen import screen
 from dltypes.protocols import Array, Tracing
 
 # Keras picks its backend when it is imported, so that waits until the backend is chosen.
@@ -31,9 +32,10 @@ def to_numpy(value: Any) -> Array:
 
 @contextmanager
 def open_file(path: Path, trust: bool, name: str | None = None) -> Iterator[FunctionSource]:
-    os.environ["KERAS_BACKEND"] = (
-        "tensorflow"  # The process is a worker, and a file has no backend.
-    )
+    if not trust:
+        screen(path)
+    # The process is a worker, and a file belongs to no backend.
+    os.environ["KERAS_BACKEND"] = "tensorflow"
     import keras
 
     try:
@@ -68,6 +70,8 @@ def _traced(model: Any, tracing: Tracing) -> FunctionSource:
     from dltypes_keras.models import signatures
     from dltypes_onnx.from_tensorflow import FunctionSource, quietly
 
+    if not model.built:  # Tracing would give it random weights.
+        raise UsageError("the model is not built", "call it once, or load its weights")
     (stated,) = signatures(model, tracing) or [Signature(format="keras")]
     inputs = stated.inputs if stated.inputs.known else _given_inputs(tracing)
     inputs = map_specs(inputs, lambda port: replace(port.spec, optional=False))
@@ -89,11 +93,7 @@ def _traced(model: Any, tracing: Tracing) -> FunctionSource:
     ]
     try:
         with quietly():
-            if not model.built:  # Variables must not be made inside the trace.
-                raise UsageError("the model is not built", "call it once, or call model.build")
             function = tf.function(call).get_concrete_function(*specs)
-    except UsageError:
-        raise
     except Exception as error:
         hint = "check that the model runs inside a tf.function with these inputs"
         raise RunError(f"TensorFlow cannot trace the model: {root_cause(error)}", hint) from error

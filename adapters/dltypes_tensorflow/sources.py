@@ -16,6 +16,7 @@ from dltypes.core.errors import FileError, UsageError, listing, root_cause
 from dltypes.core.ports import Ports, leaves
 from dltypes.core.signature import Signature
 from dltypes.formats.detect import identify
+from dltypes.formats.saved_model_screen import screen
 from dltypes.protocols import Array, Tracing
 from dltypes_onnx.from_tensorflow import FunctionSource, quietly
 from dltypes_tensorflow import models
@@ -32,6 +33,8 @@ def open_file(path: Path, trust: bool, name: str | None = None) -> Iterator[Func
     stored = _chosen(formats.read_signatures(path), name)
     if stored.name is None:
         raise UsageError(f"{path.name}: it has no signature", "save it with `signatures=`")
+    if not trust:
+        screen(path)
     try:
         with quietly():
             loaded = tf.saved_model.load(str(identify(path)[1]))

@@ -13,9 +13,9 @@ _MAX_RESULT = 1024
 
 
 def folded(op: Any) -> list[Any] | None:
-    if op.type in ("Shape", "Rank", "Size", "StridedSlice") and op.outputs[0].dtype.is_integer:
-        if (value := _from_static_shape(op)) is not None:
-            return [tf.constant(value, op.outputs[0].dtype, name=op.name)]
+    may_measure = op.type in ("Shape", "Rank", "Size", "StridedSlice")
+    if may_measure and (value := _from_static_shape(op)) is not None:
+        return [tf.constant(value, op.outputs[0].dtype, name=op.name)]
     counts = [x.shape.num_elements() for x in op.outputs]
     if not op.inputs or op.op_def.is_stateful or any(n is None or n > _MAX_RESULT for n in counts):
         return None

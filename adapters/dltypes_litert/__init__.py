@@ -1,0 +1,1 @@
+"""The dltypes adapter for LiteRT, as a deployment target."""

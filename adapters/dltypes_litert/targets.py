@@ -1,0 +1,103 @@
+"""A SavedModel as a `.tflite` file of builtin ops, and running that in LiteRT.
+
+TensorFlow and LiteRT each bring their own copy of the runtime, so a process imports only one.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import logging
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dltypes.core.device import Device
+from dltypes.core.errors import RunError, UsageError, excerpt, listing, root_cause
+from dltypes.core.finding import Finding
+from dltypes.core.signature import Signature
+from dltypes.core.translate import identifiers
+from dltypes.protocols import Array
+
+_SIGNATURE = "serving_default"
+_HINT = "write that part with other ops or in float32, or convert --to tensorflow or onnx"
+
+
+def write(source: Path, signature: Signature, destination: Path, device: Device) -> list[Finding]:
+    _require_cpu(device)
+    import tensorflow as tf
+
+    from dltypes_litert.rewriting import write_rewritten
+
+    try:
+        with tempfile.TemporaryDirectory() as folder, _quietly():
+            write_rewritten(source, Path(folder))
+            converter = tf.lite.TFLiteConverter.from_saved_model(folder, [_SIGNATURE])
+            converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
+            content = converter.convert()
+    except Exception as error:
+        if findings := _refused_ops(getattr(error, "errors", ())):
+            return findings
+        raise RunError(f"LiteRT's converter failed: {root_cause(error)}", _HINT) from error
+    destination.write_bytes(content)
+    return []
+
+
+def load(
+    path: Path, signature: Signature, device: Device
+) -> Callable[[Sequence[Array]], list[Array]]:
+    _require_cpu(device)
+    from ai_edge_litert.interpreter import Interpreter
+
+    def call(inputs: Sequence[Array]) -> list[Array]:
+        given = (np.asarray(x, order="C") for x in inputs)
+        try:
+            # One that has failed, or has run at other sizes, may keep stale shapes.
+            runner = Interpreter(model_path=str(path)).get_signature_runner(_SIGNATURE)
+            results = runner(**dict(zip(identifiers(signature.inputs), given, strict=True)))
+        except (RuntimeError, ValueError) as error:
+            raise RunError(f"LiteRT refuses it: {root_cause(error)}", _HINT) from error
+        return [np.array(results[name]) for name in signature.outputs]
+
+    return call
+
+
+def _refused_ops(errors: Sequence[Any]) -> list[Finding]:
+    places: dict[str, dict[str, None]] = {}
+    for error in errors:
+        if (op := error.operator.name.removeprefix("tf.")) not in ("", "Const"):
+            names = (call.name.partition("@") for call in error.location.call)
+            place = [name for name, in_function, _ in names if in_function][:1]
+            places.setdefault(op, {}).update(dict.fromkeys(map(excerpt, place or [op])))
+    message = "LiteRT has no builtin op for this use of TensorFlow's `{}`, at {}"
+    return [
+        Finding("no-lowering", message.format(op, listing(nodes, 4)), _HINT, next(iter(nodes)))
+        for op, nodes in places.items()
+    ]
+
+
+def _require_cpu(device: Device) -> None:
+    if device.kind != "cpu" or device.number:
+        raise UsageError(
+            f"a .tflite file cannot be verified on {device}",
+            "leave out --device; the file is the same for every delegate",
+        )
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """The converter writes its diagnostics to the process's own stderr, and raises them too."""
+    level, stderr = logging.root.manager.disable, os.dup(2)
+    logging.disable(logging.CRITICAL)
+    try:
+        with Path(os.devnull).open("wb") as nowhere, contextlib.redirect_stdout(io.StringIO()):
+            os.dup2(nowhere.fileno(), 2)
+            yield
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
+        logging.disable(level)

@@ -1,0 +1,1 @@
+"""The dltypes adapter for TVM, as a deployment target."""

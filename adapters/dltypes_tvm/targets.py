@@ -1,0 +1,77 @@
+"""An ONNX graph as one library that TVM's virtual machine loads, with its dims kept symbolic.
+
+TVM's own ONNX importer has no recurrent ops or loops, and needs fixed sizes in many others. So the
+graph goes through dltypes' lowering, as it does for the frameworks.
+"""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import tvm
+from tvm import relax
+
+from dltypes.core.device import Device
+from dltypes.core.dtype import DTYPES
+from dltypes.core.errors import RunError, UsageError, root_cause
+from dltypes.core.finding import Finding
+from dltypes.core.signature import Signature
+from dltypes.protocols import Array
+
+_HINT = "change what the message names, or convert to another target"
+
+
+def write(source: Path, signature: Signature, destination: Path, device: Device) -> list[Finding]:
+    from dltypes_onnx.lowering.program import ORDINARY, Program, untraceable
+    from dltypes_tvm.primitives import TVMPrimitives
+
+    _require_cpu(device)
+    if not any(map(shutil.which, ("g++", "gcc", "clang++", "clang", "c++", "cc"))):
+        raise UsageError("TVM needs a C++ compiler to link the library", "install g++ or clang")
+    program = Program(source)
+    refused = program.obstacles(set(ORDINARY) - {DTYPES["bfloat16"]}, "tvm")
+    if refused := refused or program.shaped_by_values(only_axes=False):
+        return refused
+    primitives = TVMPrimitives(signature)
+
+    def trace() -> None:
+        weights = {name: primitives.array(array) for name, array, _ in program.weights()}
+        primitives.main(lambda inputs: list(program.run(primitives, inputs, weights)))
+
+    if refused := untraceable(program, trace, only_axes=False):
+        return refused
+    try:
+        tvm.compile(primitives.module(), "llvm").export_library(str(destination))
+    except Exception as error:
+        raise RunError(f"TVM cannot compile it: {root_cause(error)}", _HINT) from error
+    message = "the library's function `main` takes and returns its tensors by position"
+    return [Finding("lost-name", message, "keep the order that the signature shows")]
+
+
+def load(
+    path: Path, signature: Signature, device: Device
+) -> Callable[[Sequence[Array]], list[Array]]:
+    _require_cpu(device)
+    try:
+        machine = relax.VirtualMachine(tvm.runtime.load_module(str(path)), tvm.cpu())
+    except Exception as error:
+        raise RunError(f"TVM cannot load it: {root_cause(error)}", _HINT) from error
+
+    def call(inputs: Sequence[Array]) -> list[Array]:
+        try:
+            results = machine["main"](*(tvm.runtime.tensor(np.array(x, order="C")) for x in inputs))
+        except Exception as error:
+            raise RunError(f"TVM refuses it: {root_cause(error)}", _HINT) from error
+        return [x.numpy() for x in results]
+
+    return call
+
+
+def _require_cpu(device: Device) -> None:
+    if device.kind != "cpu" or device.number:
+        raise UsageError(
+            f"dltypes compiles for TVM only on cpu, not {device}", "leave out --device"
+        )
