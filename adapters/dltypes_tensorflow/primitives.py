@@ -225,27 +225,50 @@ class TensorFlowPrimitives:
         sequences: Flat,
         captured: Flat,
     ) -> tuple[Flat, Flat]:
-        # An array needs its element type before the loop, which a step that never runs gives.
-        trial = tf.function(
-            lambda: body(state, [x[0] for x in sequences], captured)[1], autograph=False
-        ).get_concrete_function()
-        length, made = tf.shape(sequences[0])[0], trial.structured_outputs
-        arrays = [tf.TensorArray(x.dtype, length, element_shape=x.shape) for x in made]
+        # A list needs its items' type before the loop, and LiteRT their sizes too. A trial of the
+        # first step gives both, and is pruned from the graph where the sizes are fixed.
+        length, made = (
+            tf.shape(sequences[0])[0],
+            body(state, [*map(_first, sequences)], captured)[1],
+        )
+        shapes = [vector(self.shape(x)) for x in made]
+        lists = [
+            tf.raw_ops.TensorListReserve(
+                element_shape=s, num_elements=length, element_dtype=x.dtype
+            )
+            for x, s in zip(made, shapes, strict=True)
+        ]
 
-        def step(index: Any, held: Flat, arrays: Flat) -> Any:
+        def step(index: Any, held: Flat, lists: Flat) -> Any:
             new, row = body(held, [tf.gather(x, index) for x in sequences], captured)
-            written = [array.write(index, x) for array, x in zip(arrays, row, strict=True)]
+            written = [
+                tf.raw_ops.TensorListSetItem(input_handle=items, index=index, item=x)
+                for items, x in zip(lists, row, strict=True)
+            ]
             return index + 1, _like(new, state), written
 
-        _, last, arrays = tf.while_loop(lambda index, *_: index < length, step, (0, state, arrays))
-        stacked = [array.stack() for array in arrays]
-        return last, [_shaped(x, [sequences[0].shape[0], *x.shape[1:]]) for x in stacked]
+        _, last, lists = tf.while_loop(lambda index, *_: index < length, step, (0, state, lists))
+        return last, [
+            _shaped(
+                tf.raw_ops.TensorListStack(
+                    input_handle=items, element_shape=s, element_dtype=x.dtype
+                ),
+                [sequences[0].shape[0], *x.shape],
+            )
+            for items, s, x in zip(lists, shapes, made, strict=True)
+        ]
 
     def loop(self, body: Callable[[Flat, Flat], Flat], state: Flat, captured: Flat) -> Flat:
         def step(held: Flat) -> Flat:
             return [_like(body(held, captured), state)]
 
         return list(tf.while_loop(lambda held: held[0], step, [state])[0])
+
+
+def _first(x: Any) -> Any:
+    """The first item, or zeros if there is none."""
+    blank = tf.zeros(tf.concat([[1], tf.shape(x)[1:]], 0), x.dtype)
+    return _shaped(tf.concat([x[:1], blank], 0)[0], x.shape[1:])
 
 
 def _like(new: Flat, old: Flat) -> Flat:

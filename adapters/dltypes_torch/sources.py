@@ -19,10 +19,11 @@ from dltypes_torch import graphs
 from dltypes_torch.isolation import evaluating, own_random_state, quietly, restoring
 from dltypes_torch.loading import load_program
 from dltypes_torch.models import program_signature
+from dltypes_torch.scripts import ScriptSource, open_script
 from dltypes_torch.tensors import from_numpy, to_numpy
 from dltypes_torch.tracing import dynamic_recurrence, trace
 
-__all__ = ["open_file", "open_live", "to_numpy"]
+__all__ = ["open_file", "open_live", "open_script", "to_numpy"]
 
 
 @contextmanager
@@ -31,12 +32,16 @@ def open_file(path: Path, trust: bool, name: str | None) -> Iterator[TorchSource
 
 
 @contextmanager
-def open_live(model: Any, tracing: Tracing) -> Iterator[TorchSource]:
+def open_live(model: Any, tracing: Tracing) -> Iterator[TorchSource | ScriptSource]:
     if isinstance(model, torch.export.ExportedProgram):
         yield TorchSource(model, program_signature(model, tracing.dynamic_shapes))
         return
     if not isinstance(model, torch.nn.Module):
         raise UsageError(f"a {type(model).__name__} is not a model", "pass an nn.Module")
+    if isinstance(model, torch.jit.ScriptModule):
+        with evaluating(model):
+            yield ScriptSource(model, tracing)
+        return
     model = getattr(model, "_orig_mod", model)  # What torch.compile wrapped.
     with evaluating(model) as was_training:
         program = trace(model, tracing)

@@ -141,12 +141,7 @@ class Builder:
                 parameters.insert(
                     0, relax.Var("sizes", relax.ShapeType([*self.variables.values()]))
                 )
-            self.blocks.begin_scope(parameters)
-            self.blocks._begin_binding_block()
-            result = self.blocks.emit(body(given))
-            block = self.blocks._end_block()
-            steps = self.blocks.normalize(relax.SeqExpr([block], result))
-            self.blocks.end_scope()
+            steps = self._steps(parameters, lambda: body(given))
         finally:
             self.variables, self._measured = outer
         if declared is None:
@@ -154,6 +149,17 @@ class Builder:
             self.blocks.add_func(function, name)
         else:
             self.blocks.update_func(declared, relax.Function(parameters, steps, relax.AnyType()))
+
+    def _steps(self, parameters: list[Any], body: Callable[[], Any]) -> Any:
+        """The builder's own `function` cannot define one that was declared before."""
+        self.blocks.begin_scope(parameters)
+        self.blocks._begin_binding_block()
+        try:
+            result = self.blocks.emit(body())
+        finally:
+            block = self.blocks._end_block()
+            self.blocks.end_scope()
+        return self.blocks.normalize(relax.SeqExpr([block], result))
 
     def declare(self, name: str, count: int) -> Any:
         """A function that may be called before it is defined. It returns a tuple of any type."""

@@ -163,7 +163,7 @@ class TVMPrimitives(Builder):
                     left.remove(dim)
                 elif dim != -1:
                     divisors.append(dim)
-            shape[shape.index(-1)] = math.prod(left) // math.prod(divisors)  # type: ignore[type-var, operator, assignment]
+            shape[shape.index(-1)] = math.prod(left) // math.prod(divisors)
         if tuple(shape) == x.shape:
             return x
         # Relax's own op refuses sizes whose products it cannot prove equal. This checks as it runs.
@@ -236,16 +236,18 @@ class TVMPrimitives(Builder):
         def replaced(size: Any, at: Any, a: Any, new: Any, source: Any) -> Any:
             return te.if_then_else(source(at[0]) >= 0, new(source(at[0]), *at[1:]), a(*at))
 
-        def gathered(size: Any, at: Any, places: Any, new: Any) -> Any:
-            k, reducer = _over(size(rows.shape[0])), {"add": "sum", "mul": "prod"}.get(how, how)
-            return _REDUCERS[reducer](new(k, *at[1:]), k, where=tirx.EQ(places(k), at[0]))
+        def gathered(size: Any, at: Any, a: Any, places: Any, new: Any) -> Any:
+            k, kind = _over(size(rows.shape[0])), {"add": "sum", "mul": "prod"}.get(how, how)
+            neutral = a(*at) if how == kind else tirx.const(int(how == "mul"), x.dtype)
+            item = tirx.Select(tirx.EQ(places(k), at[0]), new(k, *at[1:]), neutral)
+            return (scalars.extreme(kind, x.dtype) or _REDUCERS[kind])(item, k)
 
         if how == "none":
             return self.compute(
                 x.shape, replaced, x, updates, self.compute(x.shape[:1], last, rows)
             )
         name = {"mul": "multiply", "max": "maximum", "min": "minimum"}.get(how, how)
-        return self.binary(x, self.compute(x.shape, gathered, rows, updates), name)
+        return self.binary(x, self.compute(x.shape, gathered, x, rows, updates), name)
 
     def arange(self, count: Dim) -> Value:
         return self.compute([count], lambda size, at: at[0].astype("int64"))

@@ -24,6 +24,7 @@ results = [named[name] for name in outputs]
 """,
 }
 SUFFIXES = {"tvm": ".so", "tflite": ".tflite"}
+TVM_IN_FULL = ["tflite", pytest.param("tvm", marks=pytest.mark.full)]
 
 
 def normal(*shape):
@@ -55,7 +56,7 @@ numpy.savez("out.npz", *results)
         np.testing.assert_allclose(a, b, rtol=0, atol=1e-4, strict=True)
 
 
-@pytest.mark.parametrize("to", RUNNERS)
+@pytest.mark.parametrize("to", TVM_IN_FULL)
 def test_a_conv_net_with_upsampling_keeps_its_height_and_width_dynamic(to, tmp_path):
     text = """net (float[n, 3, h, w] x) => (float[n, 2, ?, ?] y, float[n, 4, ?, ?] small) {
         c = Conv <strides = [2, 2], pads = [1, 1, 1, 1]> (x, down)
@@ -77,7 +78,7 @@ def test_a_recurrent_net_keeps_its_length_dynamic(to, tmp_path):
     assert_runs_alike(source, to, tmp_path, {"x": normal(19, 6, 4)})
 
 
-@pytest.mark.parametrize("to", RUNNERS)
+@pytest.mark.parametrize("to", TVM_IN_FULL)
 def test_large_integers_divide_exactly(to, tmp_path):
     text = "net (int64[n] a) => (int64[n, 4] y) { b = Unsqueeze(a, one) y = Div(b, by) }"
     source = model(tmp_path, text, one=np.int64([1]), by=np.int64([1, 3, -7, 2**40 + 1]))
@@ -86,6 +87,7 @@ def test_large_integers_divide_exactly(to, tmp_path):
     assert result.report.models[0].verdict == "tested"
 
 
+@pytest.mark.full
 def test_branches_and_loops_compile_for_tvm(tmp_path):
     text = """net (float[n] x) => (float[n] y) {
         total = ReduceSum <keepdims = 0> (x)

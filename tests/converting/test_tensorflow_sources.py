@@ -105,6 +105,7 @@ def test_outputs_have_their_names_and_the_dims_of_the_inputs():
     }
 
 
+@pytest.mark.full
 def test_a_recurrent_net_reaches_jax_with_a_symbolic_length():
     model, x = recurrent(), normal(6, 19, 4)
     result = dltypes.convert_model(model, to="jax", verify=False)
@@ -215,6 +216,7 @@ def test_a_saved_model_converts_by_the_signature_that_is_named(tmp_path, run):
     assert_close(in_onnx(tmp_path / "m.onnx", z=z, a=a), [a, z * np.float32([1, 2, 3, 4]) - a])
 
 
+@pytest.mark.full
 def test_a_keras_file_converts_quietly_whatever_the_backend(tmp_path):
     model, x = recurrent(), normal(6, 19, 4)
     model.save(tmp_path / "m.keras")
@@ -232,7 +234,7 @@ def test_a_keras_file_converts_quietly_whatever_the_backend(tmp_path):
     assert_close(in_onnx(tmp_path / "m.onnx", x=x), model(x))
 
 
-@pytest.mark.parametrize("name", ["recurrent", "transformer"])
+@pytest.mark.parametrize("name", ["recurrent", pytest.param("transformer", marks=pytest.mark.full)])
 def test_what_keras_exports_and_what_dltypes_saves_convert_back(name, tmp_path):
     make, x = NETS[name]
     (model := make()).export(tmp_path / "exported", verbose=False)

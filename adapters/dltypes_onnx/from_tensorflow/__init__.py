@@ -135,7 +135,7 @@ def _convert(shared: Shared, function: Any, signature: Signature) -> ir.Model:
 
 def _captures(region: Region, function: Any) -> Sequence[Any]:
     variables = {id(variable.handle): variable for variable in function.variables}
-    values = []
+    values: list[Any] = []
     for x in function.captured_inputs:
         if (variable := variables.get(id(x))) is not None:
             name = variable.name.removesuffix(":0")

@@ -130,12 +130,12 @@ class _While:
                 continue
             if op.type not in ("Less", "LessEqual") or len(self.outer.nodes) > holes:
                 return None
-            place, limit = places.get(op.inputs[0].name), op.inputs[1]
-            if place is None or limit.shape.rank != 0 or _depends_on(limit, places):
+            counter, limit = places.get(op.inputs[0].name), op.inputs[1]
+            if counter is None or limit.shape.rank != 0 or _depends_on(limit, places):
                 return None
-            if (stride := self._stride(place) or 0) < 1:
+            if (stride := self._stride(counter) or 0) < 1:
                 return None
-            counts.append(_steps(self.start[place], limit, stride, op.type == "LessEqual"))
+            counts.append(_steps(self.start[counter], limit, stride, op.type == "LessEqual"))
         distinct = {x.name if known(x) is None else str(known(x)): x for x in counts}
         return reduce(tf.minimum, [tf.cast(x, tf.int32) for x in distinct.values()])
 

@@ -76,7 +76,7 @@ def _copied(call: Call, inputs: list[Any]) -> Any:
 def _plain(region: Region, op: Any) -> Sequence[Any]:
     if (constants := folded(op)) is not None:
         return constants
-    results = op.outputs
+    results: Sequence[Any] = op.outputs
     if op.type == "GatherV2" and (axis := known(op.inputs[2])) is not None:
         _note_table(region, op.inputs[0], op.inputs[1], int(axis))
     if rule := mending.RULES.get(op.type):
@@ -118,15 +118,21 @@ def _gather(call: Call, handle: Any, indices: Any) -> Sequence[Any]:
     )
 
 
+def _gather_nd(call: Call, handle: Any, indices: Any) -> Sequence[Any]:
+    return [tf.gather_nd(_read(call, handle)[0], indices)]
+
+
+def _shape(call: Call, handle: Any) -> Sequence[Any]:
+    return [tf.shape(_read(call, handle)[0], call.node.attr["out_type"].type or tf.int32)]
+
+
 _RULES: dict[str, Callable[..., Sequence[Any]]] = {
     "PartitionedCall": _call,
     "StatefulPartitionedCall": _call,
     "ReadVariableOp": _read,
     "ResourceGather": _gather,
-    "ResourceGatherNd": lambda call, handle, at: [tf.gather_nd(_read(call, handle)[0], at)],
-    "VariableShape": lambda call, handle: [
-        tf.shape(_read(call, handle)[0], call.node.attr["out_type"].type or tf.int32)
-    ],
+    "ResourceGatherNd": _gather_nd,
+    "VariableShape": _shape,
     "XlaCallModule": xla.call_module,
     **control.RULES,
     **lists.RULES,

@@ -1,0 +1,151 @@
+"""A TorchScript module as the source of a conversion. It stores no types, so the caller must."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dltypes.core.dim import Expr
+from dltypes.core.errors import FileError, RunError, UsageError, listing, root_cause
+from dltypes.core.finding import Finding
+from dltypes.core.ports import Port, Ports, leaves, ports_of, require_inputs
+from dltypes.core.signature import Signature, input_domain, name_anonymous_dims
+from dltypes.core.sizes import nearest_sizes
+from dltypes.core.spec import TensorSpec, tensor_spec, with_symbols
+from dltypes.protocols import Array, Feeds, Tracing
+from dltypes_torch.isolation import own_random_state, quietly, restoring
+from dltypes_torch.tensors import from_numpy, spec_of, to_numpy
+
+# The newest that torch's exporter for TorchScript writes.
+_OPSET = 20
+_EXAMPLE_SIZE = 32
+
+
+@contextmanager
+def open_script(path: Path, trust: bool, tracing: Tracing) -> Iterator[ScriptSource]:
+    if not trust:
+        raise FileError(
+            f"{path.name}: loading it could run code, because TorchScript is code",
+            "if you trust where it came from, pass --trust (trust=True)",
+        )
+    try:
+        with quietly():
+            module = torch.jit.load(path, map_location="cpu").eval()
+    except Exception as error:
+        hint = "save it again with this version of torch, or export a .pt2"
+        raise FileError(f"{path.name}: torch cannot load it: {root_cause(error)}", hint) from error
+    yield ScriptSource(module, tracing)
+
+
+class ScriptSource:
+    is_eager = False
+
+    def __init__(self, module: Any, tracing: Tracing) -> None:
+        self._module = module
+        self.findings: list[Finding] = []
+        stated = name_anonymous_dims(Signature(_inputs(module, tracing), format="torch"))
+        limits = [*input_domain(stated), *tracing.require, *_stated_limits(tracing)]
+        sizes = nearest_sizes(dict.fromkeys(stated.symbols, _EXAMPLE_SIZE), limits) or {}
+        self._examples = tuple(_example(spec, sizes) for spec in stated.inputs.values())
+        try:
+            results = self._call(self._examples)
+        except RunError as error:
+            hint = "check --input, and state the sizes that it takes with --require"
+            raise RunError(f"the module fails at {sizes}: {error.message}", hint) from error
+        self.signature = replace(stated, outputs=ports_of(results, "output", _without_sizes))
+
+    def samples(self) -> Feeds:
+        return {}
+
+    def index_limits(self) -> Mapping[str, int]:
+        return {}
+
+    def sorts_unstably(self) -> bool:
+        return False
+
+    def run(self, feeds: Feeds) -> list[Array]:
+        given = (from_numpy(feeds[name], torch.device("cpu")) for name in self.signature.inputs)
+        return [to_numpy(x) for _, x in leaves(self._call(tuple(given)))]
+
+    def export_onnx(self) -> Any:
+        import onnx_ir
+
+        inputs = self.signature.inputs
+        dynamic = {
+            name: {i: str(dim) for i, dim in enumerate(spec.shape or ()) if isinstance(dim, Expr)}
+            for name, spec in inputs.items()
+        }
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "model.onnx")
+            try:
+                with quietly(), own_random_state(), restoring(self._module, parameters=False):
+                    torch.onnx.export(
+                        self._module,
+                        self._examples,
+                        str(path),
+                        input_names=list(inputs),
+                        dynamic_axes=dynamic,
+                        opset_version=_OPSET,
+                        dynamo=False,
+                    )
+            except Exception as error:
+                message = f"torch's ONNX exporter failed: {root_cause(error)}"
+                raise RunError(message, "export the original module as a .pt2") from error
+            model = onnx_ir.external_data.load_to_model(onnx_ir.load(path))
+        # The exporter drops the inputs that nothing reads.
+        kept = {value.name: value for value in model.graph.inputs}
+        model.graph.inputs.clear()
+        model.graph.inputs.extend(kept.get(name) or onnx_ir.Value(name=name) for name in inputs)
+        return model
+
+    def _call(self, tensors: tuple[Any, ...]) -> Any:
+        try:
+            with torch.no_grad(), own_random_state(), restoring(self._module, parameters=False):
+                return self._module(*tensors)
+        except Exception as error:
+            # TorchScript puts its own stack in front of the reason.
+            raise RunError(str(error).strip().rpartition("\n")[2] or root_cause(error)) from error
+
+
+def _stated_limits(tracing: Tracing) -> tuple[Any, ...]:
+    return tracing.declared.constraints if tracing.declared else ()
+
+
+def _inputs(module: Any, tracing: Tracing) -> Ports:
+    """The declared specs, in the order of `forward`'s arguments."""
+    arguments = module.forward.schema.arguments[1:]
+    names = [argument.name for argument in arguments]
+    hint = f"give a spec for each of {listing(names)} with --input (inputs=)"
+    if tracing.declared is None:
+        raise UsageError("TorchScript stores no dtypes or shapes", hint)
+    ports = tracing.declared.inputs.entries
+    given = {
+        port.name if port.named else names[min(i, len(names) - 1)]: port.spec
+        for i, port in enumerate(ports)
+    }
+    require_inputs(given, names)
+    needed = sum(not argument.has_default_value() for argument in arguments)
+    wanted = names[: max(needed, len(ports))]
+    if len(given) != len(ports) or any(name not in given for name in wanted):
+        raise UsageError(f"the module takes {listing(names)}, and {len(ports)} are declared", hint)
+    if vague := [name for name, spec in given.items() if spec.rank is None or spec.dtype is None]:
+        raise UsageError(f"{listing(vague)} needs one dtype and a rank", hint)
+    return Ports(Port((name,), given[name]) for name in wanted)
+
+
+def _example(spec: TensorSpec, sizes: Mapping[str, int]) -> Any:
+    assert spec.dtype is not None
+    return torch.ones(with_symbols(spec, sizes).shape, dtype=spec.dtype.to("torch"))
+
+
+def _without_sizes(x: Any) -> TensorSpec:
+    """One run does not tell which of a result's sizes are fixed."""
+    if (spec := spec_of(x)) is None:
+        raise RunError(f"the module returns a {type(x).__name__}", "return only tensors")
+    return tensor_spec(spec.dtype, [None] * x.ndim)
