@@ -89,6 +89,8 @@ class Builder:
 
     def array(self, array: Array) -> Value:
         array = np.array(array, order="C")
+        if not array.size:  # A library cannot store an empty constant.
+            return self.compute(array.shape, lambda size, at: tirx.const(0, array.dtype.name))
         return Value(relax.const(array, array.dtype.name), array.shape, array.dtype.name)
 
     def emit(self, make: Callable[..., Any], shape: Sequence[Dim], *operands: Value) -> Value:
@@ -107,11 +109,19 @@ class Builder:
         )
         return Value(result, tuple(shape), str(result.ty.dtype.dtype))
 
-    def compute(self, shape: Sequence[Dim], element: Callable[..., Any], *operands: Value) -> Value:
+    def compute(
+        self,
+        shape: Sequence[Dim],
+        element: Callable[..., Any],
+        *operands: Value,
+        name: str = "each",
+    ) -> Value:
         """`element` takes a translator of dims, an index, and the operands."""
 
         def make(size: Callable[[Dim], Any], *tensors: Any) -> Any:
-            return te.compute([*map(size, shape)], lambda *at: element(size, list(at), *tensors))
+            return te.compute(
+                [*map(size, shape)], lambda *at: element(size, list(at), *tensors), name
+            )
 
         return self.emit(make, shape, *operands)
 

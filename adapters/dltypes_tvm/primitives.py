@@ -22,6 +22,7 @@ from dltypes.protocols import Array
 from dltypes_onnx.lowering.primitives import Flat, Unsupported
 from dltypes_tvm import flow, scalars
 from dltypes_tvm.building import Builder, Value, long
+from dltypes_tvm.scheduling import SUMMED, scheduled
 
 _REDUCERS = {"sum": te.sum, "max": te.max, "min": te.min, "prod": scalars.product}
 
@@ -69,7 +70,7 @@ class TVMPrimitives(Builder):
         self.function("main", list(symbols), inputs, packed, names=identifiers(specs))
 
     def module(self) -> Any:
-        return self.blocks.get()
+        return scheduled(self.blocks.get())
 
     def is_at_least(self, a: Dim, b: Dim) -> bool:
         gap = a - b
@@ -297,7 +298,7 @@ class TVMPrimitives(Builder):
             product = reduce(operator.mul, (factor.astype(dtype) for factor in factors))
             return te.sum(product, ks) if ks else product
 
-        result = self.compute(shape, element, *operands)
+        result = self.compute(shape, element, *operands, name=SUMMED)
         return result if dtype == operands[0].dtype else self.cast(result, self.dtype(operands[0]))
 
     def matmul(self, a: Value, b: Value) -> Value:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tvm
@@ -37,11 +38,11 @@ def write(source: Path, signature: Signature, destination: Path, device: Device)
         return refused
     primitives = TVMPrimitives(signature)
 
-    def trace() -> None:
+    def body(inputs: list[Any]) -> list[Any]:
         weights = {name: primitives.array(array) for name, array, _ in program.weights()}
-        primitives.main(lambda inputs: list(program.run(primitives, inputs, weights)))
+        return list(program.run(primitives, inputs, weights))
 
-    if refused := untraceable(program, trace, only_axes=False):
+    if refused := untraceable(program, lambda: primitives.main(body), only_axes=False):
         return refused
     try:
         tvm.compile(primitives.module(), "llvm").export_library(str(destination))

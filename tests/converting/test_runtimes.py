@@ -137,3 +137,13 @@ def test_minilm_is_within_1e_4(to, tmp_path):
     feeds["attention_mask"][0, 15:] = 0
     source = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     assert_runs_alike(source, to, tmp_path, feeds)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("how", ["none", "add", "mul", "max"])
+def test_tvm_scatters_only_into_the_named_rows(how, tmp_path):
+    text = f"""net (float[4, n] x, float[2, n] new) => (float[4, n] y) {{
+        y = ScatterND <reduction = "{how}"> (x, rows, new)
+    }}"""
+    source = model(tmp_path, text, rows=np.int64([[3], [1]]))
+    assert_runs_alike(source, "tvm", tmp_path, {"x": normal(4, 19), "new": normal(2, 19) + 1})
