@@ -50,6 +50,11 @@ def _is_nan(x: Any) -> Any:
     return ~(x <= math.inf)
 
 
+def _wide_shape(x: Any) -> Any:
+    """The converter makes some int64 shapes int32, and then refuses the ops that read them."""
+    return tf.cast(tf.shape(x), tf.int64)
+
+
 _REPLACEMENTS: dict[tuple[str, Any], Callable[..., Any]] = {
     ("Erf", tf.float32): _erf,
     ("Expm1", tf.float32): _expm1,
@@ -86,12 +91,9 @@ class _Library:
     def _rewrite(self, function: Any) -> None:
         nodes, calls = {node.name: node for node in function.node_def}, set()
         for node in nodes.values():
-            dtype = (
-                tf.as_dtype(node.attr["T"].type)
-                if "T" in node.attr and node.attr["T"].type
-                else None
-            )
-            if body := _REPLACEMENTS.get((node.op, dtype)):
+            dtype = _dtype(node, "T")
+            is_wide = node.op == "Shape" and _dtype(node, "out_type") is tf.int64
+            if body := _wide_shape if is_wide else _REPLACEMENTS.get((node.op, dtype)):
                 count = sum(not edge.startswith("^") for edge in node.input)
                 _make_call(node, self._traced(body, dtype, count))
                 calls.add(node.name)
@@ -109,6 +111,11 @@ class _Library:
             node.input[:] = [*map(rerouted, node.input)]
         for key, edge in list(function.ret.items()):
             function.ret[key] = rerouted(edge)
+
+
+def _dtype(node: Any, key: str) -> Any:
+    """Looking up an attribute that is not there would add it."""
+    return tf.as_dtype(node.attr[key].type) if key in node.attr and node.attr[key].type else None
 
 
 @cache

@@ -68,7 +68,8 @@ def _run(call: Call, inputs: list[Any]) -> Sequence[Any]:
 
 
 def _copied(call: Call, inputs: list[Any]) -> Any:
-    attributes = {key: value for key, value in call.node.attr.items() if key[0] != "_"}
+    # A rule that looks up an absent attribute leaves an empty one behind.
+    attributes = {k: v for k, v in call.node.attr.items() if k[0] != "_" and v.WhichOneof("value")}
     name = re.sub(r"^[^A-Za-z0-9.]+|[^\w./-]", "", call.name, flags=re.ASCII) or call.node.op
     return call.region.graph.create_op(call.node.op, inputs, name=name, attrs=attributes)
 
