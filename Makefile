@@ -26,6 +26,8 @@ benchmark: $(VENV)/.dev
 	$(BIN)/python benchmarks/weights_cost.py
 	$(BIN)/python benchmarks/tensor_cost.py
 	$(BIN)/python benchmarks/typed_cost.py
+	$(BIN)/python benchmarks/converted_cost.py
+	$(BIN)/python benchmarks/conversion_memory.py
 
 # torch goes in first and alone, so that no other package's range picks a different build.
 $(VENV)/.torch: constraints.txt

@@ -79,6 +79,10 @@ def watching(framework: str) -> protocols.Watcher:
     return cast("protocols.Watcher", _load(framework, "watching"))
 
 
+def scripts() -> protocols.ScriptFiles:
+    return cast("protocols.ScriptFiles", _load("torch", "scripts"))
+
+
 def targets(name: str) -> protocols.TargetAdapter:
     return cast("protocols.TargetAdapter", _load(name, "targets"))
 

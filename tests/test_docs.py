@@ -84,6 +84,11 @@ def test_the_porting_guide_is_what_the_rules_give():
     assert page.count("<!-- table: ") == len(script["TABLES"])
 
 
+def test_the_table_of_ops_is_current():
+    page = (ROOT / "docs" / "ops.md").read_text()
+    assert runpy.run_path(str(ROOT / "scripts" / "op_table.py"))["table"]() in page
+
+
 def test_the_table_of_tolerances_is_current():
     page = (ROOT / "docs" / "converting.md").read_text()
     rows = re.findall(r"^\| (\w+) \| (\de-\d+) \| (\de-\d+) \|", page, re.M)

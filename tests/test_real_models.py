@@ -11,7 +11,7 @@ import pytest
 import torch
 from huggingface_hub import hf_hub_download
 
-from dltypes import audit
+from dltypes import audit, convert_model
 from tests.formats.test_onnx import assert_agrees_with_onnx
 from tests.infer.test_torch_exports import exported
 from tests.support.models import module
@@ -187,3 +187,37 @@ def test_the_audit_of_a_float32_model_is_short_and_true(name):
         assert "torch.arange(" in finding.source or ".sum()" in finding.source
     assert (torch.arange(3).dtype, (ids > 0).sum().dtype) == (torch.int64, torch.int64)
     assert (jnp.arange(3).dtype, (jnp.arange(3) > 0).sum().dtype) == (jnp.int32, jnp.int32)
+
+
+@pytest.mark.parametrize("to", ["torch", "jax", "tensorflow", "tflite", "tvm"])
+def test_minilm_reaches_every_target(to, minilm_onnx, tmp_path):
+    result = dltypes("convert", minilm_onnx, tmp_path / "m", "--to", to, "--max-error", "1e-4")
+    assert (result.returncode, result.stderr) == (0, ""), result.stdout
+    assert "matches its source within" in result.stdout
+
+
+def whole_distilgpt2():
+    from transformers import AutoModelForCausalLM
+
+    def forward(self, ids, mask):
+        return self.net(ids, attention_mask=mask, use_cache=False).logits
+
+    net = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+    inputs = dict.fromkeys(("ids", "mask"), "int64[batch, seq]")
+    ids = np.random.default_rng(0).integers(0, 50_000, (2, 19))
+    return module(forward, net=net).eval(), inputs, (ids, np.ones_like(ids))
+
+
+def whole_resnet18():
+    image = np.random.default_rng(0).standard_normal((3, 3, 97, 130), np.float32)
+    return resnet18()[0].eval(), {"x": "float32[batch, 3, h, w]"}, (image,)
+
+
+@pytest.mark.parametrize("to", ["jax", "tensorflow"])
+@pytest.mark.parametrize("build", [whole_resnet18, whole_distilgpt2])
+def test_a_torch_model_reaches_jax_and_tensorflow(build, to):
+    model, inputs, unseen = build()
+    result = convert_model(model, to=to, inputs=inputs)
+    assert "eager-only" not in [finding.code for finding in result.report.findings]
+    expected = model(*map(torch.from_numpy, unseen)).detach()
+    np.testing.assert_allclose(result.model(*unseen)[0], expected, 1e-4, 1e-4)

@@ -17,7 +17,7 @@ from jax import export
 from dltypes.core.constraint import divisor_of
 from dltypes.core.device import Device
 from dltypes.core.dim import Dim, symbol
-from dltypes.core.errors import LossWarning, UsageError, listing
+from dltypes.core.errors import LossWarning, RunError, UsageError, listing
 from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature, substitute_symbols
 from dltypes.core.translate import identifiers, with_parameters
@@ -32,6 +32,7 @@ from dltypes_onnx.lowering.program import FLOAT8, ORDINARY, untraceable
 DTYPES = ORDINARY | FLOAT8
 
 _PLATFORMS = ("cpu", "cuda")
+_MAX_BYTES = 2000 << 20
 
 
 class JaxModel:
@@ -121,6 +122,11 @@ class JaxModel:
         return found
 
     def save(self, path: Path) -> None:
+        if sum(x.nbytes for x in (*self.params.values(), *self._tables.values())) > _MAX_BYTES:
+            raise RunError(
+                "a JAX export holds its weights in a flatbuffer, which cannot pass 2 GB",
+                "call convert_model with no destination, and store `params` yourself",
+            )
         with self._mode():
             exported = export.export(self._function, platforms=_PLATFORMS)(*self._structs)
         titled = replace(exported, fun_name=title_for(self._signature.inputs))
@@ -142,6 +148,7 @@ def load(path: Path, signature: Signature, device: Device) -> Call:
     is_wide = any(aval.dtype.itemsize == 8 for aval in (*exported.in_avals, *exported.out_avals))
 
     def call(inputs: Sequence[Array]) -> list[Array]:
+        jax.clear_caches()  # What was compiled for other sizes has its own copy of the weights.
         with jax.enable_x64(is_wide), jax.default_device(placed):
             given = (array.astype(dtype) for array, dtype in zip(inputs, dtypes, strict=True))
             return list(map(np.asarray, exported.call(*given).values()))

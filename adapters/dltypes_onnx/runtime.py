@@ -66,6 +66,7 @@ def _options() -> Any:
     options.log_severity_level = _FATAL_ONLY
     # Its threads would otherwise spin while the source model wants the cores.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.disable_prepacking", "1")  # It copies the weights.
     return options
 
 

@@ -19,9 +19,12 @@ from dltypes.core.finding import Finding
 from dltypes.core.ports import Ports
 from dltypes.core.signature import Signature
 from dltypes.formats.onnx import LIMITS_KEY
+from dltypes.formats.protobuf import heading
 
 # A protobuf cannot pass 2 GiB, and the graph needs room too.
 MAX_EMBEDDED_BYTES = 1900 << 20
+_MIN_STREAMED_BYTES = 1 << 16
+_GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
 
 
 def conform(model: ir.Model, signature: Signature) -> list[Finding]:
@@ -41,13 +44,48 @@ def conform(model: ir.Model, signature: Signature) -> list[Finding]:
     return findings
 
 
-def save(model: ir.Model, path: Path, limits: Sequence[str], weights_name: str) -> None:
+def save(
+    model: ir.Model, path: Path, limits: Sequence[str], weights_name: str, apart: bool = False
+) -> None:
     model.metadata_props.pop(LIMITS_KEY, None)
     if limits:
         model.metadata_props[LIMITS_KEY] = json.dumps(list(limits))
     weights = (value.const_value for g in model.graphs() for value in g.initializers.values())
     large = sum(tensor.nbytes for tensor in weights if tensor is not None) > MAX_EMBEDDED_BYTES
-    ir.save(model, path, format="protobuf", external_data=weights_name if large else None)
+    if large or apart:
+        ir.save(model, path, format="protobuf", external_data=weights_name)
+    else:
+        _stream(model, path)
+
+
+def _stream(model: ir.Model, path: Path) -> None:
+    """One large weight at a time: protobuf would make three copies of them all."""
+    stored = model.graph.initializers
+    large = {
+        name: (value, tensor)
+        for name, value in stored.items()
+        if (tensor := value.const_value) is not None
+        and tensor.nbytes >= _MIN_STREAMED_BYTES
+        and tensor.dtype != ir.DataType.STRING
+    }
+    try:
+        for name in large:
+            del stored[name]
+        proto = ir.to_proto(model)
+    finally:
+        stored.update({name: value for name, (value, _) in large.items()})
+    graph, parts = proto.graph.SerializeToString(), []
+    proto.ClearField("graph")
+    for name, (_, tensor) in large.items():
+        about = onnx.TensorProto(name=name, data_type=tensor.dtype, dims=tensor.shape.numpy())
+        head = about.SerializeToString() + heading(_RAW_DATA, tensor.nbytes)
+        parts.append((heading(_INITIALIZER, len(head) + tensor.nbytes) + head, tensor))
+    size = len(graph) + sum(len(head) + tensor.nbytes for head, tensor in parts)
+    with path.open("wb") as file:
+        file.write(proto.SerializeToString() + heading(_GRAPH, size) + graph)
+        for head, tensor in parts:
+            file.write(head)
+            file.write(tensor.tobytes())
 
 
 def load(path: Path) -> Any:

@@ -13,7 +13,7 @@ from dltypes.core.constraint import equal
 from dltypes.core.dim import Dim, Expr, substitute, symbol, symbols_of
 from dltypes.core.finding import Finding
 from dltypes.core.ports import Port, Ports, map_specs
-from dltypes.core.signature import Signature
+from dltypes.core.signature import Signature, limits_on_inputs
 from dltypes.core.solve import prove, smallest_sizes
 from dltypes.core.spec import Axis, TensorSpec
 
@@ -64,7 +64,9 @@ def _check_case(model: Signature, case: Case) -> Iterator[tuple[object, str, Fin
     meanings = bind(((want, have) for _, _, want, have in pairs), inputs)
     for name, axis, want, have in pairs:
         claim = equal(substitute(want, meanings), have)
-        answer = prove(claim, [*case.known, *case.ordinary])
+        answer = prove(
+            claim, [*case.known, *case.ordinary, *limits_on_inputs(model, model.assumed)]
+        )
         place = f"axis {axis} of output `{name}` is declared as `{want}`"
         if answer.status == "refuted" and claim.symbols <= inputs.keys():
             if not symbols_of(want) <= inputs.keys():

@@ -20,7 +20,7 @@ from dltypes.core.device import parse_device
 from dltypes.core.errors import ConversionError, RunError, UsageError, listing
 from dltypes.core.finding import Finding, ModelResult, Report, Verdict
 from dltypes.core.signature import Signature, name_anonymous_dims, symbol_places, worth_stating
-from dltypes.formats.detect import FORMATS
+from dltypes.formats.detect import FORMATS, is_torchscript
 from dltypes.formats.pt2_screen import screen
 from dltypes.isolate import Worker
 from dltypes.models import tracing_from, with_hints
@@ -153,6 +153,10 @@ def _check_source(request: Request, file: str | None) -> tuple[str, Tracing]:
     first = None if request.data is None else next(batches(request.data))
     if file is None:
         return _owner(request.source), replace(tracing, batch=first[1] if first else None)
+    if request.destination and Path(request.destination).resolve() == Path(file).resolve():
+        raise UsageError(f"{file}: it is both the source and the destination", "name another file")
+    if is_torchscript(Path(file)):
+        return "torch", tracing
     signatures = formats.read_signatures(file)
     with formats.about(file):
         if signatures[0].format not in _FRAMEWORKS:
@@ -170,8 +174,6 @@ def _check_source(request: Request, file: str | None) -> tuple[str, Tracing]:
             raise UsageError(f"it has the signatures {names}", "pick one with --signature")
         stored = name_anonymous_dims(formats.pick(signatures, tracing.name))
         signature = declare(stored, tracing.declared, tracing.require)
-    if request.destination and Path(request.destination).resolve() == Path(file).resolve():
-        raise UsageError(f"{file}: it is both the source and the destination", "name another file")
     if signature.format == "pt2" and not request.trust:
         screen(Path(file))
     if first:

@@ -92,7 +92,7 @@ class _Exporter:
         model = self._source.export_onnx()
         if not has_error(self._source.findings):
             writer.conform(model, signature)
-            writer.save(model, path, (), "hub.data")
+            writer.save(model, path, (), "hub.data", apart=True)
         return signature, list(self._source.findings)
 
     def samples(self) -> Feeds:

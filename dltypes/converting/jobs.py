@@ -13,6 +13,7 @@ from dltypes.core.device import CPU, Device
 from dltypes.core.errors import RunError
 from dltypes.core.finding import Finding, Trial
 from dltypes.core.signature import Signature
+from dltypes.formats.detect import is_torchscript
 from dltypes.protocols import Array, Feeds, SourceModel, Tracing
 
 UNVERIFIED = Finding(
@@ -68,6 +69,8 @@ def has_error(findings: Iterable[Finding]) -> bool:
 
 def opened(job: Job) -> AbstractContextManager[SourceModel]:
     adapter = registry.sources(job.framework)
+    if isinstance(job.source, Path) and is_torchscript(job.source):
+        return registry.scripts().open_script(job.source, job.trust, job.tracing)
     if isinstance(job.source, Path):
         return adapter.open_file(job.source, job.trust, job.tracing.name)
     return adapter.open_live(job.source, job.tracing)

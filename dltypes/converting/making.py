@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import ParamSpec, TypeVar
 
 from dltypes import registry
 from dltypes.converting.custom import lowerings_for
@@ -17,6 +17,9 @@ from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature
 from dltypes.isolate import progress
 from dltypes.protocols import Array, Built
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -47,11 +50,11 @@ class Maker:
         if self.built is not None:
             progress("saving it")
             source = plan.scratch / "lowered" if target.is_runtime else plan.file
-            self.built.save(source)
+            _guarded(self.built.save, source)
         if target.is_runtime:
             progress(f"compiling it for {target.name}")
             runtime = registry.targets(target.adapter)
-            findings += runtime.write(source, plan.signature, plan.file, plan.device)
+            findings += _guarded(runtime.write, source, plan.signature, plan.file, plan.device)
         return findings
 
     def _lower(self, framework: str) -> list[Finding]:
@@ -64,7 +67,7 @@ class Maker:
         if findings:
             return findings
         device = CPU if plan.target.is_runtime else plan.device
-        self.built = adapter.build(program, plan.signature, device, plan.target.name)
+        self.built = _guarded(adapter.build, program, plan.signature, device, plan.target.name)
         if plan.file is not None:
             return [*self.built.untraceable, *self.built.findings]
         eager = (
@@ -75,9 +78,11 @@ class Maker:
 
     def call(self, inputs: Sequence[Array]) -> list[Array]:
         assert self.built is not None
-        return _guarded(self.built.call, inputs)  # type: ignore[no-any-return]
+        return _guarded(self.built.call, inputs)
 
     def tensors(self, inputs: Sequence[Array]) -> dict[str, Array]:
+        if self.built is None and self._plan.target.framework:
+            self._lower(self._plan.target.framework)
         return _guarded(self.built.tensors, inputs) if self.built else {}
 
 
@@ -91,13 +96,14 @@ class Reloaded:
         self._call = adapter.load(plan.file, plan.signature, plan.device)
 
     def call(self, inputs: Sequence[Array]) -> list[Array]:
-        return _guarded(self._call, inputs)  # type: ignore[no-any-return]
+        return _guarded(self._call, inputs)
 
 
-def _guarded(function: Any, inputs: Sequence[Array]) -> Any:
+def _guarded(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """A framework's own errors become a RunError, here as in a worker."""
     try:
-        return function(inputs)
-    except DLTypesError:
+        return function(*args, **kwargs)
+    except (DLTypesError, OSError):
         raise
     except Exception as error:
         raise RunError(root_cause(error)) from error

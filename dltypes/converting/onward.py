@@ -48,23 +48,27 @@ def _convert(job: Job, target: Target, load: bool, folder: Path, stack: ExitStac
     file = job.staged if job.destination else None
     plan = Plan(hub.path, signature, hub.dims, target, job.device, file, folder)
     # A user's own lowerings, and a live result, are in this process.
-    maker = Maker(plan) if load else hosted(stack, target.adapter, Maker, plan)
-    findings += [*ties, *maker.make()]
+    local = Maker(plan) if load else None
+    with ExitStack() as making:
+        findings += [*ties, *(local or hosted(making, target.adapter, Maker, plan)).make()]
     if has_error(findings):
         return Outcome(tuple(findings))
-    built = maker.built if load and not target.is_runtime else None
+    built = local.built if local and not target.is_runtime else None
     stored = formats.read_signatures(file)[0] if file and target.name != "tvm" else None
     findings += _losses(signature, stored, target) if file else []
     model, params = (built.model, built.params) if built else (None, None)
     outcome = Outcome((*findings, UNVERIFIED), (), False, stored or signature, model, params)
     if not job.verify:
         return outcome
-    result = hosted(stack, f"the {target.name} model", Reloaded, plan) if file else maker
+    result = (
+        local if local and not file else hosted(stack, f"the {target.name} model", Reloaded, plan)
+    )
     verification = _verification(
         job, hub, signature, result, any(f.code == "narrowed" for f in findings)
     )
     found = verification.run(job.data)
     if found and found[0].code == "output-mismatch":
+        maker = local or hosted(stack, target.adapter, Maker, plan)
         found = [_located(found[0], hub, maker, verification.last_feeds, signature)]
     is_compared = len(verification.random) < len(signature.outputs)
     trials = tuple(verification.trials)

@@ -46,7 +46,9 @@ def find_target(to: str | None, destination: Path | None) -> Target:
     choices = f"pass --to with one of {', '.join(TARGETS)}"
     is_known = by_suffix is not None or any(suffix in f.suffixes for f in FORMATS.values())
     if to is None and by_suffix is None:
-        problem = f"cannot convert a model to {suffix}" if is_known else "the target is not clear"
+        problem = (
+            f"cannot convert a model to {suffix}" if is_known else "the target format is not clear"
+        )
         raise UsageError(problem, f"end the name in .onnx, .pt2, .jaxexp or .tflite, or {choices}")
     target = by_suffix if to is None else TARGETS.get(_OTHER_NAMES.get(to, to))
     if target is None:

@@ -42,6 +42,11 @@ class Blob:
     def of(cls, data: bytes) -> Blob:
         return cls(io.BytesIO(data), 0, len(data))
 
+    @property
+    def span(self) -> tuple[int, int]:
+        """Where it starts in the file, and its size."""
+        return self._start, self.size
+
     def require(self, offset: int, size: int) -> None:
         if offset < 0 or size < 0 or offset + size > self.size:
             raise damaged(

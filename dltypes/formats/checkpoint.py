@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from dltypes.core.dtype import DType
 from dltypes.formats import reading
-from dltypes.formats.detect import PickledWeights, identify
+from dltypes.formats.detect import PickledWeights, TorchScript, identify
 
 # Gives some of a tensor's bytes: little-endian, in C order. It may be called from any thread.
 Piece: TypeAlias = Callable[[], Any]
@@ -52,4 +52,6 @@ def identify_checkpoint(path: Path) -> tuple[str, Path] | None:
             format, entry = identify(path)
         except PickledWeights:
             return "torch", path
+        except TorchScript:
+            return None
     return (format, entry) if format in ("safetensors", "npz", "npy") else None

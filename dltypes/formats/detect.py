@@ -39,6 +39,18 @@ class PickledWeights(FileError):
     """A `torch.save` file: it has no signature to read, but its weights can be converted."""
 
 
+class TorchScript(FileError):
+    """It has no signature to read, but it can be converted."""
+
+
+def is_torchscript(path: Path) -> bool:
+    try:
+        identify(path)
+    except (FileError, OSError) as error:
+        return isinstance(error, TorchScript)
+    return False
+
+
 def identify(path: Path) -> tuple[str, Path]:
     """The format, and the path to give to its reader."""
     if "\0" in str(path):
@@ -140,6 +152,7 @@ def _sniff_zip(path: Path) -> str:
         raise FileError("it is a .pt2 from torch 2.7 or older", "save it again with a newer torch")
     if "data.pkl" in inner:
         if "constants.pkl" in inner:
-            raise FileError("it is a TorchScript model", _EXPORT_FROM_TORCH)
+            hint = "`dltypes convert` takes it with --trust and --input; or use torch.export.save"
+            raise TorchScript("it is a TorchScript model, which stores no types", hint)
         raise PickledWeights("it is a torch.save pickle, not an export", _EXPORT_FROM_TORCH)
     raise FileError("it is a zip archive with no model at its top level", "unpack it first")

@@ -140,6 +140,17 @@ def without_weights(model: Message, folder: Path | None) -> tuple[bytes, dict[st
     return model.without(7) + encoded(7, b"".join(fields)), dropped
 
 
+def without_raw_data(model: Message) -> tuple[bytes, dict[str, tuple[int, int]]]:
+    """The model without the bytes of its large weights, and where those are in the file."""
+    graph, spans = model.message(7), {}
+    fields = [graph.without(5)]
+    for stored in graph.messages(5):
+        if span := stored.span(_RAW_DATA):
+            spans[stored.text(8)] = span
+        fields.append(encoded(5, stored.without(_RAW_DATA) if span else stored.serialized()))
+    return model.without(7) + encoded(7, b"".join(fields)), spans
+
+
 def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
 

@@ -32,7 +32,12 @@ def encoded(number: int, value: int | bytes) -> bytes:
     """One field: a number from 0 up, or bytes with their length."""
     if isinstance(value, int):
         return _encoded_varint(number << 3) + _encoded_varint(value)
-    return _encoded_varint(number << 3 | _LENGTH_DELIMITED) + _encoded_varint(len(value)) + value
+    return heading(number, len(value)) + value
+
+
+def heading(number: int, size: int) -> bytes:
+    """What stands before a field of that many bytes."""
+    return _encoded_varint(number << 3 | _LENGTH_DELIMITED) + _encoded_varint(size)
 
 
 def _encoded_varint(value: int) -> bytes:
@@ -118,6 +123,11 @@ class Message:
 
     def data_size(self, number: int) -> int:
         return sum(len(b) if isinstance(b, bytes) else b.size for b in self._blobs(number))
+
+    def span(self, number: int) -> tuple[int, int] | None:
+        """Where a field is in the file, if it is large enough to have been left unread."""
+        blobs = self._blobs(number)
+        return blobs[0].span if len(blobs) == 1 and isinstance(blobs[0], Blob) else None
 
     def text(self, number: int) -> str:
         return (self.texts(number) or [""])[-1]

@@ -23,7 +23,10 @@ class HubWriter(Protocol):
 
     def conform(self, model: Any, signature: Signature) -> list[Finding]: ...
 
-    def save(self, model: Any, path: Path, limits: Sequence[str], weights_name: str) -> None: ...
+    def save(
+        self, model: Any, path: Path, limits: Sequence[str], weights_name: str, apart: bool = False
+    ) -> None:
+        """The weights go into a file of their own if they are too large, or with `apart`."""
 
     def load(self, path: Path) -> Any: ...
 

@@ -103,6 +103,14 @@ class SourceAdapter(Protocol):
     def open_live(self, model: Any, tracing: Tracing) -> AbstractContextManager[SourceModel]: ...
 
 
+class ScriptFiles(Protocol):
+    """The torch adapter's module `scripts`, for TorchScript."""
+
+    def open_script(
+        self, path: Path, trust: bool, tracing: Tracing
+    ) -> AbstractContextManager[SourceModel]: ...
+
+
 class StateDictFiles(Protocol):
     """The torch adapter's module `state_dicts`."""
 

@@ -88,8 +88,8 @@ def test_trust_loads_what_the_screen_refuses(tmp_path, run):
     [
         (["old.onnx"], "--force"),
         (["absent/m.onnx"], "does not exist"),
-        (["m.tflite"], "cannot convert to tflite"),
-        (["m.bin"], "--to onnx"),
+        (["m.keras"], "cannot convert a model to .keras"),
+        (["m.bin"], "--to with one of onnx"),
         (["m.onnx", "--input", "int64[b, s]"], "has no name"),
         (["m.onnx", "--input", "idz=int64[b, s]"], "did you mean `ids`"),
         (["m.onnx", "--input", "ids=int32[b, s]"], "the model takes int64"),

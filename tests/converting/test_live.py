@@ -136,13 +136,11 @@ def test_a_model_that_keeps_state_is_refused():
     assert model.calls == 0
 
 
-def test_a_random_model_is_refused_as_such():
-    assert (
-        "random"
-        in refusal(
-            module(lambda self, x: x + torch.rand_like(x)), to="onnx", inputs=["f32[n]"]
-        ).message
-    )
+def test_a_random_output_is_reported_as_not_compared():
+    noisy = module(lambda self, x: x + torch.rand_like(x)).eval()
+    report = dltypes.convert_model(noisy, to="onnx", inputs=["f32[n]"]).report
+    assert [finding.code for finding in report.findings] == ["random-output"]
+    assert report.models[0].verdict == "unchecked"
 
 
 def test_an_op_that_onnx_lacks_is_named():
@@ -209,7 +207,7 @@ def test_weights_too_large_to_embed_go_beside_the_model(tmp_path, monkeypatch):
     [
         (encoder, {"to": "onnx"}, "nothing says what it takes"),
         (encoder, {"inputs": TOKENS}, "target format"),
-        (encoder, {"to": "jax", "inputs": TOKENS}, "cannot convert to jax"),
+        (encoder, {"to": "coreml", "inputs": TOKENS}, "cannot convert to coreml"),
         (encoder, {"to": "onnx", "inputs": {"idz": "i64[n]"}}, "did you mean `ids`"),
         (encoder, {"to": "onnx", "inputs": {"ids": "i64[n]"}}, "missing a required argument"),
         (encoder, {"to": "onnx", "inputs": TOKENS, "require": "sq <= 4"}, "did you mean `seq`"),

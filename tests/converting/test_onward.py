@@ -163,7 +163,7 @@ def test_a_folder_is_replaced_only_if_asked_and_only_if_it_is_a_saved_model(tmp_
     [
         (["m.pt2", "--to", "jax"], "should not be named .pt2"),
         (["m", "--to", "tourch"], "did you mean `torch`"),
-        (["m"], "the target is not clear"),
+        (["m"], "the target format is not clear"),
         (["m.keras"], "cannot convert a model to .keras"),
         (["m.pt2", "--device", "tpu"], "no device tpu"),
         (["m.onnx", "--device", "tpu"], "cannot run on tpu"),
@@ -183,3 +183,38 @@ def test_the_command_needs_no_framework_in_its_own_process(run_without, tmp_path
     )
     assert (result.returncode, result.stderr) == (0, "")
     assert validate("report", json.loads(result.stdout))["models"][0]["verdict"] == "tested"
+
+
+def test_torchscript_converts_only_with_trust_and_inputs(run, tmp_path):
+    torch.jit.script(torch.nn.Linear(3, 2)).save(source := tmp_path / "script.pt")
+    args = "convert", source, tmp_path / "m.jaxexp", "--input", "input=float32[n, 3]"
+    assert "--trust" in run(*args).stderr
+    assert run(*args, "--trust").exit_code == 0
+    assert str(dltypes.signature(args[2]).inputs["input"]) == "float32[n, 3]"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("to", FILES)
+def test_a_model_over_2_gb_goes_through_external_data(to, tmp_path, run):
+    rows, width = 1 << 20, 288
+    model = model_of(
+        f"g (int32[n] i) => (float[n, {width}] y) {{p = Gather(a, i) q = Gather(b, i) y = Sub(p, q)}}"
+    )
+    with (tmp_path / "weights").open("wb") as file:
+        for name in "ab":
+            tensor = model.graph.initializer.add(name=name, dims=[rows, width], data_type=1)
+            tensor.data_location = onnx.TensorProto.EXTERNAL
+            for key, value in (
+                ("location", "weights"),
+                ("offset", file.tell()),
+                ("length", rows * width * 4),
+            ):
+                tensor.external_data.add(key=key, value=str(value))
+            np.random.default_rng(ord(name)).random((rows, width), np.float32).tofile(file)
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    result = run("convert", tmp_path / "m.onnx", tmp_path / FILES[to], "--to", to)
+    assert ("cannot pass 2 GB" if to == "jax" else "matches its source") in result.stdout
+    if to == "jax":
+        assert convert_model(tmp_path / "m.onnx", to="jax").report.models[0].verdict == "tested"
+    for path in tmp_path.rglob("*"):  # pytest keeps its folders.
+        path.unlink() if path.is_file() else None

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 from onnx import numpy_helper
 
@@ -13,6 +15,9 @@ from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import ONNX_CODES
 from dltypes.core.errors import DLTypesError, UsageError, listing, root_cause
 from dltypes.core.finding import Finding
+from dltypes.formats.blob import beside, open_blob
+from dltypes.formats.onnx_graph import without_raw_data
+from dltypes.formats.protobuf import Message
 from dltypes.promotion.rules.parts import dtypes_named
 from dltypes.protocols import Array
 from dltypes_onnx.lowering import preflight
@@ -40,13 +45,13 @@ class Program:
         custom: Mapping[tuple[str, str], Callable[..., Any]] | None = None,
         dims: Mapping[str, Sequence[int | None]] | None = None,
     ) -> None:
-        is_file = isinstance(source, Path)
-        model = onnx.load(source, "protobuf", False) if isinstance(source, Path) else source
+        self._path = source if isinstance(source, Path) else None
+        model, self._spans = _read(source) if isinstance(source, Path) else (source, {})
         self._custom, self._dims = custom or {}, dims or {}
         self._context = Context(
             {domain_name(entry.domain): entry.version for entry in model.opset_import},
             {(domain_name(f.domain), f.name, f.overload): f for f in model.functions},
-            str(Path(str(source)).parent) if is_file else "",
+            str(self._path.parent) if self._path else "",
         )
         self.graph = graph_of(model.graph, self._context, with_constants=False)
         types = {value.name: value.type for value in (*model.graph.input, *model.graph.output)}
@@ -64,8 +69,8 @@ class Program:
         del self.graph.free
         stored = {}
         for tensor in (tensor for tensor in proto.initializer if tensor.name in used):
-            dtype, count = ONNX_CODES.get(tensor.data_type), sum(tensor.dims)
-            is_large = count > 0 if dtype and dtype.eps else count > _MAX_FOLDED
+            dtype, count = ONNX_CODES.get(tensor.data_type), math.prod(tensor.dims)
+            is_large = bool(tensor.dims) if dtype and dtype.eps else count > _MAX_FOLDED
             if is_large and tensor.name not in settings:
                 stored[tensor.name] = tensor
             else:
@@ -73,10 +78,22 @@ class Program:
         return stored
 
     def _array(self, tensor: onnx.TensorProto) -> Array:
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            # Reading fills the message that it is given, which would keep the bytes alive.
-            tensor = onnx.TensorProto.FromString(tensor.SerializeToString())
-        return numpy_helper.to_array(tensor, self._context.folder)
+        dtype, span = ONNX_CODES.get(tensor.data_type), self._spans.get(tensor.name)
+        place = None if span is None or self._path is None else (self._path, *span)
+        if self._path and tensor.data_location == onnx.TensorProto.EXTERNAL and dtype:
+            # `onnx` refuses the links that a Hugging Face cache is made of.
+            info = {entry.key: entry.value for entry in tensor.external_data}
+            file = beside(self._path.parent, info.get("location", ""))
+            place = file, int(info.get("offset", 0)), dtype.nbytes(tensor.dims)
+        if place is None:
+            return numpy_helper.to_array(tensor)
+        data = np.fromfile(place[0], np.uint8, place[2], offset=place[1])
+        if dtype and (dtype.bits or 0) >= 8:
+            return np.asarray(data.view(dtype.to("numpy")).reshape(tensor.dims))
+        packed = onnx.TensorProto(
+            data_type=tensor.data_type, dims=tensor.dims, raw_data=data.tobytes()
+        )
+        return numpy_helper.to_array(packed)
 
     def weights(self) -> Iterator[tuple[str, Array, bool]]:
         """One at a time, each with whether it can be trained."""
@@ -196,6 +213,12 @@ def by_op(nodes: Sequence[Node], code: str, problem: str, hint: str) -> list[Fin
         Finding(code, f"{op} {problem}, at {listing(found)}", hint, found[0])
         for op, found in names.items()
     ]
+
+
+def _read(path: Path) -> tuple[onnx.ModelProto, dict[str, tuple[int, int]]]:
+    with open_blob(path) as blob:
+        outline, spans = without_raw_data(Message(blob))
+    return onnx.ModelProto.FromString(outline), spans
 
 
 def _dtype_of(kind: onnx.TypeProto) -> DType | None:
