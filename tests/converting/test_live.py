@@ -138,7 +138,7 @@ def test_a_model_that_keeps_state_is_refused():
 
 def test_a_random_output_is_reported_as_not_compared():
     noisy = module(lambda self, x: x + torch.rand_like(x)).eval()
-    report = dltypes.convert_model(noisy, to="onnx", inputs=["f32[n]"]).report
+    report = convert_model(noisy, to="onnx", inputs=["f32[n]"]).report
     assert [finding.code for finding in report.findings] == ["random-output"]
     assert report.models[0].verdict == "unchecked"
 
