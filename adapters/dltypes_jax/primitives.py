@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -14,7 +15,7 @@ from jax import lax
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import from_array_dtype
 from dltypes.protocols import Array
-from dltypes_onnx.lowering.primitives import Flat, Size
+from dltypes_onnx.lowering.primitives import Flat, Size, Unsupported
 
 # By default, a GPU rounds float32 operands to TF32.
 _PRECISION = lax.Precision.HIGHEST
@@ -26,12 +27,24 @@ def _held(dtype: DType) -> Any:
     return jax.dtypes.canonicalize_dtype(dtype.to("jax"))
 
 
+def _with_dims(x: Any, dims: Sequence[Size]) -> Any:
+    """Restate symbolic dims by other expressions. Where their values are equal, XLA drops it."""
+    if tuple(dims) == x.shape:
+        return x
+    widths = [(0, new - old, 0) for new, old in zip(dims, x.shape, strict=True)]
+    return lax.pad(x, jnp.zeros((), x.dtype), widths)
+
+
 def _pool(name: str, x: Any, *window: Sequence[int]) -> Any:
     if not jnp.issubdtype(x.dtype, jnp.floating):
         return None
     start, combine = (-jnp.inf, lax.max) if name == "max" else (0.0, lax.add)
     kernel, strides, dilations = ((1, 1, *each) for each in window)
-    return lax.reduce_window(x, start, combine, kernel, strides, "VALID", None, dilations)
+    result = lax.reduce_window(x, start, combine, kernel, strides, "VALID", None, dilations)
+    if kernel != strides or set(dilations) != {1}:
+        return result
+    # JAX does not see that its `(n - 2) // 2 + 1` is the `n // 2` that a graph computes.
+    return _with_dims(result, [n // stride for n, stride in zip(x.shape, strides, strict=True)])
 
 
 def _divide_exactly(a: Any, b: Any) -> Any:
@@ -42,6 +55,8 @@ def _divide_exactly(a: Any, b: Any) -> Any:
 class JaxPrimitives:
     def __init__(self, key: Any = None) -> None:
         self._key, self._draws = key, 0
+        # For a dim that had to be stated as `max(n, 0)`, that `n`.
+        self._plain: dict[Size, Size] = {}
         self.fused: dict[str, Callable[..., Any]] = {
             "relu": jax.nn.relu,
             "divide_exactly": _divide_exactly,
@@ -105,7 +120,33 @@ class JaxPrimitives:
         return lax.bitcast_convert_type(x, _held(dtype))
 
     def reshape(self, x: Any, shape: Sequence[Size]) -> Any:
-        return jnp.reshape(x, shape)
+        try:
+            return jnp.reshape(x, shape)
+        except jax.errors.InconclusiveDimensionOperation:
+            wanted = self._of_equal_size(x.shape, shape)
+            if wanted is None:
+                cause = f"JAX cannot prove that {x.shape} has as many elements as {tuple(shape)}"
+                raise Unsupported(cause) from None
+        # JAX cannot tell that `(h - 2) * (w - 2)` is not negative, but can for a remainder.
+        largest = int(np.iinfo(jax.dtypes.canonicalize_dtype(np.int64)).max)
+        before, after = ([n % largest for n in dims] for dims in (x.shape, wanted))
+        flat = _with_dims(_with_dims(x, before).reshape(-1), [math.prod(after)])
+        dims = [self.larger(n, 0) for n in wanted]
+        self._plain |= dict(zip(dims, wanted, strict=True))
+        return _with_dims(flat.reshape(after), dims)
+
+    def _of_equal_size(self, own: Sequence[Size], shape: Sequence[Size]) -> list[Size] | None:
+        """`shape` without its -1, if it certainly has as many elements as `own`."""
+        is_open = [isinstance(n, int) and n == -1 for n in shape]
+        for forms in ({}, self._plain):
+            held: list[Size] = [forms.get(n, n) for n in own]
+            dims: list[Size] = [forms.get(n, n) for n in shape]
+            if any(is_open):
+                rest = math.prod(held) // -math.prod(dims)
+                dims = [rest if flag else n for flag, n in zip(is_open, dims, strict=True)]
+            if math.prod(dims) == math.prod(held):
+                return dims
+        return None
 
     def broadcast(self, x: Any, shape: Sequence[Size]) -> Any:
         return jnp.broadcast_to(x, shape)
@@ -131,6 +172,10 @@ class JaxPrimitives:
         return lax.pad(x, jnp.asarray(value, x.dtype), [(*pair, 0) for pair in widths])
 
     def take(self, x: Any, indices: Any, axis: int) -> Any:
+        size = x.shape[axis]
+        if jax.export.is_symbolic_dim(size) and not self.is_at_least(size, 1):
+            # JAX gathers only from an axis that it knows not to be empty.
+            x = _with_dims(x, [*x.shape[:axis], self.larger(size, 1), *x.shape[axis + 1 :]])
         return jnp.take(x, indices, axis)
 
     def scatter(self, x: Any, rows: Any, updates: Any, how: str) -> Any:

@@ -25,6 +25,8 @@ PRIMITIVES = {
 }
 # Their expected values are one draw of NumPy's generator, which no other can repeat.
 RANDOM = re.compile(r"test_(bernoulli|training_dropout(?!_zero))")
+# Their expected values were computed in float64. In float32, errors grow with the largest one.
+SPECTRA = re.compile(r"test_(dft|stft)")
 # It counts the overhang of `ceil_mode` as padding. ONNX Runtime and torch do not.
 AT_FAULT = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 # A definition in 16 bits rounds at each of its nodes, and the expected value rounded once.
@@ -49,10 +51,10 @@ def native(value, framework):
     return nested(lambda x: dltypes.convert(np.asarray(as_array(x)), framework, copy=True), value)
 
 
-def matches(expected, actual, is_random):
+def matches(expected, actual, is_random, scale=1):
     if isinstance(expected, list | tuple):
         pairs = zip(expected, actual, strict=False)
-        return len(expected) == len(actual) and all(matches(*pair, is_random) for pair in pairs)
+        return len(expected) == len(actual) and all(matches(*p, is_random, scale) for p in pairs)
     if expected is None:
         return actual is None
     want, have = np.asarray(as_array(expected)), dltypes.convert(actual, "numpy")
@@ -60,7 +62,7 @@ def matches(expected, actual, is_random):
         return (want.dtype, want.shape) == (have.dtype, have.shape)
     if dltypes.dtype(want).eps is None:
         return np.array_equal(want, have)
-    tolerances = TOLERANCES.get(want.dtype.name, (1e-3, 1e-6))
+    tolerances = TOLERANCES.get(want.dtype.name, (1e-3, 1e-6 * scale))
     return np.allclose(have.astype("f8"), want.astype("f8"), *tolerances, equal_nan=True)
 
 
@@ -75,7 +77,9 @@ def tally(cases, run, framework):
             assert "`" in str(error), case.name
             continue
         is_random = bool(RANDOM.match(case.name))
-        if matches(case.data_sets[0][1], results, is_random):
+        expected = case.data_sets[0][1]
+        scale = np.abs(as_array(expected[0])).max() if SPECTRA.match(case.name) else 1
+        if matches(expected, results, is_random, scale):
             right += not is_random
         elif case.name != AT_FAULT:
             wrong.append(case.name)

@@ -17,6 +17,8 @@ from dltypes_onnx.lowering.primitives import Size
 
 # A larger result is computed in the target, so that it is not stored in the model.
 _MAX_ELEMENTS = 4096
+# Each symbolic size costs the target nodes of its own, so only what may be a shape stays here.
+_MAX_SIZES = 16
 
 _ON_SIZES: dict[str, Callable[..., Size]] = {
     "add": operator.add,
@@ -37,6 +39,8 @@ _ON_SIZES: dict[str, Callable[..., Size]] = {
     "floor": lambda a: a,
     "ceil": lambda a: a,
 }
+# The dtypes whose arithmetic on sizes neither wraps nor rounds.
+_WIDE = ("int32", "int64", "float32", "float64")
 _REDUCERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
 
@@ -55,10 +59,9 @@ def of_sizes(items: Sequence[Size], shape: Sequence[int]) -> Array:
 def _as_sizes(array: Array) -> Array:
     if array.dtype == object:
         return array
-    if (
-        array.dtype.kind not in "biu"
-        and not (np.isfinite(array) & (array == np.floor(array))).all()
-    ):
+    if array.dtype.name not in ("bool", *_WIDE):
+        raise CannotFold
+    if array.dtype.kind == "f" and not ((abs(array) <= 2**24) & (array == np.floor(array))).all():
         raise CannotFold
     return of_sizes([int(item) for item in array.flat], array.shape)
 
@@ -71,6 +74,8 @@ def _map(function: Callable[..., Size] | None, *arrays: Array) -> Array:
     if function is None:
         raise CannotFold
     spread = np.broadcast_arrays(*map(_as_sizes, arrays))
+    if spread[0].size > _MAX_SIZES:
+        raise CannotFold
     items = zip(*(array.flat for array in spread), strict=True)
     return of_sizes([function(*each) for each in items], spread[0].shape)
 
@@ -104,7 +109,7 @@ def cast(x: Array, dtype: DType) -> Array:
         return x.astype(dtype.to("numpy"))
     if dtype.kind == "bool":
         return _map(lambda size: 1 - sizes.equal(size, 0), x)
-    if dtype.name not in ("int32", "int64", "float32", "float64"):
+    if dtype.name not in _WIDE:
         raise CannotFold
     return x
 

@@ -53,7 +53,7 @@ def _shaping_inputs(node: Node, *, only_fixed: bool = False) -> list[str]:
     rule = None if node.domain else RULES.get(node.op)
     places = () if rule is None else rule.fixed if only_fixed else rule.shaping
     if node.op == "Resize" and node.opset >= 11:
-        places = tuple(place for place in places if place != 1)  # The region is not used.
+        places = tuple(place for place in places if place != 1)  # The region shapes nothing.
     return [node.inputs[place] for place in places if place < len(node.inputs)]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,10 +28,22 @@ def _operator(name: str, *, swap: bool = False) -> Callable[[Tensor, Any], Tenso
     return method
 
 
+class Ratio(NamedTuple):
+    """The sizes `top / bottom` that a float stands for. `ratios` works with them."""
+
+    top: Tensor
+    bottom: Tensor
+    # Whether the float may lie just above a ratio that is an integer.
+    is_high: bool = False
+    # Whether it came from a division, and so is exact wherever the ratio is an integer.
+    is_quotient: bool = False
+
+
 class Tensor:
     """`dtype` is the graph's, even where the target holds the data in a narrower one."""
 
     __array_priority__ = 1000
+    ratio: Ratio | None = None
 
     def __init__(self, data: Any, dtype: DType, *, is_host: bool = False) -> None:
         self.data = data
@@ -199,8 +211,9 @@ class Tensor:
             x = apply("pad", [x], x.dtype, added, value)
         for axis, (before, after) in enumerate(widths):
             if not (sizes.is_at_least(before, 0) and sizes.is_at_least(after, 0)):
-                stop = x.shape[axis] + sizes.smaller(after, 0)
-                x = x.slice(axis, sizes.larger(0 - before, 0), stop)
+                # Written so that a tracer sees the length as the plain sum.
+                start = sizes.larger(0 - before, 0)
+                x = x.slice(axis, start, start + self.shape[axis] + before + after)
         return x
 
     def take(self, indices: Tensor, axis: int = 0) -> Tensor:

@@ -10,8 +10,10 @@ from dltypes_onnx.lowering.ops import (
     recurrent,
     reductions,
     resizing,
+    sampling,
     sequences,
     shaping,
+    spectra,
     windows,
 )
 
@@ -25,7 +27,9 @@ __all__ = [
     "recurrent",
     "reductions",
     "resizing",
+    "sampling",
     "sequences",
     "shaping",
+    "spectra",
     "windows",
 ]

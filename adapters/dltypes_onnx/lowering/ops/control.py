@@ -69,6 +69,8 @@ def loop(
     node: Node, count: Tensor | None, going: Tensor | None, *state: Any, body: Subgraph
 ) -> Any:
     count, held = count and count.reshape([]), len(state)
+    # With no count, only the body can end it.
+    going = going or (None if count else constant(True))
     has_sequence = not all(isinstance(value, Tensor) for value in state)
     is_steady = going is None or (
         going.is_constant and going.data.all() and never_stops_early(body.graph)

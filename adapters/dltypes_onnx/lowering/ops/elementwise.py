@@ -7,6 +7,7 @@ from typing import Any
 
 from dltypes.core.dtype import DTYPES, DType
 from dltypes.core.dtype_names import ONNX_CODES
+from dltypes_onnx.lowering import ratios, sizes
 from dltypes_onnx.lowering.graph import Node
 from dltypes_onnx.lowering.primitives import Unsupported, target
 from dltypes_onnx.lowering.rules import rule
@@ -26,9 +27,9 @@ _FUNCTIONS = {
     **{op: op.lower() for op in ("Floor", "Ceil", "Round")},
 }
 _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "Add": lambda a, b: a + b,
-    "Sub": lambda a, b: a - b,
-    "Mul": lambda a, b: a * b,
+    "Add": lambda a, b: ratios.noted(a + b, "Add", a, b),
+    "Sub": lambda a, b: ratios.noted(a - b, "Sub", a, b),
+    "Mul": lambda a, b: ratios.noted(a * b, "Mul", a, b),
     "Equal": lambda a, b: a.equals(b),
     "Less": lambda a, b: a < b,
     "LessOrEqual": lambda a, b: a <= b,
@@ -80,6 +81,8 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], dict[str, float]]] = {
 @rule(*_FUNCTIONS)
 def function(node: Node, x: Tensor) -> Tensor:
     name = _FUNCTIONS[node.op]
+    if name in ("floor", "ceil") and (whole := ratios.rounded(x, name)):
+        return whole.cast(x.dtype)
     return x.unary(name) if x.is_float else x.widened().unary(name).cast(x.dtype)
 
 
@@ -145,12 +148,20 @@ def _rounds_the_other_way(a: Tensor, b: Tensor) -> Tensor:
 @rule("Div")
 def divide(node: Node, a: Tensor, b: Tensor) -> Tensor:
     if a.is_float:
-        return a / b
+        return ratios.noted(a / b, "Div", a, b)
     return a // b + _rounds_the_other_way(a, b).cast(a.dtype) if a.dtype.signed else a // b
+
+
+def _are_positive_sizes(a: Tensor, b: Tensor) -> bool:
+    """Whether a symbolic size is divided by a positive whole number."""
+    is_size = a.is_host and not a.is_constant and all(sizes.is_at_least(n, 0) for n in a.sizes())
+    return is_size and b.is_constant and all(n >= 1 and n % 1 == 0 for n in b.numbers())
 
 
 @rule("Mod")
 def modulo(node: Node, a: Tensor, b: Tensor) -> Tensor:
+    if a.is_float and _are_positive_sizes(a, b):
+        return a % b
     if not a.is_float:
         is_c = node.get("fmod", 0) and a.dtype.signed
         return where(_rounds_the_other_way(a, b), a % b - b, a % b) if is_c else a % b
@@ -208,6 +219,8 @@ def choose(node: Node, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
 def converted(x: Tensor, dtype: DType, saturate: bool = True) -> Tensor:
     if x.dtype is dtype:
         return x
+    if dtype.kind == "integer" and (whole := ratios.rounded(x, "trunc")):
+        return whole.cast(dtype)
     if x.is_float and x.dtype.bits == 8:
         x = x.widened()
     if dtype is BOOL:

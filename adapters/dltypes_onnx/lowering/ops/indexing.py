@@ -77,12 +77,23 @@ def gather_nd(node: Node, x: Tensor, indices: Tensor) -> Tensor:
 
 def scattered(flat: Tensor, rows: Tensor, updates: Tensor, how: str = "none") -> Tensor:
     count = sizes.product(rows.shape)
+    if how == "mean":
+        return _scattered_mean(flat, rows, updates)
     if how not in ("none", "add", "mul", "max", "min"):
         raise Unsupported(f"there is no lowering for its reduction `{how}`")
     if flat.dtype is BOOL and how != "none":
         return scattered(flat.cast(INT32), rows, updates.cast(INT32), how) > 0
     operands = flat, rows.reshape([count]), updates.reshape([count, *flat.shape[1:]])
     return apply("scatter", operands, flat.dtype, how)
+
+
+def _scattered_mean(flat: Tensor, rows: Tensor, updates: Tensor) -> Tensor:
+    """The old element counts as one of the values. Integers are rounded down."""
+    wide = flat.widened() if flat.is_float else flat.cast(INT64)
+    total = scattered(wide, rows, updates.cast(wide.dtype), "add")
+    ones = (full(shape, 1, wide.dtype) for shape in (flat.shape[:1], rows.shape))
+    counts = scattered(next(ones), rows, next(ones), "add").unsqueeze(*range(1, flat.rank))
+    return (total / counts if flat.is_float else total // counts).cast(flat.dtype)
 
 
 @rule("ScatterElements", "Scatter")

@@ -5,15 +5,21 @@ from functools import reduce
 from typing import Any
 
 from dltypes.core.dtype_names import ONNX_CODES
+from dltypes_onnx.lowering import sizes
 from dltypes_onnx.lowering.graph import Node
 from dltypes_onnx.lowering.primitives import Unsupported
 from dltypes_onnx.lowering.rules import rule
 from dltypes_onnx.lowering.tensor import (
+    INT64,
     Tensor,
     apply,
+    arange,
+    full,
     fused,
     where,
 )
+
+_MAX_ELIMINATED = 32
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:
@@ -46,6 +52,25 @@ def einsum(node: Node, *operands: Tensor) -> Tensor:
         once = sorted(c for c in equation if c.isalpha() and equation.count(c) == 1)
         equation += "->" + "..." * ("..." in equation) + "".join(once)
     return apply("einsum", operands, operands[0].dtype, equation=equation)
+
+
+@rule("Det")
+def determinant(node: Node, x: Tensor) -> Tensor:
+    """By elimination with the largest pivot, one column at a time."""
+    if not sizes.is_fixed(x.shape[-1]) or x.shape[-1] > _MAX_ELIMINATED:
+        raise Unsupported(f"there is a lowering for a fixed size of up to {_MAX_ELIMINATED} rows")
+    rest = x.widened()
+    result = full([*x.shape[:-2], 1, 1], 1, rest.dtype)
+    for size in range(x.shape[-1], 0, -1):
+        best = apply("argmax", [abs(rest.slice(-1, 0, 1))], INT64, x.rank - 2).unsqueeze(-1)
+        is_best = arange(size).unsqueeze(1).equals(best)
+        row = where(is_best, rest, 0).reduce("sum", [-2])
+        pivot = row.slice(-1, 0, 1)
+        result = result * where(best.equals(0), pivot, -pivot)
+        others = where(is_best, rest.slice(-2, 0, 1), rest).slice(-2, 1, size)
+        factors = others.slice(-1, 0, 1) / where(pivot.equals(0), 1, pivot)
+        rest = (others - factors * row).slice(-1, 1, size)
+    return result.squeeze(-2, -1).cast(x.dtype)
 
 
 def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:

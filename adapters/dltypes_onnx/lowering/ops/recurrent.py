@@ -97,6 +97,8 @@ def recurrent(node: Node, x: Tensor, w: Tensor, r: Tensor, *given: Tensor | None
         state, (outputs,) = flow.scan(
             step, state, [s.flip(0) if is_reverse else s for s in sequences], list(weights)
         )
+        if lengths:  # ONNX Runtime gives zeros, not the first state, for an empty sequence.
+            state = [where(lengths.unsqueeze(1) > 0, last, 0) for last in state]
         results.append((outputs.flip(0) if is_reverse else outputs, *state))
     every, *lasts = zip(*results, strict=True)
     if is_batch_first:

@@ -98,6 +98,8 @@ def arg_extreme(node: Node, x: Tensor) -> Tensor:
 @rule("Hardmax")
 def hardmax(node: Node, x: Tensor) -> Tensor:
     def one_hot(x: Tensor, axis: int) -> Tensor:
+        if sizes.is_same(x.shape[axis], 0):
+            return x
         found = apply("argmax", [x], INT64, axis).unsqueeze(axis)
         return found.equals(arange(x.shape[axis]).along(axis, x.rank)).cast(x.dtype)
 

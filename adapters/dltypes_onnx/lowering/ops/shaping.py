@@ -120,6 +120,8 @@ def cut(node: Node, x: Tensor, *given: Tensor | None) -> Tensor:
         if step > 0:
             start, end = _bound(start, size, 0, size), _bound(end, size, 0, size)
         else:
+            # ONNX Runtime takes the largest integer for "to the end" in either direction.
+            end = -_FAR if sizes.is_fixed(end) and end in (_FAR, 2**63 - 1) else end
             start, end = _bound(end, size, -1, size - 1) + 1, _bound(start, size, 0, size - 1) + 1
         stop, stride = sizes.larger(start, end), min(abs(step), _FAR)
         if step > 0:

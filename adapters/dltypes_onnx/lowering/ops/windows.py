@@ -92,7 +92,8 @@ def conv_transpose(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None =
         if wanted:
             excess = stride * (dims[place] - 1) + extras[place] + span - wanted[place]
             before, after = _shared(sizes.larger(excess, 0), mode)
-            after = after + sizes.smaller(excess, 0)
+            # As in ONNX Runtime, only a stated shape adds to what the kernel reaches.
+            after = after + sizes.smaller(excess, 0) if node.get("output_shape") else after
         else:
             before, after = _pads(node, dims, window)[place]
         pads.append((span - 1 - before, span - stride - after + extras[place]))
@@ -107,8 +108,10 @@ def _spread(x: Tensor, axis: int, stride: int) -> Tensor:
     if stride == 1:
         return x
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    rows = x.reshape([sizes.product(before), size, 1, sizes.product(after)])
-    return rows.pad([(0, stride - 1), (0, 0)]).reshape([*before, size * stride, *after])
+    # LiteRT pads up to five dims. JAX cannot always tell that a product of dims is not negative.
+    outer, inner = ([sizes.product(dims)] if x.rank > 4 else dims for dims in (before, after))
+    rows = x.reshape([*outer, size, 1, *inner]).pad([(0, stride - 1), *[(0, 0)] * len(inner)])
+    return rows.reshape([*before, size * stride, *after])
 
 
 def _overhang(node: Node, dims: Sequence[Size], window: Window) -> list[tuple[Size, Size]]:
@@ -117,7 +120,7 @@ def _overhang(node: Node, dims: Sequence[Size], window: Window) -> list[tuple[Si
     axes = zip(dims, _pads(node, dims, window), window.spans, window.strides, strict=True)
     for size, (before, after), span, stride in axes:
         room = size + before + after - span
-        if not node.get("ceil_mode") or node.get("auto_pad", "NOTSET") != "NOTSET":
+        if not node.get("ceil_mode") or node.get("auto_pad", "").startswith("SAME"):
             found.append((0, 0))
             continue
         last = sizes.smaller(sizes.ceil_divide(room, stride), (size + before - 1) // stride)
@@ -196,3 +199,19 @@ def max_unpool(node: Node, x: Tensor, indices: Tensor, stated: Tensor | None = N
     dims = [(size - 1) * stride + k - before - after for size, stride, k, (before, after) in axes]
     shape = stated.sizes() if stated else [*x.shape[:2], *dims]
     return scattered(full([sizes.product(shape)], 0, x.dtype), indices, x).reshape(shape)
+
+
+@rule("Col2Im", shaping=(1,), fixed=(2,))
+def columns_to_image(node: Node, x: Tensor, image: Tensor, block: Tensor) -> Tensor:
+    window, dims = _window(node, block.numbers()), image.sizes()
+    pads, rank, cells = _pads(node, dims, window), len(dims), math.prod(window.kernel)
+    padded = [size + before + after for size, (before, after) in zip(dims, pads, strict=True)]
+    places = full([], 0, INT64)
+    for axis, (size, kernel, stride, dilation) in enumerate(zip(padded, *window, strict=True)):
+        starts = arange((size - window.spans[axis]) // stride + 1) * stride
+        offsets = (arange(kernel) * dilation).along(axis, 2 * rank)
+        places = places * size + offsets + starts.along(axis, rank)
+    lead = [x.shape[0], x.shape[1] // cells]
+    columns = x.reshape([*lead, cells * x.shape[2]]).move(2, 0)
+    total = scattered(full([sizes.product(padded), *lead], 0, x.dtype), places, columns, "add")
+    return total.move(0, 2).reshape([*lead, *padded]).pad([(0 - a, 0 - b) for a, b in pads])
