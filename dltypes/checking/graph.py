@@ -14,6 +14,7 @@ from dltypes.checking.outputs import false_declarations, inferred_outputs
 from dltypes.core.analysis import Analysis
 from dltypes.core.constraint import FALSE, at_least, conjuncts
 from dltypes.core.dim import symbol
+from dltypes.core.dtype import DType
 from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature, input_domain
 from dltypes.formats.blob import open_blob
@@ -36,6 +37,13 @@ class Proof:
         """Whether the limits are all that there are."""
         doubts = (*self.findings, *(limit.finding for limit in self.limits))
         return not any(finding.severity == "note" for finding in doubts)
+
+    @property
+    def coarsest_float(self) -> DType | None:
+        """Of the floats of 16 bits or more that the graph computes."""
+        made = {spec.dtype for case in self.analysis.cases for spec in case.tensors.values()}
+        floats = (dtype for dtype in made if dtype and dtype.eps and (dtype.bits or 0) >= 16)
+        return max(floats, key=lambda dtype: dtype.eps or 0, default=None)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dltypes import formats, registry
 from dltypes.checking.graph import Proof, prove_graph
-from dltypes.checking.limits import undeclared
+from dltypes.checking.limits import Limit, undeclared
 from dltypes.converting import from_onnx
 from dltypes.converting.jobs import Job, OnnxSource, has_error, opened, run_file
 from dltypes.converting.remote import hosted
@@ -52,15 +52,17 @@ def open_hub(job: Job, folder: Path, stack: ExitStack) -> tuple[Hub | None, list
     signature, findings = source.export(path)
     if has_error(findings):
         return None, findings
-    proof = prove_graph(path, name_anonymous_dims(formats.read_signatures(path)[0]))
-    limits = [
-        limit
-        for limit in (proof.limits if proof else ())
-        if all_of(limit.constraints).symbols <= set(signature.symbols)
-    ]
+    proof, limits = prove_export(path, signature)
     found = (constraint for limit in limits for constraint in limit.constraints)
     limited = replace(signature, constraints=(*signature.constraints, *found))
     return Hub(path, limited, source, proof), [*findings, *undeclared(limits, signature)]
+
+
+def prove_export(path: Path, signature: Signature) -> tuple[Proof | None, list[Limit]]:
+    """With the limits on the signature's symbols, which the exported graph shares."""
+    proof = prove_graph(path, name_anonymous_dims(formats.read_signatures(path)[0]))
+    limits, symbols = proof.limits if proof else (), set(signature.symbols)
+    return proof, [limit for limit in limits if all_of(limit.constraints).symbols <= symbols]
 
 
 def _of_onnx(job: Job, path: Path, stack: ExitStack) -> tuple[Hub | None, list[Finding]]:

@@ -83,7 +83,8 @@ def _verification(
     def run_result(feeds: Feeds) -> Sequence[Array]:
         return result.call([feeds[name] for name in signature.inputs])
 
-    return Verification(hub.source, signature, run_result, job.max_error, may_narrow=is_narrowed)
+    coarsest = hub.proof.coarsest_float if hub.proof else None
+    return Verification(hub.source, signature, run_result, job.max_error, (), is_narrowed, coarsest)
 
 
 def _located(

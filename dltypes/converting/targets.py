@@ -44,7 +44,7 @@ def find_target(to: str | None, destination: Path | None) -> Target:
     suffix = destination.suffix.lower() if destination else ""
     by_suffix = next((t for t in TARGETS.values() if suffix and t.suffix == suffix), None)
     choices = f"pass --to with one of {', '.join(TARGETS)}"
-    is_known = by_suffix is not None or any(suffix in f.suffixes for f in FORMATS.values())
+    is_known = any(suffix in f.suffixes for f in FORMATS.values())
     if to is None and by_suffix is None:
         problem = (
             f"cannot convert a model to {suffix}" if is_known else "the target format is not clear"

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 
-from dltypes import formats, registry
-from dltypes.checking.graph import prove_graph
+from dltypes import registry
 from dltypes.checking.limits import Limit, undeclared
+from dltypes.converting.hub import prove_export
 from dltypes.converting.jobs import (
     UNVERIFIED,
     Job,
@@ -37,7 +36,6 @@ from dltypes.core.signature import (
     Signature,
     input_domain,
     limits_on_inputs,
-    name_anonymous_dims,
     worth_stating,
 )
 from dltypes.core.sizes import nearest_sizes
@@ -80,13 +78,14 @@ def _convert(job: Job, source: SourceModel) -> Outcome:
         save(limits := _limits(signature, ()))
         if runtime is None:
             return Outcome((*findings, UNVERIFIED, *_lost_limits(limits)))
-        hidden = _hidden_limits(job.staged, signature)
+        proof, hidden = prove_export(job.staged, signature)
         verification = Verification(
             source,
             signature,
             lambda feeds: runtime.call(run_file, job.staged, feeds, False, job.device),
             job.max_error,
             [part for limit in hidden for part in limit.constraints],
+            computed_in=proof.coarsest_float if proof else None,
         )
         findings += _explained(verification.run(job.data), hidden, signature)
         if source.is_eager and not has_error(findings):
@@ -110,13 +109,6 @@ def _explained(found: list[Finding], hidden: list[Limit], signature: Signature) 
     )
     cause = next(broken, found[0])
     return [replace(found[0], node=cause.node, source=cause.source)]
-
-
-def _hidden_limits(path: Path, signature: Signature) -> list[Limit]:
-    """Those of the exported graph, which has the signature's symbols."""
-    proof = prove_graph(path, name_anonymous_dims(formats.read_signatures(path)[0]))
-    limits = proof.limits if proof else ()
-    return [each for each in limits if all_of(each.constraints).symbols <= set(signature.symbols)]
 
 
 def _without_needless_limits(

@@ -8,6 +8,7 @@ from typing import Any
 
 from dltypes.core.constraint import Constraint, unequal
 from dltypes.core.dim import symbol
+from dltypes.core.dtype import DType
 from dltypes.core.errors import RunError, listing
 from dltypes.core.finding import Finding, Trial
 from dltypes.core.signature import Signature, input_domain
@@ -37,9 +38,11 @@ class Verification:
         max_error: float | None,
         limits: Sequence[Constraint] = (),
         may_narrow: bool = False,
+        computed_in: DType | None = None,
     ) -> None:
-        """`limits` are those that the converted graph was proved to have. With `may_narrow`, a
-        64-bit output may have 32 bits in the result."""
+        """`limits` are those that the converted graph was proved to have, and `computed_in` is its
+        coarsest float. With `may_narrow`, a 64-bit output may have 32 bits in the result."""
+        self.computed_in = computed_in
         self.may_narrow = may_narrow
         self.limits = limits
         self.source = source
@@ -114,7 +117,9 @@ class Verification:
             expected, actual = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
         errors = [0.0]
         for index, name in enumerate(self.signature.outputs):
-            difference = compare(expected[index], actual[index], self.max_error)
+            difference = compare(
+                expected[index], actual[index], self.max_error, computed_in=self.computed_in
+            )
             if difference.problem is None and name not in self.random:
                 errors.append(difference.error)
                 self.conclusive |= {name} if difference.conclusive else set()

@@ -34,8 +34,13 @@ class Difference:
 
 
 def compare(
-    expected: Array, actual: Array, max_error: float | None = None, other: str = "the source's"
+    expected: Array,
+    actual: Array,
+    max_error: float | None = None,
+    other: str = "the source's",
+    computed_in: DType | None = None,
 ) -> Difference:
+    """Floats get the tolerance of `computed_in`, where that is coarser than their own dtype."""
     if spec_of(expected) != spec_of(actual):
         return Difference(math.inf, f"is {spec_of(actual)}, and {other} is {spec_of(expected)}")
     if not expected.size:
@@ -52,7 +57,8 @@ def compare(
         if element.eps is None and max_error is None:
             wrong = ~same  # Compared as stored: float64 would merge large integers.
         else:
-            allowed = _tolerance(want, element) if max_error is None else max_error
+            coarsest = max(element, computed_in or element, key=lambda each: each.eps or 0)
+            allowed = _tolerance(want, coarsest) if max_error is None else max_error
             wrong = ~same & ~(np.isfinite(errors) & (errors <= allowed))
     if not wrong.any():
         error, size = float(errors.max()), float(np.abs(want[np.isfinite(want)]).max(initial=0))

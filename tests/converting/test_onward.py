@@ -185,6 +185,15 @@ def test_the_command_needs_no_framework_in_its_own_process(run_without, tmp_path
     assert validate("report", json.loads(result.stdout))["models"][0]["verdict"] == "tested"
 
 
+def test_an_output_is_declared_truly_if_it_is_so_within_the_recorded_limits():
+    model = model_of(
+        "g (float[n] x) => (float[2] y) {y = Slice(x, zero, two)}", zero=ints(0), two=ints(2)
+    )
+    assert "false-declaration" in codes(dltypes.check(model))
+    model.metadata_props.add(key="dltypes.require", value='["n >= 2"]')
+    assert "false-declaration" not in codes(dltypes.check(model))
+
+
 def test_torchscript_converts_only_with_trust_and_inputs(run, tmp_path):
     torch.jit.script(torch.nn.Linear(3, 2)).save(source := tmp_path / "script.pt")
     args = "convert", source, tmp_path / "m.jaxexp", "--input", "input=float32[n, 3]"
@@ -218,3 +227,12 @@ def test_a_model_over_2_gb_goes_through_external_data(to, tmp_path, run):
         assert convert_model(tmp_path / "m.onnx", to="jax").report.models[0].verdict == "tested"
     for path in tmp_path.rglob("*"):  # pytest keeps its folders.
         path.unlink() if path.is_file() else None
+
+
+def test_the_tolerance_is_that_of_the_coarsest_float_in_the_graph():
+    model = model_of(
+        "g (float[n] x) => (float[n] y) {h = Cast<to=10>(x) e = Exp(h) s = Tanh(e) m = Mul(s, e)"
+        "y = Cast<to=1>(m)}"
+    )
+    trials = convert_model(model, to="torch").report.models[0].comparisons
+    assert 1e-4 < max(trial.max_error for trial in trials) < 1e-1

@@ -11,14 +11,13 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from dltypes.core.dtype import DType
+from dltypes.core.dtype import DTYPES, DType
 from dltypes.core.dtype_names import ONNX_CODES
 from dltypes.core.errors import DLTypesError, UsageError, listing, root_cause
 from dltypes.core.finding import Finding
 from dltypes.formats.blob import beside, open_blob
 from dltypes.formats.onnx_graph import without_raw_data
 from dltypes.formats.protobuf import Message
-from dltypes.promotion.rules.parts import dtypes_named
 from dltypes.protocols import Array
 from dltypes_onnx.lowering import preflight
 from dltypes_onnx.lowering.fusing import with_fusions
@@ -27,8 +26,12 @@ from dltypes_onnx.lowering.interpreter import Runner
 from dltypes_onnx.lowering.primitives import Primitives, target
 from dltypes_onnx.lowering.tensor import Tensor
 
-ORDINARY = dtypes_named("bool integers floats")
-FLOAT8 = dtypes_named("float8_e4m3fn float8_e5m2 float8_e4m3fnuz float8_e5m2fnuz")
+ORDINARY = frozenset(
+    DTYPES[name]
+    for name in """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32
+    float64""".split()
+)
+FLOAT8 = frozenset(DTYPES[f"float8_{name}"] for name in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz"))
 # An integer table with more elements is stored in the result, and not folded into its code.
 _MAX_FOLDED = 64
 
