@@ -60,6 +60,7 @@ class JaxPrimitives:
         self.fused: dict[str, Callable[..., Any]] = {
             "relu": jax.nn.relu,
             "divide_exactly": _divide_exactly,
+            "pad_or_cut": self._pad_or_cut,
             "max_pool": partial(_pool, "max"),
             "sum_pool": partial(_pool, "sum"),
         }
@@ -170,6 +171,11 @@ class JaxPrimitives:
 
     def pad(self, x: Any, widths: Sequence[tuple[Size, Size]], value: float) -> Any:
         return lax.pad(x, jnp.asarray(value, x.dtype), [(*pair, 0) for pair in widths])
+
+    def _pad_or_cut(self, x: Any, widths: Sequence[tuple[Size, Size]], value: float) -> Any:
+        """In one op, so that each new dim is a plain sum, whatever the signs of the widths."""
+        dims = [size + sum(pair) for size, pair in zip(x.shape, widths, strict=True)]
+        return self.pad(x, widths, value) if all(self.is_at_least(n, 0) for n in dims) else None
 
     def take(self, x: Any, indices: Any, axis: int) -> Any:
         size = x.shape[axis]

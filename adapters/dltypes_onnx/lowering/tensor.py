@@ -206,14 +206,16 @@ class Tensor:
     def pad(self, widths: Sequence[tuple[Size, Size]], value: float = 0) -> Tensor:
         """Of the last axes. A negative width cuts."""
         x, widths = self, [*[(0, 0)] * (self.rank - len(widths)), *widths]
+        is_symbolic = not all(sizes.is_fixed(*pair) for pair in widths)
+        if is_symbolic and (result := fused("pad_or_cut", [x], widths, value)):
+            return result
         added = [(sizes.larger(before, 0), sizes.larger(after, 0)) for before, after in widths]
         if not all(sizes.is_same(width, 0) for pair in added for width in pair):
             x = apply("pad", [x], x.dtype, added, value)
         for axis, (before, after) in enumerate(widths):
             if not (sizes.is_at_least(before, 0) and sizes.is_at_least(after, 0)):
-                # Written so that a tracer sees the length as the plain sum.
-                start = sizes.larger(0 - before, 0)
-                x = x.slice(axis, start, start + self.shape[axis] + before + after)
+                stop = x.shape[axis] + sizes.smaller(after, 0)
+                x = x.slice(axis, sizes.larger(0 - before, 0), stop)
         return x
 
     def take(self, indices: Tensor, axis: int = 0) -> Tensor:
