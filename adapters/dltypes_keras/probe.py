@@ -63,7 +63,7 @@ def function(op: str) -> Callable[..., Any]:
 
 
 def _is_bool(value: Any) -> bool:
-    return bool(np.asarray(value).dtype == bool)
+    return bool(to_numpy(value).dtype == bool)
 
 
 def _layers() -> dict[str, Callable[..., Any]]:
@@ -92,4 +92,4 @@ def run(op: str, operands: Sequence[Any], mixed: DType | None) -> tuple[Any, boo
 
 
 def to_numpy(result: Any) -> Array:
-    return np.asarray(result)
+    return np.asarray(result.numpy() if hasattr(result, "numpy") else result)

@@ -15,6 +15,7 @@ from dltypes.core.dtype_names import TENSORFLOW_CODES
 from dltypes.protocols import Array
 from dltypes_onnx.lowering.primitives import Flat, Size
 from dltypes_tensorflow.sizes import Measured, fixed, low, scalar, vector
+from dltypes_tensorflow.tensors import to_numpy
 
 _FUNCTIONS = {
     "isnan": tf.math.is_nan,
@@ -94,7 +95,7 @@ class TensorFlowPrimitives:
         return not tf.executing_eagerly()
 
     def read(self, x: Any) -> Array | None:
-        return None if self.is_traced(x) else np.asarray(x.numpy())
+        return None if self.is_traced(x) else to_numpy(x)
 
     def sizes_in(self, x: Any) -> list[Size] | None:
         return None if x.shape[0] is None else [Measured(item) for item in tf.unstack(x)]

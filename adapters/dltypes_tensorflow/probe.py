@@ -3,7 +3,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from dltypes.core.device import parse_device
@@ -11,6 +10,9 @@ from dltypes.core.dtype import DType
 from dltypes.promotion.ops import OPERATORS
 from dltypes.protocols import Array
 from dltypes_tensorflow.exchange import find
+from dltypes_tensorflow.tensors import to_numpy
+
+__all__ = ["enter", "function", "run", "tensor", "to_numpy"]
 
 _SPECIAL: dict[str, Callable[..., Any]] = {
     "where": lambda a, b: tf.where([True, False], a, b),
@@ -50,7 +52,3 @@ def function(op: str) -> Callable[..., Any]:
 
 def run(op: str, operands: Sequence[Any], mixed: DType | None) -> tuple[Any, bool]:
     return function(op)(*operands), False
-
-
-def to_numpy(result: Any) -> Array:
-    return np.asarray(result)

@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from dltypes import formats
@@ -17,15 +16,12 @@ from dltypes.core.ports import Ports, leaves
 from dltypes.core.signature import Signature
 from dltypes.formats.detect import identify
 from dltypes.formats.saved_model_screen import screen
-from dltypes.protocols import Array, Tracing
+from dltypes.protocols import Tracing
 from dltypes_onnx.from_tensorflow import FunctionSource, quietly
 from dltypes_tensorflow import models
+from dltypes_tensorflow.tensors import to_numpy
 
 __all__ = ["open_file", "open_live", "to_numpy"]
-
-
-def to_numpy(value: Any) -> Array:
-    return np.asarray(value)
 
 
 @contextmanager

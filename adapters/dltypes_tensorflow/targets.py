@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from dltypes.core.device import Device
@@ -22,6 +21,7 @@ from dltypes_onnx.lowering.program import ORDINARY, untraceable
 from dltypes_tensorflow.exchange import find
 from dltypes_tensorflow.primitives import TensorFlowPrimitives
 from dltypes_tensorflow.sizes import fixed
+from dltypes_tensorflow.tensors import to_numpy
 
 DTYPES = ORDINARY
 
@@ -67,7 +67,7 @@ class TensorFlowModel:
 
     def call(self, inputs: Sequence[Array]) -> list[Array]:
         with tf.device(self._device), _without_tf32(self._device):
-            return [np.asarray(x.numpy()) for x in self.model(*map(tf.constant, inputs))]
+            return [to_numpy(x) for x in self.model(*map(tf.constant, inputs))]
 
     def tensors(self, inputs: Sequence[Array]) -> dict[str, Array]:
         found: dict[str, Array] = {}
@@ -99,7 +99,7 @@ def load(path: Path, signature: Signature, device: Device) -> Call:
         with tf.device(place), _without_tf32(place):
             given = zip(identifiers(signature.inputs), map(tf.constant, inputs), strict=True)
             results = loaded.signatures["serving_default"](**dict(given))
-        return [np.asarray(results[name].numpy()) for name in signature.outputs]
+        return [to_numpy(results[name]) for name in signature.outputs]
 
     return call
 

@@ -3,10 +3,12 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from dltypes.core.errors import warn_lost
 from dltypes.core.spec import TensorSpec, tensor_spec
+from dltypes.protocols import Array
 from dltypes_tensorflow.dtypes import from_native
 
 
@@ -20,6 +22,11 @@ def spec_of(value: Any) -> TensorSpec | None:
     if not isinstance(shape, tf.TensorShape):
         return None
     return tensor_spec(from_native(value.dtype), None if shape.rank is None else shape.as_list())
+
+
+def to_numpy(value: Any) -> Array:
+    """`np.asarray` alone fails on a bfloat16 tensor of rank 0."""
+    return np.asarray(value.numpy() if hasattr(value, "numpy") else value)
 
 
 def devices() -> list[str]:

@@ -19,6 +19,7 @@ from dltypes.promotion.calls import Call, Hook, Observer, arguments, array_api_c
 from dltypes.promotion.ops import OPS
 from dltypes.protocols import Array
 from dltypes_tensorflow.dtypes import from_native
+from dltypes_tensorflow.tensors import to_numpy
 
 PACKAGES = ("tensorflow", "tf_keras")
 PLUMBING = tuple(
@@ -89,7 +90,7 @@ def _tensors(value: Any, spec: Any) -> Any:
 
 def values(x: Any, result: Any) -> Array | None:
     is_dense = isinstance(x, tf.Tensor | tf.Variable)
-    return np.asarray(x) if is_dense and not tf.is_symbolic_tensor(x) else None
+    return to_numpy(x) if is_dense and not tf.is_symbolic_tensor(x) else None
 
 
 @contextmanager
@@ -156,9 +157,7 @@ def _gradient(observer: Observer, frame: FrameType) -> Callable[[Any], None] | N
 
     def gradients(scale: float) -> list[Array]:
         found = tape.gradient(loss, sources, tf.cast(tf.fill(tf.shape(loss), scale), loss.dtype))
-        return [
-            np.asarray(tf.convert_to_tensor(g)) for g in tf.nest.flatten(found) if g is not None
-        ]
+        return [to_numpy(tf.convert_to_tensor(g)) for g in tf.nest.flatten(found) if g is not None]
 
     def finish(result: Any) -> None:
         if result is not None and (dtype := from_native(loss.dtype)):
