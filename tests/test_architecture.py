@@ -49,7 +49,10 @@ def test_the_centre_imports_no_framework_no_adapter_and_not_the_command_line():
 def test_an_adapter_imports_no_other_adapter_but_the_hub_and_no_service():
     for path, name in foreign("adapters"):
         top, _, rest = name.partition(".")
-        assert not top.startswith("dltypes_") or top in (path.relative_to(ROOT).parts[1], "dltypes_onnx")
+        assert not top.startswith("dltypes_") or top in (
+            path.relative_to(ROOT).parts[1],
+            "dltypes_onnx",
+        )
         allowed = ("casting", "core", "formats", "promotion", "protocols")
         assert top != "dltypes" or rest.split(".")[0] in allowed, path
 

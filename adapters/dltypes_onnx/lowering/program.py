@@ -124,7 +124,7 @@ class Program:
             for n, a in self.graph.constants.items()
         ]
         for dtype in dict.fromkeys(d for _, d in places if d and d not in dtypes):
-            names = [name for name, own in places if own is dtype]
+            names = [*dict.fromkeys(name for name, own in places if own is dtype)]
             message = f"{dtype} has no lowering into {framework}, and is used at {listing(names)}"
             found.append(Finding("no-lowering", message, "export it in a wider dtype", names[0]))
         sparse = [name for name, kind in self._types.items() if _dtype_of(kind) is None]
