@@ -191,7 +191,8 @@ def test_the_audit_of_a_float32_model_is_short_and_true(name):
 
 @pytest.mark.parametrize("to", ["torch", "jax", "tensorflow", "tflite", "tvm"])
 def test_minilm_reaches_every_target(to, minilm_onnx, tmp_path):
-    result = dltypes("convert", minilm_onnx, tmp_path / "m", "--to", to, "--max-error", "1e-4")
+    path = tmp_path / ("m.so" if to == "tvm" else "m")
+    result = dltypes("convert", minilm_onnx, path, "--to", to, "--max-error", "1e-4")
     assert (result.returncode, result.stderr) == (0, ""), result.stdout
     assert "matches its source within" in result.stdout
 

@@ -53,10 +53,12 @@ def find_target(to: str | None, destination: Path | None) -> Target:
     target = by_suffix if to is None else TARGETS.get(_OTHER_NAMES.get(to, to))
     if target is None:
         raise UsageError(f"cannot convert to {to}", did_you_mean(str(to), TARGETS, choices))
-    if is_known and suffix != target.suffix:
+    # TVM picks its loader by the suffix.
+    if (is_known or (destination and target.name == "tvm")) and suffix != target.suffix:
+        named = suffix or "without a suffix"
         fix = f"use {target.suffix}" if target.suffix else "name a folder with no suffix"
         raise UsageError(
-            f"{destination}: a model for {target.name} should not be named {suffix}", fix
+            f"{destination}: a model for {target.name} should not be named {named}", fix
         )
     if target.is_runtime and destination is None:
         raise UsageError(f"a model for {target.name} is a file", "pass a destination")

@@ -163,6 +163,7 @@ def test_a_folder_is_replaced_only_if_asked_and_only_if_it_is_a_saved_model(tmp_
     [
         (["m.pt2", "--to", "jax"], "should not be named .pt2"),
         (["m", "--to", "tourch"], "did you mean `torch`"),
+        (["m", "--to", "tvm"], "without a suffix"),
         (["m"], "the target format is not clear"),
         (["m.keras"], "cannot convert a model to .keras"),
         (["m.pt2", "--device", "tpu"], "no device tpu"),
