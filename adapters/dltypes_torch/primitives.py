@@ -268,13 +268,23 @@ class TorchPrimitives:
     ) -> tuple[Flat, Flat]:
         (lifted, restored), held, taken = self._lifted(captured), len(state), len(sequences)
 
-        def step(*given: Any) -> Any:
-            carried, items, rest = given[:held], given[held : held + taken], given[held + taken :]
-            run = partial(body, list(carried), list(items), restored(rest))
-            return list(self._inside(rest[0], lambda: [x for part in run() for x in part]))
+        dtypes: list[Any] = []
 
-        results = torch.ops.higher_order.scan(step, _own(state), sequences, lifted)
-        return list(results[:held]), list(results[held:])
+        # torch's gradient of a scan fails unless every result is a float that follows from its
+        # inputs. So integers pass through as float64, and each result is tied to a spare state.
+        def step(spare: Any, *given: Any) -> Any:
+            items, rest = given[held : held + taken], given[held + taken :]
+            carried = [x.to(like) for x, like in zip(given[:held], kinds, strict=True)]
+            run = partial(body, carried, list(items), restored(rest))
+            results = self._inside(rest[0], lambda: [x for part in run() for x in part])
+            dtypes[:] = [x.dtype for x in results]
+            return [spare.clone(), *(x + spare.to(x.dtype) for x in map(_as_float, results))]
+
+        kinds, spare = [x.dtype for x in state], self._anchor.new_zeros((), dtype=torch.float32)
+        first = [spare, *_own(list(map(_as_float, state)))]
+        results = torch.ops.higher_order.scan(step, first, sequences, lifted)[1:]
+        results = [x.to(dtype) for x, dtype in zip(results, dtypes, strict=True)]
+        return results[:held], results[held:]
 
     def loop(self, body: Callable[[Flat, Flat], Flat], state: Flat, captured: Flat) -> Flat:
         (lifted, restored), held = self._lifted(captured), len(state)
@@ -286,6 +296,10 @@ class TorchPrimitives:
 
         while_loop = torch.ops.higher_order.while_loop
         return list(while_loop(lambda *given: given[0].clone(), step, tuple(_own(state)), lifted))
+
+
+def _as_float(x: Any) -> Any:
+    return x if x.is_floating_point() else x.to(torch.float64)
 
 
 def _own(tensors: Flat) -> Flat:

@@ -141,6 +141,21 @@ def test_control_flow_survives_a_pt2_file(name, tmp_path):
     np.testing.assert_allclose(module(torch.from_numpy(x))["y"].detach(), expected[0], 1e-5)
 
 
+def test_a_loop_that_carries_integers_has_a_gradient_in_torch():
+    model = model_of(
+        "g (float[n] x) => (float y, int64 k, int64[n] counts) {s = Size(x)"
+        "y, k, counts = Loop(s, yes, start, zero) <body = b (int64 i, bool on, float v, int64 c) =>"
+        "(bool still, float new, int64 more, int64 row) {still = Identity(on) r = Gather(x, c)"
+        "t = Mul(r, w) u = ReduceSum<keepdims=0>(t) new = Add(v, u) more = Add(c, one) row = Neg(c)}>}",
+        zero=np.int64(0), one=np.int64(1), yes=np.bool_(True), start=np.float32(0), w=(1,),
+    )  # fmt: skip
+    module = dltypes.convert_model(model, to="torch", verify=False).model
+    total, count, counts = module(torch.tensor([1.0, 2.0, 4.0]))
+    total.backward()
+    assert (module.w.grad.item(), count.item(), counts.tolist()) == (7, 3, [0, -1, -2])
+    assert (count.dtype, counts.dtype) == (torch.int64, torch.int64)
+
+
 def test_torch_gets_its_own_kernels_for_layers_and_only_for_those():
     result = dltypes.convert_model(GRAPHS["layers written as many nodes"], to="torch", verify=False)
     ops = [str(node.target).split(".")[1:2] for node in result.model.graph.nodes]
