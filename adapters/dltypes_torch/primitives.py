@@ -246,7 +246,7 @@ class TorchPrimitives:
         """The anchor and each distinct value, and how to get `captured` back from those."""
         distinct = {id(value): value for value in captured}
         places = [list(distinct).index(id(value)) + 1 for value in captured]
-        lifted = (self._anchor.new_zeros(()), *distinct.values())
+        lifted = (self._anchor.new_zeros((), dtype=torch.float32), *distinct.values())
         return lifted, lambda given: [given[place] for place in places]
 
     def cond(
@@ -254,10 +254,16 @@ class TorchPrimitives:
     ) -> Flat:
         lifted, restored = self._lifted(captured)
 
-        def traced(branch: Callable[[Flat], Flat]) -> Callable[..., Any]:
-            return lambda *given: self._inside(given[0], lambda: branch(restored(given)))
+        dtypes: list[Any] = []
 
-        return list(torch.ops.higher_order.cond(condition, *map(traced, branches), lifted))
+        def run(branch: Callable[[Flat], Flat], *given: Any) -> Any:
+            results = self._inside(given[0], lambda: branch(restored(given)))
+            dtypes[:] = [x.dtype for x in results]
+            return tuple(_differentiable(x, given[0]) for x in results)
+
+        traced = (partial(run, branch) for branch in branches)
+        results = torch.ops.higher_order.cond(condition, *traced, lifted)
+        return [x.to(dtype) for x, dtype in zip(results, dtypes, strict=True)]
 
     def scan(
         self,
@@ -270,15 +276,13 @@ class TorchPrimitives:
 
         dtypes: list[Any] = []
 
-        # torch's gradient of a scan fails unless every result is a float that follows from its
-        # inputs. So integers pass through as float64, and each result is tied to a spare state.
         def step(spare: Any, *given: Any) -> Any:
             items, rest = given[held : held + taken], given[held + taken :]
             carried = [x.to(like) for x, like in zip(given[:held], kinds, strict=True)]
             run = partial(body, carried, list(items), restored(rest))
             results = self._inside(rest[0], lambda: [x for part in run() for x in part])
             dtypes[:] = [x.dtype for x in results]
-            return [spare.clone(), *(x + spare.to(x.dtype) for x in map(_as_float, results))]
+            return [spare.clone(), *(_differentiable(x, spare) for x in results)]
 
         kinds, spare = [x.dtype for x in state], self._anchor.new_zeros((), dtype=torch.float32)
         first = [spare, *_own(list(map(_as_float, state)))]
@@ -300,6 +304,13 @@ class TorchPrimitives:
 
 def _as_float(x: Any) -> Any:
     return x if x.is_floating_point() else x.to(torch.float64)
+
+
+def _differentiable(x: Any, zero: Any) -> Any:
+    """With gradients on, torch's `cond` and `scan` fail unless every result is a float that
+    follows from an operand."""
+    x = _as_float(x)
+    return x - zero.to(x.dtype)
 
 
 def _own(tensors: Flat) -> Flat:

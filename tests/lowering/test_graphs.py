@@ -156,6 +156,19 @@ def test_a_loop_that_carries_integers_has_a_gradient_in_torch():
     assert (count.dtype, counts.dtype) == (torch.int64, torch.int64)
 
 
+def test_a_branch_that_returns_integers_has_a_gradient_in_torch():
+    model = model_of(
+        "g (float[n] x) => (float[n] y, int64[n] k) {s = ReduceSum<keepdims=0>(x) c = Greater(s, z)"
+        "y, k = If(c) <then_branch = a () => (float[n] p, int64[n] i) {p = Mul(x, w) i = Cast<to=7>(x)},"
+        "else_branch = b () => (float[n] q, int64[n] j) {q = Identity(x) j = Cast<to=7>(x)}>}",
+        z=np.float32(0), w=(1,),
+    )  # fmt: skip
+    module = dltypes.convert_model(model, to="torch", verify=False).model
+    scaled, whole = module(torch.tensor([1.0, 2.5]))
+    scaled.sum().backward()
+    assert (module.w.grad.item(), whole.tolist(), whole.dtype) == (3.5, [1, 2], torch.int64)
+
+
 def test_torch_gets_its_own_kernels_for_layers_and_only_for_those():
     result = dltypes.convert_model(GRAPHS["layers written as many nodes"], to="torch", verify=False)
     ops = [str(node.target).split(".")[1:2] for node in result.model.graph.nodes]
