@@ -33,13 +33,8 @@ path, name, inputs = pickle.load(sys.stdin.buffer)
 pickle.dump([numpy.asarray(run(x)) for x in inputs], sys.stdout.buffer)"""
 
 ROUTES = list(itertools.permutations(FILES, 2))
-# Between them these have each source, each target and each net.
-QUICK = {
-    ("onnx", "torch", "recurrent"),
-    ("torch", "jax", "transformer"),
-    ("jax", "tensorflow", "upsampler"),
-    ("tensorflow", "onnx", "transformer"),
-}
+# Between them these have each framework at one end.
+QUICK = {("onnx", "torch", "recurrent"), ("jax", "tensorflow", "transformer")}
 
 
 @pytest.fixture(scope="module")

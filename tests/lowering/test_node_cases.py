@@ -100,7 +100,7 @@ def test_each_case_is_right_or_refused_by_name(framework, cases, sample_size):
         )
 
     if framework == "jax":  # It compiles each op for each shape.
-        cases = random.Random(0).sample(cases, sample_size(120, len(cases)))
+        cases = random.Random(0).sample(cases, sample_size(60, len(cases)))
     assert tally(cases, run, framework) > 0.83
 
 

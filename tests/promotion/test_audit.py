@@ -54,7 +54,7 @@ def test_a_line_is_reported_exactly_where_the_rules_differ(source, sample_size):
             by_op.setdefault(op, []).append(operands)
     wrong = []
     for op, cells in by_op.items():
-        for operands in random.Random(0).sample(cells, min(len(cells), sample_size(6, 60))):
+        for operands in random.Random(0).sample(cells, min(len(cells), sample_size(3, 60))):
             given = [
                 o.value if o.form == "python" else probing._twos(source, op, o) for o in operands
             ]

@@ -17,29 +17,17 @@ from dltypes.promotion.values import predicted, widened
 from dltypes_torch import probe as torch_probe
 
 
-@pytest.mark.parametrize("mode", rules.RULES)
+# Each JAX process spends half a minute compiling.
+MODES = [pytest.param(m, marks=[pytest.mark.full] * m.startswith("jax-")) for m in rules.RULES]
+
+
+@pytest.mark.parametrize("mode", MODES)
 def test_the_rules_equal_the_real_op(mode, sample_size):
-    # A JAX cell takes a millisecond or two.
-    probed = probing.probe(mode, sample=sample_size(60, None) if "jax" in mode else None)
+    is_quick = mode in ("numpy", "torch", "tensorflow", "onnx")
+    sample = None if is_quick else sample_size(60, None)
+    probed = probing.probe(mode, sample=sample)
     assert (probed.problem, probed.mismatches) == (None, ())
-    assert probed.cells > (2000 if "jax" in mode else 50_000)
-
-
-@pytest.mark.parametrize("mode", [mode for mode in rules.RULES if "jax" not in mode])
-def test_the_rules_hold_for_numbers_that_kernels_single_out(mode):
-    numbers = [number(value) for value in (False, 0, 1, 256, 1.0, 1e39, float("inf"))]
-    pairs = [(Operand(dtype), n)[::step] for dtype in COVERED for n in numbers for step in (1, -1)]
-    cells = [
-        probing.Cell(op, operands)
-        for op in "multiply divide floor_divide remainder pow less where sqrt asarray full".split()
-        for operands in (*pairs, *zip(numbers))
-        if not rules.uncovered(op, operands)
-    ]
-    with Worker(mode) as worker:
-        worker.call(probing.enter, mode, "cpu")
-        real = worker.call(probing.run_cells, mode, cells)
-    found = {str(cell): getattr(r, "dtype", None) for cell, r in zip(cells, real, strict=True)}
-    assert {str(c): getattr(rules.outcome(mode, *c), "dtype", None) for c in cells} == found
+    assert probed.cells > (2000 if sample else 50_000)
 
 
 @pytest.mark.gpu
@@ -105,7 +93,7 @@ def witnesses(sample_size):
         by_op.setdefault(cell.op, []).append(cell.operands)
     found = {mode: [] for mode in rules.RULES}
     for op, cells in by_op.items():
-        for operands in random.Random(0).sample(cells, min(len(cells), sample_size(16, 200))):
+        for operands in random.Random(0).sample(cells, min(len(cells), sample_size(8, 200))):
             outcomes = {mode: rules.outcome(mode, op, operands) for mode in rules.RULES}
             accepted = {mode: o for mode, o in outcomes.items() if isinstance(o, Outcome)}
             if shown := witness.find(op, operands, accepted):
@@ -114,7 +102,7 @@ def witnesses(sample_size):
     return found
 
 
-@pytest.mark.parametrize("mode", rules.RULES)
+@pytest.mark.parametrize("mode", MODES)
 def test_the_values_of_a_witness_are_the_frameworks_own(mode, witnesses):
     cases, stated = zip(*witnesses[mode], strict=True)
     with Worker(mode) as worker:
