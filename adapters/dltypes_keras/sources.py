@@ -27,7 +27,8 @@ __all__ = ["open_file", "open_live", "to_numpy"]
 
 
 def to_numpy(value: Any) -> Array:
-    return np.asarray(value)
+    # `np.asarray` alone fails on a bfloat16 tensor of rank 0.
+    return np.asarray(value.numpy() if hasattr(value, "numpy") else value)
 
 
 @contextmanager

@@ -16,7 +16,6 @@ from dltypes.promotion.ops import OPS
 from dltypes.promotion.values import predicted, widened
 from dltypes_torch import probe as torch_probe
 
-
 # Each JAX process spends half a minute compiling.
 MODES = [pytest.param(m, marks=[pytest.mark.full] * m.startswith("jax-")) for m in rules.RULES]
 
@@ -28,6 +27,23 @@ def test_the_rules_equal_the_real_op(mode, sample_size):
     probed = probing.probe(mode, sample=sample)
     assert (probed.problem, probed.mismatches) == (None, ())
     assert probed.cells > (2000 if sample else 50_000)
+
+
+@pytest.mark.parametrize("mode", [mode for mode in rules.RULES if "jax" not in mode])
+def test_the_rules_hold_for_numbers_that_kernels_single_out(mode):
+    numbers = [number(value) for value in (False, 0, 1, 256, 1.0, 1e39, float("inf"))]
+    pairs = [(Operand(dtype), n)[::step] for dtype in COVERED for n in numbers for step in (1, -1)]
+    cells = [
+        probing.Cell(op, operands)
+        for op in "multiply divide floor_divide remainder pow less where sqrt asarray full".split()
+        for operands in (*pairs, *zip(numbers))
+        if not rules.uncovered(op, operands)
+    ]
+    with Worker(mode) as worker:
+        worker.call(probing.enter, mode, "cpu")
+        real = worker.call(probing.run_cells, mode, cells)
+    found = {str(cell): getattr(r, "dtype", None) for cell, r in zip(cells, real, strict=True)}
+    assert {str(c): getattr(rules.outcome(mode, *c), "dtype", None) for c in cells} == found
 
 
 @pytest.mark.gpu
