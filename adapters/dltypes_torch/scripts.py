@@ -18,7 +18,7 @@ from dltypes.core.ports import Port, Ports, leaves, ports_of, require_inputs
 from dltypes.core.signature import Signature, input_domain, name_anonymous_dims
 from dltypes.core.sizes import nearest_sizes
 from dltypes.core.spec import TensorSpec, tensor_spec, with_symbols
-from dltypes.protocols import Array, Feeds, Tracing
+from dltypes.protocols import Array, Feeds, Tracing, WithoutHints
 from dltypes_torch.isolation import own_random_state, quietly, restoring
 from dltypes_torch.tensors import from_numpy, spec_of, to_numpy
 
@@ -43,7 +43,7 @@ def open_script(path: Path, trust: bool, tracing: Tracing) -> Iterator[ScriptSou
     yield ScriptSource(module, tracing)
 
 
-class ScriptSource:
+class ScriptSource(WithoutHints):
     is_eager = False
 
     def __init__(self, module: Any, tracing: Tracing) -> None:
@@ -59,15 +59,6 @@ class ScriptSource:
             hint = "check --input, and state the sizes that it takes with --require"
             raise RunError(f"the module fails at {sizes}: {error.message}", hint) from error
         self.signature = replace(stated, outputs=ports_of(results, "output", _without_sizes))
-
-    def samples(self) -> Feeds:
-        return {}
-
-    def index_limits(self) -> Mapping[str, int]:
-        return {}
-
-    def sorts_unstably(self) -> bool:
-        return False
 
     def run(self, feeds: Feeds) -> list[Array]:
         given = (from_numpy(feeds[name], torch.device("cpu")) for name in self.signature.inputs)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,7 @@ from dltypes.core.errors import RunError
 from dltypes.core.finding import Finding, Trial
 from dltypes.core.signature import Signature
 from dltypes.formats.detect import is_torchscript
-from dltypes.protocols import Array, Feeds, SourceModel, Tracing
+from dltypes.protocols import Array, Feeds, SourceModel, Tracing, WithoutHints
 
 UNVERIFIED = Finding(
     "unverified", "the result was not compared with its source", "leave `verify` on"
@@ -48,19 +48,10 @@ class Outcome:
 
 
 @dataclass
-class OnnxSource:
+class OnnxSource(WithoutHints):
     """What verification needs of an ONNX model."""
 
     run: Callable[[Feeds], list[Array]]
-
-    def samples(self) -> Feeds:
-        return {}
-
-    def index_limits(self) -> Mapping[str, int]:
-        return {}
-
-    def sorts_unstably(self) -> bool:
-        return False
 
 
 def has_error(findings: Iterable[Finding]) -> bool:

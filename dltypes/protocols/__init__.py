@@ -23,6 +23,7 @@ from dltypes.protocols.models import (
     StateDictFiles,
     TargetAdapter,
     Tracing,
+    WithoutHints,
 )
 from dltypes.protocols.promotion import PromotionProbe, Watcher
 from dltypes.protocols.tensors import (
@@ -71,4 +72,5 @@ __all__ = [
     "TensorAdapter",
     "Tracing",
     "Watcher",
+    "WithoutHints",
 ]

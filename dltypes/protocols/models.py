@@ -71,6 +71,19 @@ class Runnable(Protocol):
         """The outputs in signature order. Raises RunError."""
 
 
+class WithoutHints:
+    """The base of a `Runnable` that knows nothing of which inputs suit it."""
+
+    def samples(self) -> Feeds:
+        return {}
+
+    def index_limits(self) -> Mapping[str, int]:
+        return {}
+
+    def sorts_unstably(self) -> bool:
+        return False
+
+
 class SourceModel(Runnable, Protocol):
     """A model that is ready to be run and exported."""
 

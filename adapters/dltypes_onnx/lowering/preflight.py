@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import ONNX_CODES
@@ -70,10 +70,10 @@ def settings(graph: Graph) -> set[str]:
     return found
 
 
-def _spread(graph: Graph, marked: set[str], starts: Callable[[Node], bool]) -> set[str]:
-    """Mark every value whose elements depend on a marked one's."""
+def _spread(graph: Graph, marked: set[str]) -> set[str]:
+    """Mark every value whose elements are random, or depend on a marked one's."""
     for node in graph.nodes:
-        if starts(node) or (node.op not in _MEASURING and marked.intersection(node.reads)):
+        if is_random(node) or (node.op not in _MEASURING and marked.intersection(node.reads)):
             marked.update(filter(None, node.outputs))
     return marked
 
@@ -82,7 +82,7 @@ def shaped_by_values(
     graph: Graph, *, only_fixed: bool, data: Collection[str] = ()
 ) -> Iterator[Node]:
     """The nodes that take a shape, or with `only_fixed` an axis, from the values of an input."""
-    marked = _spread(graph, {*data, *graph.inputs}, is_random)
+    marked = _spread(graph, {*data, *graph.inputs})
     for node in graph.nodes:
         if marked.intersection(_shaping_inputs(node, only_fixed=only_fixed)):
             yield node

@@ -117,7 +117,7 @@ class Program:
             "has no lowering at this opset",
             "replace it in the model, or give it one with `dltypes.register_lowering`",
         )
-        places = [(name, dtype) for name, dtype in self.dtypes.items()]
+        places = list(self.dtypes.items())
         places += [(n.name, dtype) for n in nodes for dtype in preflight.dtypes_made(n)]
         places += [
             (n, ONNX_CODES.get(onnx.helper.np_dtype_to_tensor_dtype(a.dtype)))

@@ -23,7 +23,7 @@ from dltypes.isolate import progress
 from dltypes.models import signature
 from dltypes.promotion import rules
 from dltypes.promotion.audit import audit
-from dltypes.protocols import Array, Feeds
+from dltypes.protocols import Array, Feeds, WithoutHints
 from dltypes.verify import data, inputs
 from dltypes.verify.plan import plan
 
@@ -89,21 +89,12 @@ def _annotated(function: Any) -> Signature | None:
     return found if found.inputs else None
 
 
-class _Runs:
+class _Runs(WithoutHints):
     """Audits the function on each batch that it is given."""
 
     def __init__(self, function: Any, module: ModuleType, request: Request) -> None:
         self._function, self._module, self._request = function, module, request
         self.reports: list[Report] = []
-
-    def samples(self) -> Feeds:
-        return {}
-
-    def index_limits(self) -> Mapping[str, int]:
-        return {}
-
-    def sorts_unstably(self) -> bool:
-        return False
 
     def run(self, feeds: Feeds, /) -> list[Array]:
         given = {name: self._tensor(array) for name, array in feeds.items()}
