@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dltypes import formats
+from dltypes.checking.arithmetic import judge_arithmetic
 from dltypes.checking.compatibility import compare, omits_limits
 from dltypes.checking.graph import prove_graph
 from dltypes.checking.limits import Limit, limits_of, undeclared
@@ -30,14 +31,30 @@ from dltypes.models import all_signatures
 _SEVERITIES = ("error", "warning", "note")
 
 
-def check(model: Any, *, against: Any = None, strict: bool = False, trust: bool = False) -> Report:
+@dataclass(frozen=True)
+class Options:
+    data: Any = None
+    dtype: Any = None
+    trust: bool = False
+
+
+def check(
+    model: Any,
+    *,
+    against: Any = None,
+    data: Any = None,
+    dtype: Any = None,
+    strict: bool = False,
+    trust: bool = False,
+) -> Report:
     """Check a model file or a live model, by itself or against a contract or an older model.
 
+    With `data`, the model is run in its own arithmetic, or as it would be in `dtype`.
     With `strict`, a warning or an unproved clause also makes the report not `ok`. `trust` allows a
     file that could run code to be run, where a question can only be settled by running it.
     """
     expected = None if against is None else real_signatures(against)
-    return merge([check_against(model, expected, trust=trust)], strict=strict)
+    return merge([check_against(model, expected, Options(data, dtype, trust))], strict=strict)
 
 
 def real_signatures(model: Any) -> list[Signature]:
@@ -47,14 +64,14 @@ def real_signatures(model: Any) -> list[Signature]:
     return signatures if proof is None else [without_unused_names(proof.signature)]
 
 
-def check_against(model: Any, expected: Sequence[Signature] | None, *, trust: bool) -> Report:
+def check_against(model: Any, expected: Sequence[Signature] | None, options: Options) -> Report:
     """`expected` is the contract, or every signature of the older model."""
     signatures = all_signatures(model)
     file = formats.label(model)
     if file is not None and signatures[0].format == "contract":
         raise UsageError(f"{file}: it is a contract, not a model", f"pass it as `--against {file}`")
     if expected is None:
-        return _check_signature(signatures[0], None, model, trust)
+        return _check_signature(signatures[0], None, model, options)
     reports = []
     for contract in _relevant(expected, signatures, file):
         by_name = contract.name is not None and bool(signatures[0].available)
@@ -62,7 +79,7 @@ def check_against(model: Any, expected: Sequence[Signature] | None, *, trust: bo
             reports.append(_missing_signature(str(contract.name), signatures[0].available, file))
         else:
             chosen = formats.pick(signatures, contract.name if by_name else None)
-            reports.append(_check_signature(chosen, contract, model, trust))
+            reports.append(_check_signature(chosen, contract, model, options))
     merged = merge(reports)
     # Signatures of one model often repeat each other.
     distinct = {(f.code, f.where, f.message): f for f in merged.findings}
@@ -93,7 +110,7 @@ def _missing_signature(name: str, available: Sequence[str], file: str | None) ->
 
 
 def _check_signature(
-    model: Signature, contract: Signature | None, source: Any, trust: bool
+    model: Signature, contract: Signature | None, source: Any, options: Options
 ) -> Report:
     file = formats.label(source)
     model = name_anonymous_dims(model)
@@ -115,7 +132,7 @@ def _check_signature(
         if doubts and not any(finding.severity == "error" for finding in findings):
             from dltypes.checking.trial import settle
 
-            open_questions = settle(doubts, source, model, trust)
+            open_questions = settle(doubts, source, model, options.trust)
             findings += open_questions
             tested = not open_questions
     if proof:
@@ -128,10 +145,15 @@ def _check_signature(
         )
         hint = "run the model at the smallest and largest sizes that you need"
         findings.append(Finding("graph-unchecked", message, hint))
+    arithmetic = judge_arithmetic(
+        source, model, proof, findings, options.data, options.dtype, options.trust
+    )
+    findings += arithmetic.findings
     findings.sort(key=lambda finding: _SEVERITIES.index(finding.severity))
     never_runs = any(finding.code == "shape-conflict" for finding in findings)
     limits = describe([FALSE] if never_runs else limits_on_inputs(model, model.constraints))
     result = ModelResult(file, _verdict(findings, tested), model.name, tuple(limits), places)
+    result = replace(result, precision=arithmetic.precision)
     if proof and (counts := proof.analysis.coverage):
         result = replace(result, coverage={"tensors": counts[0], "resolved": counts[1]})
     return Report(tuple(replace(finding, file=file) for finding in findings), (result,))

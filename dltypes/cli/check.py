@@ -4,7 +4,7 @@ from collections import Counter
 
 import click
 
-from dltypes.checking import check_against, real_signatures
+from dltypes.checking import Options, check_against, real_signatures
 from dltypes.cli.output import (
     FAILED_TO_RUN,
     FOUND_PROBLEMS,
@@ -17,6 +17,7 @@ from dltypes.cli.output import (
     showing_progress,
     trust_option,
 )
+from dltypes.cli.precision import page_of, print_precision, report_option
 from dltypes.core.errors import DLTypesError
 from dltypes.core.finding import Report, merge
 
@@ -26,27 +27,39 @@ _MAX_PER_CODE = 20
 @click.command("check")
 @click.argument("models", nargs=-1, required=True)
 @click.option("--against", metavar="CONTRACT|OLD_MODEL", help="What the models must meet.")
+@click.option("--data", metavar="FILE", help="Real inputs in .npz, .safetensors or a folder.")
+@click.option("--dtype", metavar="DTYPE", help="Ask if it would survive float16 or bfloat16.")
 @click.option("--strict", is_flag=True, help="Also fail on a warning or an unproved clause.")
+@report_option
 @trust_option
 @format_option
 def command(
-    models: tuple[str, ...], against: str | None, strict: bool, trust: bool, output_format: str
+    models: tuple[str, ...],
+    against: str | None,
+    data: str | None,
+    dtype: str | None,
+    strict: bool,
+    page: str | None,
+    trust: bool,
+    output_format: str,
 ) -> None:
     """Check models by themselves, or against a contract or an older model in any format."""
     expected = None if against is None else real_signatures(against)
-    reports, unreadable = [], False
-    for model in models:
-        try:
-            with showing_progress():
-                report = merge([check_against(model, expected, trust=trust)], strict=strict)
-        except DLTypesError as error:
-            print_error(error)
-            unreadable = True
-            continue
-        reports.append(report)
-        if output_format == "text":
-            _print_findings(report)
-            click.echo(_summary(model, report, against))
+    options, unreadable = Options(data, dtype, trust), False
+    with page_of(page) as reports:
+        for model in models:
+            try:
+                with showing_progress():
+                    report = merge([check_against(model, expected, options)], strict=strict)
+            except DLTypesError as error:
+                print_error(error)
+                unreadable = True
+                continue
+            reports.append(report)
+            if output_format == "text":
+                _print_findings(report)
+                print_precision(report.models[0])
+                click.echo(_summary(model, report, against))
     whole = merge(reports, strict=strict)
     if output_format == "json" and reports:
         print_json(whole.to_dict() | {"ok": whole.ok and not unreadable})

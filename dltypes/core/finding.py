@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from dltypes.core.codes import CODES, Severity
+from dltypes.core.precision import Precision
 
 FORMAT_VERSION = 1
 
@@ -73,6 +74,7 @@ class ModelResult:
     symbols: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     comparisons: tuple[Trial, ...] = ()
     coverage: Mapping[str, int] | None = None
+    precision: Precision | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -83,6 +85,7 @@ class ModelResult:
             "symbols": {name: dict(place) for name, place in self.symbols.items()},
             "coverage": None if self.coverage is None else dict(self.coverage),
             "comparisons": [asdict(comparison) for comparison in self.comparisons],
+            "precision": None if self.precision is None else self.precision.to_dict(),
         }
 
 

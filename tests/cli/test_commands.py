@@ -118,7 +118,7 @@ def test_every_code_in_use_is_documented_and_every_documented_one_is_in_use():
         p
         for top in ("dltypes", "adapters")
         for p in (root / top).rglob("*.py")
-        if p.name != "codes.py"
+        if p.parent.name != "codes"
     ]
     source = "".join(path.read_text() for path in paths)
     assert set(re.findall(r'(?:Finding|_fail|_mismatch)\(\s*"([a-z-]+)"', source)) <= set(CODES)
