@@ -127,6 +127,10 @@ def hub_runtime() -> protocols.HubRuntime:
     return cast("protocols.HubRuntime", _load("onnx", "runtime"))
 
 
+def hub_precision() -> protocols.HubPrecision:
+    return cast("protocols.HubPrecision", _load("onnx", "precision"))
+
+
 def owners(value: Any, part: str) -> Iterator[str]:
     """The frameworks that define the value's class or a base of it, and whose adapter has `part`.
 

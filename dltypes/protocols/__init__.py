@@ -25,6 +25,7 @@ from dltypes.protocols.models import (
     Tracing,
     WithoutHints,
 )
+from dltypes.protocols.precision import HubPrecision
 from dltypes.protocols.promotion import PromotionProbe, Watcher
 from dltypes.protocols.tensors import (
     Array,
@@ -51,6 +52,7 @@ __all__ = [
     "HubInference",
     "HubLowering",
     "HubModels",
+    "HubPrecision",
     "HubRestating",
     "HubRuntime",
     "HubTrials",
