@@ -27,8 +27,8 @@ BUILT_IN = {
     "tensorflow": ("tensorflow",),
     "onnx": ("onnx", "onnx_ml_pb2", "onnx_ir", "onnxruntime"),
 }
-# These are only converted to.
-_RUNTIMES = ("litert", "tvm")
+# Models are only converted to these, or checked against them.
+_RUNTIMES = ("litert", "tvm", "tensorrt")
 
 # module: the distribution that provides it
 _DISTRIBUTIONS = {
@@ -131,6 +131,14 @@ def hub_precision() -> protocols.HubPrecision:
     return cast("protocols.HubPrecision", _load("onnx", "precision"))
 
 
+def hub_targets() -> protocols.HubTargets:
+    return cast("protocols.HubTargets", _load("onnx", "targets"))
+
+
+def engine_builder() -> protocols.EngineBuilder:
+    return cast("protocols.EngineBuilder", _load("tensorrt", "support"))
+
+
 def owners(value: Any, part: str) -> Iterator[str]:
     """The frameworks that define the value's class or a base of it, and whose adapter has `part`.
 
@@ -153,6 +161,15 @@ def is_installed(module: str) -> bool:
         return importlib.util.find_spec(module) is not None
     except (ImportError, ValueError):
         return False
+
+
+def version(module: str) -> str | None:
+    """Of the distribution that provides an installed module, without importing that."""
+    from importlib import metadata
+
+    name = _DISTRIBUTIONS.get(module, module)
+    found = (dist for own in (name, f"{name}-gpu") for dist in metadata.distributions(name=own))
+    return next((dist.version for dist in found), None)
 
 
 def require(modules: tuple[str, ...], purpose: str) -> None:

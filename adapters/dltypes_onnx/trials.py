@@ -26,20 +26,28 @@ def load(model: bytes, folder: Path | None, weights: Mapping[str, TensorSpec]) -
     levels = onnxruntime.GraphOptimizationLevel
     # An optimisation may remove a node that fails, or one that has no kernel.
     for level in (levels.ORT_DISABLE_ALL, levels.ORT_ENABLE_ALL):
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level, options.log_severity_level = level, 4
-        options.enable_cpu_mem_arena = False
-        if folder:
-            key = "session.model_external_initializers_file_folder_path"
-            options.add_session_config_entry(key, str(folder))
-        try:
-            session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-        except Exception as error:
-            refusal = _cause(error)
-        else:
-            _loaded.update(session=session, weights=weights)
-            return None
+        if (refusal := load_at(level, model, folder, weights)) is None:
+            break
     return refusal
+
+
+def load_at(
+    level: Any, model: bytes, folder: Path | None, weights: Mapping[str, TensorSpec]
+) -> str | None:
+    """At one level of optimisation, or with None at the runtime's default."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.enable_cpu_mem_arena = 4, False
+    if level is not None:
+        options.graph_optimization_level = level
+    if folder:
+        key = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(key, str(folder))
+    try:
+        session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    except Exception as error:
+        return _cause(error)
+    _loaded.update(session=session, weights=weights)
+    return None
 
 
 def run(inputs: Mapping[str, TensorSpec]) -> Run:

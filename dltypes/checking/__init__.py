@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,8 +14,8 @@ from dltypes.checking.limits import Limit, limits_of, undeclared
 from dltypes.core.analysis import Need, Site
 from dltypes.core.constraint import FALSE, at_least, describe, simple_bound
 from dltypes.core.dim import symbols_of
-from dltypes.core.errors import UsageError, did_you_mean, listing
-from dltypes.core.finding import Finding, ModelResult, Report, Verdict, merge
+from dltypes.core.errors import DLTypesError, UsageError, did_you_mean, listing
+from dltypes.core.finding import Finding, ModelResult, Report, TargetResult, Verdict, merge
 from dltypes.core.matching import align, match_ports
 from dltypes.core.signature import (
     Signature,
@@ -36,12 +36,14 @@ class Options:
     data: Any = None
     dtype: Any = None
     trust: bool = False
+    targets: tuple[str, ...] = ()
 
 
 def check(
     model: Any,
     *,
     against: Any = None,
+    target: str | Iterable[str] | None = None,
     data: Any = None,
     dtype: Any = None,
     strict: bool = False,
@@ -49,12 +51,37 @@ def check(
 ) -> Report:
     """Check a model file or a live model, by itself or against a contract or an older model.
 
+    `target` names one runtime or several that must take it, such as "tensorrt".
     With `data`, the model is run in its own arithmetic, or as it would be in `dtype`.
     With `strict`, a warning or an unproved clause also makes the report not `ok`. `trust` allows a
     file that could run code to be run, where a question can only be settled by running it.
     """
+    from dltypes.checking.targets import target_names
+
+    options = Options(data, dtype, trust, target_names(target))
     expected = None if against is None else real_signatures(against)
-    return merge([check_against(model, expected, Options(data, dtype, trust))], strict=strict)
+    return merge([check_against(model, expected, options)], strict=strict)
+
+
+def not_checked(file: str, error: DLTypesError) -> Report:
+    """For a file that stopped its own check, among others that go on."""
+    message, hint = error.message.removeprefix(f"{file}: "), error.hint or "correct the file"
+    return Report(
+        (Finding("not-checked", message, hint, file=file),), (ModelResult(file, "failed"),)
+    )
+
+
+def ignoring(report: Report, codes: Collection[str]) -> Report:
+    """With those findings set aside. A model that had only such errors is not thereby proved."""
+    kept = tuple(finding for finding in report.findings if finding.code not in codes)
+    ignored = tuple(finding for finding in report.findings if finding.code in codes)
+    report = replace(report, findings=kept, ignored=ignored)
+    if report.errors:
+        return report
+    models = (
+        replace(m, verdict="unchecked") if m.verdict == "failed" else m for m in report.models
+    )
+    return replace(report, models=tuple(models))
 
 
 def real_signatures(model: Any) -> list[Signature]:
@@ -82,7 +109,7 @@ def check_against(model: Any, expected: Sequence[Signature] | None, options: Opt
             reports.append(_check_signature(chosen, contract, model, options))
     merged = merge(reports)
     # Signatures of one model often repeat each other.
-    distinct = {(f.code, f.where, f.message): f for f in merged.findings}
+    distinct = {(f.code, f.where, f.message, f.target): f for f in merged.findings}
     return replace(merged, findings=tuple(distinct.values()))
 
 
@@ -138,7 +165,7 @@ def _check_signature(
     if proof:
         from dltypes.checking.confirm import confirmed
 
-        findings = confirmed(findings, source, proof)
+        findings = confirmed(findings, source, proof, has_target=bool(options.targets))
     elif not model.provenance.derived and all(f.severity != "error" for f in findings):
         message = (
             "only the declared signature was read, and the graph may have limits that it omits"
@@ -149,11 +176,19 @@ def _check_signature(
         source, model, proof, findings, options.data, options.dtype, options.trust
     )
     findings += arithmetic.findings
+    tested |= arithmetic.precision is not None
+    targets: tuple[TargetResult, ...] = ()
+    if options.targets:
+        from dltypes.checking.targets import Question, judge_targets
+
+        question = Question(source, model, proof, contract, findings, options.data, options.trust)
+        found, targets = judge_targets(options.targets, question)
+        findings += found
     findings.sort(key=lambda finding: _SEVERITIES.index(finding.severity))
     never_runs = any(finding.code == "shape-conflict" for finding in findings)
     limits = describe([FALSE] if never_runs else limits_on_inputs(model, model.constraints))
     result = ModelResult(file, _verdict(findings, tested), model.name, tuple(limits), places)
-    result = replace(result, precision=arithmetic.precision)
+    result = replace(result, precision=arithmetic.precision, targets=targets)
     if proof and (counts := proof.analysis.coverage):
         result = replace(result, coverage={"tensors": counts[0], "resolved": counts[1]})
     return Report(tuple(replace(finding, file=file) for finding in findings), (result,))

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from dltypes import registry
 from dltypes.checking.graph import Proof, open_graph
+from dltypes.checking.limits import at_sizes
 from dltypes.core.dim import Expr, evaluate
-from dltypes.core.errors import DLTypesError
+from dltypes.core.errors import DLTypesError, SpecError
 from dltypes.core.finding import Finding
 from dltypes.core.signature import input_domain
 from dltypes.core.sizes import nearest_sizes
@@ -29,51 +31,99 @@ _INVALID = ("invalid-graph", "mixed-types", "shape-conflict", "stale-cast", "uns
 _FAILURES = ("frozen-dim", "hidden-limit", "hidden-tie", "shape-conflict", "dim-range")
 
 
-def confirmed(findings: Sequence[Finding], source: Any, proof: Proof) -> list[Finding]:
-    """The findings, marked; with a warning if the runtime cannot load a model that is valid."""
+class Outline(NamedTuple):
+    """A graph whose large weights are inputs, and the specs of those."""
+
+    model: bytes
+    folder: Path | None
+    weights: Mapping[str, TensorSpec]
+
+
+def confirmed(
+    findings: Sequence[Finding], source: Any, proof: Proof, *, has_target: bool = False
+) -> list[Finding]:
+    """The findings, marked. With no target, also a warning if the runtime refuses a valid model."""
+    findings = list(findings)
+    if has_target and not any(f.severity == "error" or f.witness for f in findings):
+        return findings
+    if (outline := outline_of(source, proof, findings)) is None:
+        return findings
+    with Worker("ONNX Runtime") as worker:
+        if cause := refusal(worker, outline):
+            marked = _after_refusal(findings, cause)
+            return [f for f in marked if not (has_target and f.code == "runtime-unsupported")]
+        weights = outline.weights.values()
+        if sum(w.dtype.nbytes(w.sizes or ()) for w in weights if w.dtype) > MAX_WEIGHTS:
+            return findings
+        chosen = [index for index, f in enumerate(findings) if f.witness and f.node]
+        for index in chosen[:MAX_RUNS]:
+            try:
+                with suppress(SpecError):  # A dim may be negative at sizes beyond a limit.
+                    findings[index] = _tried(findings[index], worker, proof)
+            except _Aborted as aborted:
+                return [*findings, aborted.finding]
+    return findings
+
+
+def is_invalid(findings: Sequence[Finding]) -> bool:
+    """Whether the graph is wrong in itself, so that no runtime is to blame for refusing it."""
+    return any(finding.code in _INVALID for finding in findings)
+
+
+def outline_of(source: Any, proof: Proof, known: Sequence[Finding]) -> Outline | None:
+    """None where the runtime cannot be asked, or not quickly."""
     count, _ = proof.analysis.coverage or (0, 0)
-    is_incomplete = any(finding.code == "missing-weights" for finding in findings)
+    is_incomplete = any(finding.code == "missing-weights" for finding in known)
     if is_incomplete or count > MAX_NODES or not registry.is_installed("onnxruntime"):
-        return list(findings)
+        return None
     with open_graph(source) as opened:
         assert opened is not None
         message, folder = opened
         if nodes_size(message) > MAX_GRAPH:
-            return list(findings)
-        outline, weights = without_weights(message, folder)
+            return None
+        model, weights = without_weights(message, folder)
+    return Outline(model, folder and folder.absolute(), weights)
+
+
+def refusal(worker: Worker, outline: Outline, *, as_deployed: bool = False) -> str | None:
+    """Why the runtime does not load it with any options, or `as_deployed` with its defaults."""
     progress("loading the graph in ONNX Runtime")
-    with Worker("ONNX Runtime") as worker:
-        try:
-            refusal = worker.call(_load, outline, folder and folder.absolute(), weights)
-        except DLTypesError as error:
-            refusal = error.message
-        if refusal:
-            return _after_refusal(findings, refusal)
-        if sum(w.dtype.nbytes(w.sizes or ()) for w in weights.values() if w.dtype) > MAX_WEIGHTS:
-            return list(findings)
-        chosen = [finding for finding in findings if finding.witness and finding.node][:MAX_RUNS]
-        return [_tried(f, worker, proof) if f in chosen else f for f in findings]
+    try:
+        return worker.call(_load, outline, as_deployed)
+    except DLTypesError as error:
+        return error.message
 
 
-def _load(outline: bytes, folder: Path | None, weights: Mapping[str, TensorSpec]) -> str | None:
-    return registry.hub_trials().load(outline, folder, weights)
+class _Aborted(Exception):
+    def __init__(self, finding: Finding) -> None:
+        self.finding = finding
 
 
-def _run(inputs: Mapping[str, TensorSpec]) -> Run:
-    return registry.hub_trials().run(inputs)
+def _load(outline: Outline, as_deployed: bool) -> str | None:
+    if as_deployed:
+        return registry.hub_targets().refusal(*outline)
+    return registry.hub_trials().load(*outline)
 
 
-def _after_refusal(findings: Sequence[Finding], refusal: str) -> list[Finding]:
+def _run(inputs: Mapping[str, TensorSpec]) -> Run | None:
+    """None if it could not be tried. So an error that reaches the parent is the worker's end."""
+    try:
+        return registry.hub_trials().run(inputs)
+    except Exception:
+        return None
+
+
+def _after_refusal(findings: Sequence[Finding], cause: str) -> list[Finding]:
     marked = [
-        replace(f, confirmed=f.code == "too-new" or bool(f.node and str(f.where) in refusal))
+        replace(f, confirmed=f.code == "too-new" or bool(f.node and str(f.where) in cause))
         if f.severity == "error"
         else f
         for f in findings
     ]
-    if any(finding.confirmed or finding.code in _INVALID for finding in marked):
+    if is_invalid(marked) or any(finding.confirmed for finding in marked):
         return marked
     hint = "change that node or its dtype, or make sure that your own runtime supports it"
-    message = f"the installed ONNX Runtime cannot load it: {refusal}"
+    message = f"the installed ONNX Runtime cannot load it: {cause}"
     return [*marked, Finding("runtime-unsupported", message, hint, confirmed=True)]
 
 
@@ -82,32 +132,39 @@ def _tried(finding: Finding, worker: Worker, proof: Proof) -> Finding:
     if witness is None or not _is_small(proof, witness):
         return finding
 
-    def run(sizes: Mapping[str, int]) -> Run:
+    def run(sizes: Mapping[str, int]) -> Run | None:
         needed = (item for item in model.inputs.items() if not item[1].optional)
-        return worker.call(_run, {name: with_symbols(spec, sizes) for name, spec in needed})
+        inputs = {name: with_symbols(spec, sizes) for name, spec in needed}
+        try:
+            return worker.call(_run, inputs)
+        except DLTypesError as error:
+            message = f"on inputs of all ones or all zeros, {error.message}"
+            hint = error.hint or "keep such inputs from it, and try another version of the runtime"
+            raise _Aborted(
+                at_sizes(Finding("runtime-aborted", message, hint), model, sizes)
+            ) from None
 
     progress(f"running it in ONNX Runtime at {dict(witness)}")
-    try:
-        result = run(witness)
-        if finding.code == "false-declaration" and result.error and not proof.is_whole:
-            message = f"{finding.message}, unless a limit that was not checked rules that input out"
-            return replace(finding, code="graph-unchecked", message=message)
-        if finding.code == "false-declaration":
-            cases = (case for case in proof.analysis.cases if case.condition.holds(witness))
-            inferred = with_symbols(next(cases).outputs[str(finding.where)], witness).sizes
-            return replace(finding, confirmed=result.shapes.get(str(finding.where), -1) == inferred)
-        if finding.code not in _FAILURES:
-            return finding
-        if result.error is None:
-            message = f"{finding.message} by the op's definition, yet ONNX Runtime runs this input"
-            return replace(finding, code="graph-unchecked", message=message)
-        # Made-up values can fail too, so the node must be named or another size must run.
-        if f"'{finding.where}'" not in result.error:
-            control = nearest_sizes(witness, input_domain(model, with_assumed=False))
-            if control is None or not _is_small(proof, control) or run(control).error:
-                return finding
-    except DLTypesError:
+    if (result := run(witness)) is None:
         return finding
+    if finding.code == "false-declaration" and result.error and not proof.is_whole:
+        message = f"{finding.message}, unless a limit that was not checked rules that input out"
+        return replace(finding, code="graph-unchecked", message=message)
+    if finding.code == "false-declaration":
+        cases = (case for case in proof.analysis.cases if case.condition.holds(witness))
+        inferred = with_symbols(next(cases).outputs[str(finding.where)], witness).sizes
+        return replace(finding, confirmed=result.shapes.get(str(finding.where), -1) == inferred)
+    if finding.code not in _FAILURES:
+        return finding
+    if result.error is None:
+        message = f"{finding.message} by the op's definition, yet ONNX Runtime runs this input"
+        return replace(finding, code="graph-unchecked", message=message)
+    # Made-up values can fail too, so the node must be named or another size must run.
+    if f"'{finding.where}'" not in result.error:
+        control = nearest_sizes(witness, input_domain(model, with_assumed=False))
+        other = run(control) if control is not None and _is_small(proof, control) else None
+        if other is None or other.error:
+            return finding
     return replace(finding, confirmed=True)
 
 

@@ -1,16 +1,17 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from pathlib import Path
 
 import click
 
 from dltypes.cli.output import (
     FOUND_PROBLEMS,
-    format_option,
     plain,
     plural,
     print_finding,
-    print_json,
+    print_report,
+    report_format_option,
     showing_progress,
     specs_by_name,
 )
@@ -37,7 +38,7 @@ from dltypes.promotion import rules
     help="Whose tensors it takes, if its module does not show that.",
 )
 @click.option("--strict", is_flag=True, help="Also fail on a warning.")
-@format_option
+@report_format_option
 def command(
     function: str,
     to: str,
@@ -56,13 +57,22 @@ def command(
     request = Request(function, rules.find_mode(to), specs_by_name(inputs), data, source)
     with showing_progress(), Worker(function) as worker:
         report = replace(worker.call(audit_entry, request), strict=strict)
-    if output_format == "json":
-        print_json(report.to_dict())
+    if output_format != "text":
+        print_report(report, output_format, _module_file(function))
     else:
         for finding in report.findings:
             print_finding(finding)
         click.echo(_summary(report, function, to, made_up=data is None and bool(inputs)))
     raise SystemExit(0 if report.ok else FOUND_PROBLEMS)
+
+
+def _module_file(function: str) -> str | None:
+    """Where a finding belongs that lies wholly inside a library."""
+    module = function.rpartition(":")[0]
+    stem = module.replace(".", "/")
+    return next(
+        (f for f in (module, f"{stem}.py", f"{stem}/__init__.py") if Path(f).is_file()), None
+    )
 
 
 def _summary(report: Report, function: str, to: str, *, made_up: bool) -> str:

@@ -1,41 +1,54 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
 
 import click
 
-from dltypes.checking import Options, check_against, real_signatures
+from dltypes.checking import Options, check_against, ignoring, not_checked, real_signatures
+from dltypes.checking.config import Config, Group, find_config
+from dltypes.checking.remarks import by_cause
+from dltypes.checking.targets import TARGETS, target_names
 from dltypes.cli.output import (
     FAILED_TO_RUN,
     FOUND_PROBLEMS,
-    format_option,
     plain,
     plural,
     print_error,
     print_finding,
-    print_json,
+    print_report,
+    report_format_option,
     showing_progress,
     trust_option,
 )
 from dltypes.cli.precision import page_of, print_precision, report_option
 from dltypes.core.errors import DLTypesError
-from dltypes.core.finding import Report, merge
+from dltypes.core.finding import Report, TargetResult, merge
 
 _MAX_PER_CODE = 20
 
 
 @click.command("check")
-@click.argument("models", nargs=-1, required=True)
+@click.argument("models", nargs=-1)
 @click.option("--against", metavar="CONTRACT|OLD_MODEL", help="What the models must meet.")
+@click.option(
+    "--target",
+    "targets",
+    metavar="T",
+    multiple=True,
+    help=f"A runtime that must take them: {', '.join(TARGETS)}.",
+)
 @click.option("--data", metavar="FILE", help="Real inputs in .npz, .safetensors or a folder.")
 @click.option("--dtype", metavar="DTYPE", help="Ask if it would survive float16 or bfloat16.")
 @click.option("--strict", is_flag=True, help="Also fail on a warning or an unproved clause.")
 @report_option
 @trust_option
-@format_option
+@report_format_option
 def command(
     models: tuple[str, ...],
     against: str | None,
+    targets: tuple[str, ...],
     data: str | None,
     dtype: str | None,
     strict: bool,
@@ -43,38 +56,88 @@ def command(
     trust: bool,
     output_format: str,
 ) -> None:
-    """Check models by themselves, or against a contract or an older model in any format."""
-    expected = None if against is None else real_signatures(against)
-    options, unreadable = Options(data, dtype, trust), False
+    """Check models by themselves, or against a contract or an older model in any format.
+
+    With no model, check what [tool.dltypes] in pyproject.toml lists.
+    """
+    config = Config((Group(models),)) if models else find_config()
+    strict = strict or config.strict
+    groups = [
+        Group(
+            own.models,
+            own.against if against is None else against,
+            target_names(targets or own.targets),
+            own.data if data is None else data,
+            own.dtype if dtype is None else dtype,
+            own.ignore,
+        )
+        for own in config.groups
+    ]
+    every = []
     with page_of(page) as reports:
-        for model in models:
-            try:
-                with showing_progress():
-                    report = merge([check_against(model, expected, options)], strict=strict)
-            except DLTypesError as error:
-                print_error(error)
-                unreadable = True
-                continue
-            reports.append(report)
-            if output_format == "text":
-                _print_findings(report)
-                print_precision(report.models[0])
-                click.echo(_summary(model, report, against))
-    whole = merge(reports, strict=strict)
-    if output_format == "json" and reports:
-        print_json(whole.to_dict() | {"ok": whole.ok and not unreadable})
-    raise SystemExit(FAILED_TO_RUN if unreadable else 0 if whole.ok else FOUND_PROBLEMS)
+        for group in groups:
+            for file, outcome in _outcomes(group, trust):
+                if isinstance(outcome, DLTypesError):
+                    every.append(not_checked(file, outcome))
+                    # GitHub would look for its commands on stderr too.
+                    if output_format != "github":
+                        print_error(outcome)
+                    continue
+                report = replace(ignoring(outcome, group.ignore), strict=strict)
+                reports.append(report)
+                every.append(report)
+                if output_format == "text":
+                    _print_text(file, report, group.against)
+    whole = merge(every, strict=strict)
+    if output_format != "text":
+        print_report(whole, output_format)
+    is_incomplete = any(finding.code == "not-checked" for finding in whole.findings)
+    raise SystemExit(FAILED_TO_RUN if is_incomplete else 0 if whole.ok else FOUND_PROBLEMS)
 
 
-def _print_findings(report: Report) -> None:
+def _outcomes(group: Group, trust: bool) -> Iterator[tuple[str, Report | DLTypesError]]:
+    """For each model, or for the contract if that cannot be read."""
+    try:
+        expected = None if group.against is None else real_signatures(group.against)
+    except DLTypesError as error:
+        yield str(group.against), error
+        return
+    options = Options(group.data, group.dtype, trust, group.targets)
+    for model in group.models:
+        outcome: Report | DLTypesError
+        try:
+            with showing_progress():
+                outcome = check_against(model, expected, options)
+        except DLTypesError as error:
+            outcome = error
+        yield model, outcome
+
+
+def _print_text(model: str, report: Report, against: str | None) -> None:
     counts: Counter[str] = Counter()
-    for finding in report.findings:
-        counts[finding.code] += 1
-        if counts[finding.code] <= _MAX_PER_CODE:
-            print_finding(finding)
+    for first, *alike in by_cause(report.findings):
+        # What a target lacks is a list to work through, so it is given whole.
+        counts[first.code] += not first.target
+        if first.target or counts[first.code] <= _MAX_PER_CODE:
+            print_finding(first, alike)
     for code, count in counts.items():
         if count > _MAX_PER_CODE:
             click.echo(f"... and {count - _MAX_PER_CODE:,} more {code}; --format json lists all")
+    print_precision(report.models[0])
+    for result in report.models:
+        for target in result.targets:
+            _print_target(target, report)
+    click.echo(_summary(model, report, against))
+
+
+def _print_target(target: TargetResult, report: Report) -> None:
+    own = (f for f in (*report.findings, *report.ignored) if f.target == target.name)
+    fallbacks = sum(finding.code == "cpu-fallback" for finding in own)
+    remark = f", with {plural(fallbacks, 'node')} on the CPU" if fallbacks else ""
+    name = f"{target.name} {target.version}" if target.version else target.name
+    click.echo(f"{click.style('target', bold=True)} {name}: {target.verdict}{remark}")
+    if target.command:
+        click.echo(f"  {plain(target.command)}")
 
 
 def _summary(model: str, report: Report, against: str | None) -> str:
@@ -85,11 +148,13 @@ def _summary(model: str, report: Report, against: str | None) -> str:
     coverage = report.models[0].coverage
     if report.errors:
         outcome = plural(len(report.errors), "error")
+    elif any(finding.severity == "error" for finding in report.ignored):
+        outcome = "no other error"
     elif unproved:
         outcome = f"nothing breaks {against}, with {plural(unproved, 'clause')} unproved"
     elif against is None and coverage:
-        how = "proved" if verdict == "proved" else "partly unchecked"
-        limits = " within its limits" if report.models[0].constraints and how == "proved" else ""
+        how = "partly unchecked" if verdict == "unchecked" else verdict
+        limits = " within its limits" if report.models[0].constraints and how == verdict else ""
         outcome = f"{how}{limits}; {coverage['resolved']:,} of {coverage['tensors']:,} shapes known"
     elif against is None:
         outcome = "no problem found; pass --against to hold it to a contract"
@@ -97,6 +162,8 @@ def _summary(model: str, report: Report, against: str | None) -> str:
         outcome = f"{'what was checked' if coverage else 'its declared signature'} meets {against}"
     else:
         outcome = f"meets {against} ({verdict})"
+    if report.ignored:
+        outcome = f"{len(report.ignored):,} ignored; {outcome}"
     if warnings:
         outcome = f"{plural(warnings, 'warning')}; {outcome}"
     mark = (

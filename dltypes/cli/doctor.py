@@ -39,6 +39,9 @@ _PACKAGES = {
     "onnx_ir": (("onnx-ir",), None),
     "onnxscript": (("onnxscript",), None),
     "onnxruntime": (("onnxruntime", "onnxruntime-gpu"), "onnx"),
+    "tf2onnx": (("tf2onnx",), None),
+    "ai_edge_litert": (("ai-edge-litert",), None),
+    "tvm": (("apache-tvm",), None),
 }
 
 

@@ -4,32 +4,35 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from dltypes.core.errors import DLTypesError, UsageError
+from dltypes.core.text import plain as plain
 
 if TYPE_CHECKING:
-    from dltypes.core.finding import Finding
+    from dltypes.core.finding import Finding, Report
     from dltypes.core.ports import Ports
+
+Command = Callable[..., Any]
 
 FOUND_PROBLEMS = 1
 FAILED_TO_RUN = 2
 
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 _MAX_COLUMN = 60
-_MAX_EXAMPLES = 6
 
-format_option = click.option(
-    "--format",
-    "output_format",
-    type=click.Choice(["text", "json"]),
-    default="text",
-    show_default=True,
-)
+
+def _format_option(*formats: str) -> Callable[[Command], Command]:
+    choice = click.Choice(["text", "json", *formats])
+    return click.option("--format", "output_format", type=choice, default="text", show_default=True)
+
+
+format_option = _format_option()
+report_format_option = _format_option("github", "sarif")
 trust_option = click.option(
     "--trust", is_flag=True, help="Load a model file even if that could run code from it."
 )
@@ -46,11 +49,6 @@ def specs_by_name(options: tuple[str, ...]) -> dict[str, str]:
     return specs
 
 
-def plain(text: object) -> str:
-    """With control characters spelled out, so that a name cannot move the cursor or fake a line."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
-
-
 def print_json(document: Any) -> None:
     click.echo(json.dumps(document, indent=2))
 
@@ -61,26 +59,34 @@ def print_error(error: DLTypesError) -> None:
         click.echo(f"  fix    {plain(error.hint)}", err=True)
 
 
-def print_finding(finding: Finding) -> None:
+def print_report(report: Report, output_format: str, default_file: str | None = None) -> None:
+    """In any format but text. CI puts a finding that has no file of its own at `default_file`."""
+    from dltypes.checking import github, sarif
+
+    if output_format == "github":
+        for line in github.commands(report, default_file):
+            click.echo(line)
+        severities: list[str] = [finding.severity for finding in report.findings]
+        counts = (plural(severities.count(name), name) for name in _COLOURS)
+        click.echo(f"dltypes {'passed' if report.ok else 'failed'}: {', '.join(counts)}")
+    else:
+        print_json(
+            sarif.log(report, default_file) if output_format == "sarif" else report.to_dict()
+        )
+
+
+def print_finding(finding: Finding, alike: Sequence[Finding] = ()) -> None:
+    """`alike` has the findings at other nodes that say the same."""
+    from dltypes.checking.remarks import details
+
     head = click.style(
         f"{finding.severity}[{finding.code}]", fg=_COLOURS[finding.severity], bold=True
     )
     place = finding.where if finding.line else finding.file
     file = f" {plain(place)}:" if place else ""
     click.echo(f"{head}{file} {plain(finding.message)}")
-    if finding.node:
-        click.echo(f"  node   {plain(finding.node)}")
-    if finding.source:
-        click.echo(f"  from   {plain(finding.source)}")
-    remark = ", confirmed in ONNX Runtime" if finding.confirmed else ""
-    if finding.example:
-        inputs = [f"{name} = {spec}" for name, spec in finding.example.items()]
-        shown = [*inputs[:_MAX_EXAMPLES], *["..."] * (len(inputs) > _MAX_EXAMPLES)]
-        label = "input" if finding.severity == "note" else "fails"
-        click.echo(f"  {label}  {plain(', '.join(shown))}{remark}")
-    elif remark and finding.severity == "error":
-        click.echo(f"  fails  at load{remark}")
-    click.echo(f"  fix    {plain(finding.hint)}")
+    for label, text in details(finding, alike):
+        click.echo(f"  {label:<5}  {text}")
 
 
 def print_section(title: str, rows: Iterable[Sequence[object]], right: Sequence[int] = ()) -> None:

@@ -10,6 +10,7 @@ from dltypes.core.codes import CODES, Severity
 from dltypes.core.precision import Precision
 
 FORMAT_VERSION = 1
+_LEFT_OPEN = ("unproved", "target-unchecked")
 
 Verdict = Literal["proved", "tested", "unchecked", "failed"]
 
@@ -21,6 +22,7 @@ class Finding:
     Where a node is responsible, `node` names it and says what it does, and `source` is the
     line that it was exported from. `confirmed` says that ONNX Runtime showed the problem too.
     In an audit, `line` is the number of a line in `file`, and `source` is its text.
+    `target` names the deployment target that it is about.
     """
 
     code: str
@@ -34,6 +36,7 @@ class Finding:
     source: str | None = None
     confirmed: bool = False
     line: int | None = None
+    target: str | None = None
 
     @property
     def severity(self) -> Severity:
@@ -53,6 +56,7 @@ class Finding:
             "source": self.source,
             "confirmed": self.confirmed,
             "line": self.line,
+            "target": self.target,
         }
 
 
@@ -66,6 +70,33 @@ class Trial:
 
 
 @dataclass(frozen=True)
+class Profile:
+    """The smallest, the tuned and the largest shape of each input whose shape varies."""
+
+    min: Mapping[str, tuple[int, ...]]
+    opt: Mapping[str, tuple[int, ...]]
+    max: Mapping[str, tuple[int, ...]]
+
+    def to_dict(self) -> dict[str, dict[str, list[int]]]:
+        points = asdict(self).items()
+        return {point: {n: list(shape) for n, shape in shapes.items()} for point, shapes in points}
+
+
+@dataclass(frozen=True)
+class TargetResult:
+    """`version` is the one that was judged against. `command` builds a TensorRT engine."""
+
+    name: str
+    verdict: Literal["supported", "unsupported", "unchecked"]
+    version: str | None = None
+    profile: Profile | None = None
+    command: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"profile": self.profile and self.profile.to_dict()}
+
+
+@dataclass(frozen=True)
 class ModelResult:
     file: str | None
     verdict: Verdict
@@ -75,6 +106,7 @@ class ModelResult:
     comparisons: tuple[Trial, ...] = ()
     coverage: Mapping[str, int] | None = None
     precision: Precision | None = None
+    targets: tuple[TargetResult, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -86,16 +118,18 @@ class ModelResult:
             "coverage": None if self.coverage is None else dict(self.coverage),
             "comparisons": [asdict(comparison) for comparison in self.comparisons],
             "precision": None if self.precision is None else self.precision.to_dict(),
+            "targets": [target.to_dict() for target in self.targets],
         }
 
 
 @dataclass(frozen=True)
 class Report:
-    """Findings, and a verdict for each model."""
+    """Findings, and a verdict for each model. `ignored` has those that a project set aside."""
 
     findings: tuple[Finding, ...] = ()
     models: tuple[ModelResult, ...] = ()
     strict: bool = False
+    ignored: tuple[Finding, ...] = ()
 
     @property
     def errors(self) -> tuple[Finding, ...]:
@@ -103,8 +137,8 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """No error; and if strict, no warning and no contract clause left unproved."""
-        doubtful = any(f.severity == "warning" or f.code == "unproved" for f in self.findings)
+        """No error; and if strict, no warning, and no contract clause or target left open."""
+        doubtful = any(f.severity == "warning" or f.code in _LEFT_OPEN for f in self.findings)
         return not self.errors and not (self.strict and doubtful)
 
     def to_dict(self) -> dict[str, Any]:
@@ -114,6 +148,7 @@ class Report:
             "ok": self.ok,
             "findings": [finding.to_dict() for finding in self.findings],
             "models": [model.to_dict() for model in self.models],
+            "ignored": [finding.to_dict() for finding in self.ignored],
         }
 
 
@@ -123,4 +158,5 @@ def merge(reports: Iterable[Report], *, strict: bool = False) -> Report:
         tuple(finding for report in reports for finding in report.findings),
         tuple(model for report in reports for model in report.models),
         strict,
+        tuple(finding for report in reports for finding in report.ignored),
     )

@@ -1,5 +1,6 @@
 """What an adapter package provides: one module for each protocol that its framework can meet."""
 
+from dltypes.protocols.deployment import EngineBuilder, HubTargets, Support
 from dltypes.protocols.hub import (
     HubInference,
     HubLowering,
@@ -47,6 +48,7 @@ __all__ = [
     "DTypeAdapter",
     "Description",
     "DynamicShapesReader",
+    "EngineBuilder",
     "ExchangeAdapter",
     "Feeds",
     "HubInference",
@@ -55,6 +57,7 @@ __all__ = [
     "HubPrecision",
     "HubRestating",
     "HubRuntime",
+    "HubTargets",
     "HubTrials",
     "HubWriter",
     "Kernels",
@@ -70,6 +73,7 @@ __all__ = [
     "SpecAdapter",
     "StateDictFiles",
     "StructureAdapter",
+    "Support",
     "TargetAdapter",
     "TensorAdapter",
     "Tracing",

@@ -134,6 +134,16 @@ CODES: dict[str, Code] = {
         "The installed ONNX Runtime cannot load the model on the CPU, as where it lacks a kernel.",
         "Change the node or its dtype, or make sure that your own runtime supports it.",
     ),
+    "runtime-aborted": Code(
+        "warning",
+        "ONNX Runtime ended its process while it ran the model on a made-up input.",
+        "Keep such inputs from it, as a divisor of 0, and try another version of the runtime.",
+    ),
+    "not-checked": Code(
+        "error",
+        "A model or a contract could not be read, or its check needs a package that is missing.",
+        "Correct the file or install the package; the other models are still checked.",
+    ),
     "value-dependent": Code(
         "note",
         "Whether some nodes run, or how large an output is, depends on the inputs' values.",

@@ -1,0 +1,53 @@
+"""The other ops that ONNX defines an op by, where ONNX Runtime would put them in its place."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+
+import onnx
+
+from dltypes.formats.protobuf import Message
+from dltypes_onnx.infer import fallback
+from dltypes_onnx.infer.node import Node
+from dltypes_onnx.infer.signatures import opsets_of
+from dltypes_onnx.infer.values import Unknown
+from dltypes_onnx.targets.uses import Survey, Use
+
+
+def unfolded(survey: Survey, use: Use) -> list[Use] | None:
+    """None if there is no definition that holds at the node's opset."""
+    if use.node is None or not _has_definition(use):
+        return None
+    if use.body is None:
+        with survey.inside(use), survey.supposing(quiet=True), suppress(Unknown):
+            fallback.infer(_without_references(use.node))
+    return None if use.body is None else list(use.body.values())
+
+
+def _has_definition(use: Use) -> bool:
+    try:
+        schema = onnx.defs.get_schema(use.op, use.opset, use.stored.domain)
+    except onnx.defs.SchemaError:
+        return False
+    if schema.has_context_dependent_function:  # type: ignore[attr-defined]
+        return True
+    written = max((v for v in schema.function_opset_versions if v <= use.opset), default=None)  # type: ignore[attr-defined]
+    if written is None:
+        return False
+    body = onnx.FunctionProto.FromString(schema.get_function_with_opset_version(written))  # type: ignore[attr-defined]
+    # A definition lapses when one of the ops in it gets a new version.
+    versions = (v for node in body.node for v in opsets_of(node.domain, node.op_type))
+    return not any(written < version <= use.opset for version in versions)
+
+
+def _without_references(node: Node) -> Node:
+    """In a function's body, with the caller's attributes written out."""
+    proto = onnx.NodeProto.FromString(node.stored.message.serialized())
+    for attribute in [a for a in proto.attribute if a.ref_attr_name]:
+        proto.attribute.remove(attribute)
+        if isinstance(value := node.get(attribute.name), int | float | str):
+            proto.attribute.append(onnx.helper.make_attribute(attribute.name, value))
+    message = Message(proto.SerializeToString())
+    stored = replace(node.stored, attributes=dict(node.attributes), message=message)
+    return Node(node.walk, node.scope, stored, stored.attributes, node.inputs)

@@ -1,0 +1,1 @@
+"""What TensorRT takes, by its published operator list. TensorRT itself is never loaded."""

@@ -1,0 +1,157 @@
+"""One consistent smallest, tuned and largest shape for all inputs, as TensorRT wants them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from dltypes.checking.limits import at_sizes
+from dltypes.core.constraint import (
+    FALSE,
+    Constraint,
+    all_of,
+    at_least,
+    at_most,
+    bounds,
+    equal,
+    negate,
+    substituted,
+)
+from dltypes.core.dim import Dim, Expr, substitute, symbol
+from dltypes.core.finding import Finding, Profile
+from dltypes.core.linear import Budget, OutOfBudget
+from dltypes.core.matching import align, match_ports
+from dltypes.core.signature import Signature, input_domain, limits_on_inputs, symbol_places
+from dltypes.core.sizes import nearest_sizes
+from dltypes.core.solve import DEFAULT_BUDGET, counterexample, prove
+
+# A dim that may reach this has no maximum that anyone chose.
+_ENDLESS = (1 << 31) - 1
+_STEPS = 1024
+
+_Point = dict[str, int]
+
+
+def profile_of(
+    model: Signature, contract: Signature | None
+) -> tuple[Profile | None, list[Finding]]:
+    """Both have a symbol for every input dim, and the model has the limits of its graph."""
+    if any(spec.rank is None or spec.sequence for spec in model.inputs.values()):
+        return None, []
+    varying = (dim for spec in model.inputs.values() for dim in spec.shape or ())
+    # A dim such as `2*n + 1` gets a symbol too, named by its text.
+    dims = {str(dim): dim for dim in varying if isinstance(dim, Expr)}
+    domain, called = _allowed(model, contract)
+    domain += (equal(symbol(text), dim) for text, dim in dims.items())
+    try:
+        if (status := prove(FALSE, domain).status) != "refuted":
+            # Where no input fits both, the contract's own findings say why.
+            return None, [] if status == "proved" else [_undecided()]
+        if endless := [n for n in model.symbols if _can(at_least(symbol(n), _ENDLESS), domain)]:
+            return None, [_unbounded(name, called.get(name, name), model) for name in endless]
+        low, high = _corners(list(dims), domain)
+    except OutOfBudget:
+        return None, [_undecided()]
+    within = [c for n in dims for c in (at_least(symbol(n), low[n]), at_most(symbol(n), high[n]))]
+    middle = nearest_sizes({n: (low[n] + high[n]) // 2 for n in dims}, [*domain, *within]) or high
+    profile = Profile(*(_shapes(model, point) for point in (low, middle, high)))
+    outside = prove(all_of(within), domain)
+    if outside.status != "refuted":
+        return profile, []
+    message = "the dims limit each other, so the profile leaves out some inputs that are allowed"
+    hint = "give each dim a range of its own in the contract, or build several profiles"
+    return profile, [at_sizes(Finding("partial-profile", message, hint), model, outside.witness)]
+
+
+def _allowed(
+    model: Signature, contract: Signature | None
+) -> tuple[list[Constraint], dict[str, str]]:
+    """The sizes that both allow, and what the contract calls the model's symbols."""
+    # Against a contract, a limit that the exporter only assumed is a finding of its own.
+    domain = input_domain(model, with_assumed=contract is None)
+    if contract is None:
+        return domain, {}
+    if not contract.inputs.known:
+        return [*domain, *limits_on_inputs(model, contract.constraints)], {}
+    apart: dict[str, Dim] = {name: symbol(f"{name}'") for name in contract.symbols}
+    domain += (substituted(part, apart) for part in input_domain(contract))
+    called: dict[str, str] = {}
+    for want, have in match_ports(contract.inputs, model.inputs).pairs:
+        aligned = align(want.spec.shape, have.spec.shape)
+        for _, sent, taken in aligned.dims if aligned else ():
+            if sent is not None and taken is not None:
+                domain.append(equal(substitute(sent, apart), taken))
+                called.setdefault(str(taken), str(sent))
+    return domain, called
+
+
+def _can(claim: Constraint, domain: Sequence[Constraint]) -> bool:
+    return counterexample(negate(claim), domain, Budget(DEFAULT_BUDGET)) is not None
+
+
+def _furthest(name: str, domain: Sequence[Constraint], start: int, end: int) -> int:
+    """The size nearest to `end` that the dim can have. It has one from `start` to there."""
+    reaches, step = (at_least, 1) if end > start else (at_most, -1)
+    if _can(reaches(symbol(name), end), domain):
+        return end
+    while abs(end - start) > 1:
+        middle = start + step * (abs(end - start) // 2)
+        start, end = (
+            (middle, end) if _can(reaches(symbol(name), middle), domain) else (start, middle)
+        )
+    return start
+
+
+def _corners(names: Sequence[str], domain: Sequence[Constraint]) -> tuple[_Point, _Point]:
+    """Two inputs that are allowed, as far apart as they can be."""
+    stated = bounds(domain)
+    most = {n: _furthest(n, domain, 0, stated.get(n, (0, None))[1] or 1 << 62) for n in names}
+    least = {name: _furthest(name, domain, most[name], 0) for name in names}
+    high = _toward(least, most, domain)
+    below = [*domain, *(at_most(symbol(name), high[name]) for name in names)]
+    return _toward(high, least, below), high
+
+
+def _toward(start: _Point, end: _Point, domain: Sequence[Constraint]) -> _Point:
+    """Where dims share a limit, as in `past + seq <= 1024`, each first gets an equal share."""
+
+    def reached(share: int) -> list[Constraint]:
+        return [
+            (at_least if end[name] >= size else at_most)(
+                symbol(name), size + int((end[name] - size) * share / _STEPS)
+            )
+            for name, size in start.items()
+        ]
+
+    if prove(FALSE, [*domain, *(equal(symbol(n), end[n]) for n in end)]).status == "refuted":
+        return end
+    share, beyond = 0, _STEPS
+    while beyond - share > 1:
+        middle = (share + beyond) // 2
+        is_possible = prove(FALSE, [*domain, *reached(middle)]).status == "refuted"
+        share, beyond = (middle, beyond) if is_possible else (share, middle)
+    settled, point = [*domain, *reached(share)], {}
+    for name in start:
+        point[name] = _furthest(name, settled, start[name], end[name])
+        settled.append(equal(symbol(name), point[name]))
+    return point
+
+
+def _shapes(model: Signature, point: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
+    return {
+        name: tuple(dim if isinstance(dim, int) else point[str(dim)] for dim in spec.shape or ())
+        for name, spec in model.inputs.items()
+        if spec.symbols
+    }
+
+
+def _unbounded(name: str, called: str, model: Signature) -> Finding:
+    place = symbol_places(model)[name]
+    axis = f"axis {place['axis']} of `{place['input']}`"
+    message = f"`{called}`, {axis}, has no maximum, and a TensorRT profile needs one"
+    hint = f"state one in the contract's `require`, as in `{called} <= 64`"
+    return Finding("unbounded-dim", message, hint, place["input"])
+
+
+def _undecided() -> Finding:
+    message = "the solver could not work out a profile from the limits on the dims"
+    return Finding("target-unchecked", message, "give each dim a plain range in the contract")

@@ -1,0 +1,180 @@
+"""Will a deployment target take the model? Every target is asked about its ONNX graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from dltypes import formats, registry
+from dltypes.checking import confirm, converters
+from dltypes.checking.graph import Proof, open_graph
+from dltypes.checking.profile import profile_of
+from dltypes.core.errors import DLTypesError, UsageError, did_you_mean
+from dltypes.core.finding import Finding, Profile, TargetResult
+from dltypes.core.signature import Signature
+from dltypes.formats.onnx_graph import Model, read_graph_model
+from dltypes.isolate import Worker, progress
+
+
+@dataclass(frozen=True)
+class Question:
+    """`signature` and `contract` have a symbol for every input dim. `known` is found already."""
+
+    source: Any
+    signature: Signature
+    proof: Proof | None
+    contract: Signature | None
+    known: Sequence[Finding]
+    data: Any
+    trust: bool
+
+
+@dataclass
+class _Graph:
+    """The model as ONNX. `file` is what the user would call that."""
+
+    source: Any
+    proof: Proof
+    file: str
+    question: Question
+
+    @cached_property
+    def model(self) -> Model:
+        with open_graph(self.source) as opened:
+            assert opened is not None
+            return read_graph_model(*opened)
+
+
+@dataclass(frozen=True)
+class _Answer:
+    version: str | None
+    findings: Sequence[Finding]
+    profile: Profile | None = None
+    command: str | None = None
+
+
+def target_names(given: str | Iterable[str] | None) -> tuple[str, ...]:
+    """Refuses a target that is not known, or whose packages are not installed."""
+    is_many = isinstance(given, Iterable) and not isinstance(given, str)
+    names = [] if given is None else list(given) if is_many else [given]
+    for name in names:
+        if not isinstance(name, str) or name not in TARGETS:
+            choices = f"the targets are {', '.join(TARGETS)}"
+            similar = _OTHER_NAMES.get(str(name).lower(), str(name))
+            raise UsageError(f"no target `{name}`", did_you_mean(similar, TARGETS, choices))
+        registry.require(TARGETS[name][1], f"the target {name}")
+    return tuple(dict.fromkeys(map(str, names)))
+
+
+def judge_targets(
+    names: Sequence[str], question: Question
+) -> tuple[list[Finding], tuple[TargetResult, ...]]:
+    findings: list[Finding] = []
+    results = []
+    with ExitStack() as stack:
+        graph = _as_onnx(question, stack)
+        for name in names:
+            progress(f"holding it to {name}")
+            answer = (
+                TARGETS[name][0](graph) if isinstance(graph, _Graph) else _Answer(None, [graph])
+            )
+            findings += (replace(finding, target=name) for finding in answer.findings)
+            results.append(_result(name, answer, question.known))
+    return findings, tuple(results)
+
+
+def _result(name: str, answer: _Answer, known: Sequence[Finding]) -> TargetResult:
+    codes = {finding.code for finding in answer.findings}
+    result = TargetResult(name, "supported", answer.version, answer.profile, answer.command)
+    if "target-unsupported" in codes:
+        return replace(result, verdict="unsupported")
+    # A graph that is wrong in itself runs nowhere, whatever its nodes are.
+    is_open = "target-unchecked" in codes or confirm.is_invalid(known)
+    return replace(result, verdict="unchecked") if is_open else result
+
+
+def _as_onnx(question: Question, stack: ExitStack) -> _Graph | Finding:
+    file = formats.label(question.source)
+    if question.proof:
+        return _Graph(question.source, question.proof, file or "model.onnx", question)
+    exported = converters.exported(question.source, question.signature, question.trust, stack)
+    if isinstance(exported, Finding):
+        return exported
+    stem = Path(Path(file or "model").resolve().name)
+    return _Graph(*exported, str(stem.with_suffix(".onnx")), question)
+
+
+def _installed_kernels() -> Any:
+    return registry.hub_targets().installed_kernels()
+
+
+def _onnxruntime_cpu(graph: _Graph) -> _Answer:
+    """The registry lists every node. A session has the last word, where one can be made."""
+    known, kernels = graph.question.known, None
+    with ExitStack() as stack:
+        worker = stack.enter_context(Worker("ONNX Runtime"))
+        with suppress(DLTypesError):
+            kernels = worker.call(_installed_kernels)
+        if kernels is None:
+            worker = stack.enter_context(Worker("ONNX Runtime"))
+        version, found = registry.hub_targets().on_cpu(graph.model, graph.proof.signature, kernels)
+        outline = confirm.outline_of(graph.source, graph.proof, known)
+        if outline is None:
+            return _Answer(version, found)
+        refusal = confirm.refusal(worker, outline, as_deployed=True)
+    version = registry.version("onnxruntime") or version
+    if refusal is None:  # Its optimiser may have removed a node that has no kernel.
+        return _Answer(version, [])
+    if any(finding.severity == "error" for finding in found) or confirm.is_invalid(known):
+        return _Answer(version, [replace(f, confirmed=f"'{f.where}'" in refusal) for f in found])
+    message = f"ONNX Runtime {version} cannot load it: {refusal}"
+    hint = "change what the message names, or try another version of the runtime"
+    return _Answer(version, [Finding("target-unsupported", message, hint, confirmed=True)])
+
+
+def _onnxruntime_cuda(graph: _Graph) -> _Answer:
+    return _Answer(*registry.hub_targets().on_cuda(graph.model, graph.proof.signature))
+
+
+def _tensorrt(graph: _Graph) -> _Answer:
+    builder, signature = registry.engine_builder(), graph.proof.signature
+    version, found = builder.judge(graph.model, signature)
+    profile, remarks = profile_of(signature, graph.question.contract)
+    command = None if profile is None else builder.command(graph.file, profile)
+    if isinstance(command, Finding):
+        remarks, command = [*remarks, command], None
+    return _Answer(version, [*found, *remarks], profile, command)
+
+
+def _by_converter(target: str, module: str) -> Callable[[_Graph], _Answer]:
+    def judge(graph: _Graph) -> _Answer:
+        signature, question = graph.proof.signature, graph.question
+        found = converters.refusals(
+            graph.source, signature, question.contract, question.data, target
+        )
+        if found:
+            found = registry.hub_targets().at_nodes(graph.model, signature, found)
+        return _Answer(registry.version(module), found)
+
+    return judge
+
+
+# name: what judges it, and the modules that this needs
+TARGETS: dict[str, tuple[Callable[[_Graph], _Answer], tuple[str, ...]]] = {
+    "onnxruntime-cpu": (_onnxruntime_cpu, ("onnxruntime",)),
+    "onnxruntime-cuda": (_onnxruntime_cuda, ()),
+    "tensorrt": (_tensorrt, ()),
+    "litert": (_by_converter("litert", "ai_edge_litert"), ("ai_edge_litert", "tensorflow", "onnx")),
+    "tvm": (_by_converter("tvm", "tvm"), ("tvm", "onnx")),
+}
+_OTHER_NAMES = {
+    "cpu": "onnxruntime-cpu",
+    "cuda": "onnxruntime-cuda",
+    "onnxruntime-gpu": "onnxruntime-cuda",
+    "trt": "tensorrt",
+    "tflite": "litert",
+}
