@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import os
-import shutil
-import tempfile
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import gettempdir
 
 from dltypes.core.errors import FileError
+from dltypes.scratch import claimed_folder
+
+# Linux's AT_FDCWD and RENAME_EXCHANGE.
+_CURRENT_FOLDER, _EXCHANGE = -100, 2
 
 
 def check_destination(destination: Path, force: bool, marker: str | None = None) -> None:
@@ -40,13 +44,14 @@ def unused_name(path: Path) -> str:
 
 @contextmanager
 def staging_folder(destination: Path | None) -> Iterator[Path]:
-    """An empty folder on the destination's own file system, so that a rename is atomic."""
+    """An empty folder on the destination's own file system, so that a rename is atomic.
+
+    Its parent is private too, and has room for scratch files.
+    """
     try:
-        folder = tempfile.mkdtemp(".tmp", ".dltypes-", destination.parent if destination else None)
-        try:
-            yield Path(folder).absolute()
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+        with claimed_folder(destination.parent if destination else Path(gettempdir())) as folder:
+            (folder / "result").mkdir()
+            yield folder / "result"
     except OSError as error:
         raise cannot_write(destination, error) from None
 
@@ -58,35 +63,59 @@ def cannot_write(destination: Path | None, error: OSError) -> FileError:
 
 def publish(staged: Path, destination: Path, force: bool) -> None:
     """Move the staged file and its side files into place, the file itself last."""
+    for file in filter(Path.is_file, staged.parent.rglob("*")):
+        _sync(file)
     if staged.is_dir():
         _move_folder(staged, destination, force)
         return
-    moved = []
+    side_files = {
+        destination.with_name(file.name): (file, file.stat())
+        for file in staged.parent.iterdir()
+        if file != staged
+    }
+    identity = staged.stat()
     try:
-        for side_file in (file for file in staged.parent.iterdir() if file != staged):
-            _move(side_file, destination.with_name(side_file.name), force=False)
-            moved.append(destination.with_name(side_file.name))
+        for place, (file, _) in side_files.items():
+            _move(file, place, force=False)
         _move(staged, destination, force)
-    except (OSError, FileError):
-        for file in moved:
-            file.unlink()
+    except BaseException:
+        # Ctrl-C can come just after any move, so only the disk knows which were made.
+        if not _holds(destination, identity):
+            for place, (_, own) in side_files.items():
+                if _holds(place, own):
+                    place.unlink()
         raise
 
 
+def _holds(path: Path, identity: os.stat_result) -> bool:
+    return os.path.lexists(path) and os.path.samestat(path.lstat(), identity)
+
+
 def _move_folder(staged: Path, destination: Path, force: bool) -> None:
-    for file in filter(Path.is_file, staged.rglob("*")):
-        _sync(file)
     if not os.path.lexists(destination):
         staged.rename(destination)
-        return
-    if not force:
+    elif not force:
         raise _exists(destination)
-    old = destination.rename(staged.with_name(f"{staged.name}.old"))
-    try:
-        staged.rename(destination)
-    finally:
-        if not os.path.lexists(destination):
-            old.rename(destination)
+    elif not _swap(staged, destination):
+        # In plain sight and outside the staging folder, in case the process is killed meanwhile.
+        old = destination.with_name(unused_name(destination.with_name(f"{destination.name}.old")))
+        try:
+            destination.rename(old)
+            staged.rename(destination)
+        finally:
+            if os.path.lexists(old):
+                old.rename(staged if os.path.lexists(destination) else destination)
+
+
+def _swap(one: Path, other: Path) -> bool:
+    """Exchange two names in one step, where the system and the file system can."""
+    if sys.platform != "linux":
+        return False
+    import ctypes
+
+    rename = getattr(ctypes.CDLL(None), "renameat2", None)
+    paths = _CURRENT_FOLDER, os.fsencode(one), _CURRENT_FOLDER, os.fsencode(other)
+    return rename is not None and bool(rename(*paths, _EXCHANGE) == 0)
 
 
 def _sync(path: Path) -> None:
@@ -95,7 +124,6 @@ def _sync(path: Path) -> None:
 
 
 def _move(staged: Path, destination: Path, force: bool) -> None:
-    _sync(staged)
     if not force:
         try:
             os.link(staged, destination)  # Unlike a rename, this fails if the name is taken.

@@ -32,6 +32,9 @@ class _Verbs(click.Group):
         except DLTypesError as error:
             print_error(error)
             ctx.exit(FAILED_TO_RUN)
+        except MemoryError:
+            print_error(DLTypesError("it ran out of memory", "give it more, or a smaller model"))
+            ctx.exit(FAILED_TO_RUN)
         except KeyboardInterrupt:
             ctx.exit(128 + signal.SIGINT)
 
@@ -48,7 +51,9 @@ def cli() -> None:
 
 def main() -> None:
     # Leave by the usual way, so that workers are ended and temporary files removed.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
+            signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
