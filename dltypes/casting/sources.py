@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
@@ -13,10 +14,12 @@ import numpy as np
 
 from dltypes import registry
 from dltypes.core.errors import FileError
+from dltypes.core.ports import check_name
 from dltypes.formats import npz, reading, safetensors, tensor_bundle
 from dltypes.formats.archive import open_archive
 from dltypes.formats.blob import Blob, damaged, open_blob
 from dltypes.formats.checkpoint import Checkpoint, Piece, Weight
+from dltypes.formats.side_files import side_file
 
 
 @contextmanager
@@ -29,6 +32,10 @@ def open_checkpoint(path: Path, format: str, entry: Path) -> Iterator[Checkpoint
                 checkpoint = registry.state_dicts().read(entry)
             else:
                 checkpoint = _READERS[format](entry, files)
+            names = [*(weight.name for weight in checkpoint.weights), *checkpoint.aliases]
+            for name, count in Counter(map(check_name, names)).items():
+                if count > 1:
+                    raise damaged(f"two tensors are called `{name}`")
         yield checkpoint
 
 
@@ -116,7 +123,7 @@ def _read_tensorflow(index: Path, files: ExitStack) -> Checkpoint:
             skipped.append(entry.name)
             continue
         if entry.file not in shards:
-            shards[entry.file] = files.enter_context(open_blob(index.with_name(entry.file)))
+            shards[entry.file] = files.enter_context(open_blob(side_file(index, entry.file)))
         if entry.size != entry.dtype.nbytes(entry.shape):
             raise damaged(f"the bytes given to `{entry.name}` do not fit its shape")
         data = shards[entry.file].slice(entry.offset, entry.size)

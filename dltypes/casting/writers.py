@@ -16,7 +16,7 @@ import numpy as np
 from dltypes import registry
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import SPELLINGS, spelling
-from dltypes.core.errors import SpecError, UsageError
+from dltypes.core.errors import SpecError, UsageError, excerpt
 from dltypes.formats.checkpoint import Checkpoint, Weight
 from dltypes.formats.safetensors import INDEX_SUFFIX, is_index
 
@@ -24,6 +24,7 @@ from dltypes.formats.safetensors import INDEX_SUFFIX, is_index
 Stream: TypeAlias = Callable[[Sequence[Weight]], Iterator[Any]]
 
 _WRITEBACK_BYTES = 16 << 20
+_MAX_MEMBER_NAME = 0xFFFF - len(".npy")
 
 
 def check_dtype(dtype: DType, format: str) -> None:
@@ -122,6 +123,10 @@ def _write_npz(checkpoint: Checkpoint, path: Path, stream: Stream) -> None:
     """The format cannot tie tensors, so an alias is written out in full."""
     by_name = {weight.name: weight for weight in checkpoint.weights}
     members = by_name | {alias: by_name[name] for alias, name in checkpoint.aliases.items()}
+    for name in members:
+        # zipfile would cut a name at a zero byte, and say nothing.
+        if "\0" in name or len(name.encode()) > _MAX_MEMBER_NAME:
+            raise UsageError(f"npz cannot hold the name `{excerpt(name)}`", "write .safetensors")
     buffers = stream(list(members.values()))
     with zipfile.ZipFile(path, "w") as archive:
         for name, weight in members.items():

@@ -105,6 +105,12 @@ def inferred_outputs(model: Signature, cases: Sequence[Case]) -> Ports:
         ranks = {spec.rank for spec in found}
         if None in ranks or declared.sequence:
             return declared
+        if (
+            ranks != {declared.rank}
+            and declared.quantization
+            and declared.quantization.axis is not None
+        ):
+            declared = replace(declared, quantization=None)
         if len(ranks) > 1:
             return replace(declared, shape=None)
         stated = declared.shape if declared.rank in ranks else None

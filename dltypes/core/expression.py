@@ -8,8 +8,9 @@ from __future__ import annotations
 import ast
 import keyword
 import re
+import threading
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import ClassVar, TypeVar
 
 from dltypes.core import constraint as logic
@@ -18,7 +19,10 @@ from dltypes.core.dim import MAX_TEXT, Dim, from_terms, maximum, minimum, produc
 from dltypes.core.errors import SpecError, excerpt
 
 MAX_NESTING = 64
+MAX_LIMITS = 10_000
 _MAX_POWER = 16
+
+_PARSING = threading.RLock()
 
 T = TypeVar("T")
 
@@ -42,14 +46,20 @@ def is_symbol_name(text: str) -> bool:
     )
 
 
+def parse_python(text: str) -> ast.expr:
+    # Before 3.11.8, CPython counts the depth of all threads' trees in one variable.
+    with _PARSING:
+        return ast.parse(text, mode="eval").body
+
+
 def syntax_tree(text: str, max_length: int = MAX_TEXT) -> ast.expr:
     if len(text) > max_length:
         raise SpecError(f"it is longer than {max_length} characters")
     # Python would drop a comment silently, and warn about the other two.
-    if re.search(r"[#\\]|\b\d+(?:and|or|if|in|is|not|for|else)", text):
+    if re.search(r"[#\\]|\b\d[\w.]*?(?:and|or|if|in|is|not|for|else)", text):
         raise SpecError("it is not an expression")
     try:
-        tree = ast.parse(" ".join(text.split()), mode="eval").body
+        tree = parse_python(" ".join(text.split()))
     except (SyntaxError, ValueError) as error:
         if "too many nested" in str(error):
             raise _too_deep() from None
@@ -207,6 +217,16 @@ class ExporterGrammar(Grammar):
 
 parse_dim = Grammar().parse_dim
 parse_constraint = Grammar().parse_constraint
+
+
+def parse_limits(texts: Collection[str]) -> tuple[Constraint, ...]:
+    check_count(texts)
+    return logic.conjuncts(map(parse_constraint, texts))
+
+
+def check_count(limits: Collection[object]) -> None:
+    if len(limits) > MAX_LIMITS:
+        raise SpecError(f"it states {len(limits):,} limits, and the limit is {MAX_LIMITS:,}")
 
 
 def parse_exported_dim(text: str) -> Dim | None:

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from dltypes.core.errors import SpecError, did_you_mean, listing
+from dltypes.core.errors import SpecError, did_you_mean, excerpt, listing
 from dltypes.core.spec import TensorSpec
 
 MAX_NESTING = 32
+_MAX_MARKS = 64
 
 Path: TypeAlias = tuple[str | int, ...]
 
@@ -47,9 +48,9 @@ class Ports(Mapping[str, TensorSpec]):
         self.ordered = ordered
         self._specs: dict[str, TensorSpec] = {}
         for port in self.entries:
-            if port.name in self._specs:
-                raise SpecError(f"two tensors are called `{port.name}`")
-            self._specs[port.name] = port.spec
+            if (name := port.name) in self._specs:
+                raise SpecError(f"two tensors are called `{name}`")
+            self._specs[check_name(name)] = port.spec
 
     def __getitem__(self, name: str) -> TensorSpec:
         return self._specs[name]
@@ -65,6 +66,13 @@ class Ports(Mapping[str, TensorSpec]):
 
     def __repr__(self) -> str:
         return repr(self._specs)
+
+
+def check_name(name: str) -> str:
+    """JSON can spell half of a surrogate pair, and then no other format can hold the name."""
+    if not name.isascii() and re.search("[\ud800-\udfff]", name):
+        raise SpecError(f"the name {excerpt(ascii(name))} is not Unicode text", "rename it")
+    return name
 
 
 UNKNOWN_PORTS = Ports(known=False)
@@ -129,14 +137,20 @@ def nest(items: Iterable[tuple[Path, Any]]) -> dict[str, Any]:
     return root
 
 
+def unique_name(wanted: str, taken: set[str], mark: str) -> str:
+    """With enough of `mark` after it, or else a number. It is added to `taken`."""
+    name, count = wanted, 0
+    while name in taken:
+        count += 1
+        name = wanted + (mark * count if count <= _MAX_MARKS else f"{mark}{len(taken) + count}")
+    taken.add(name)
+    return name
+
+
 def axis_symbol(port: str, axis: int, taken: set[str]) -> str:
     """A new symbol `<port>_<axis>`, for a dim with no usable name. It is added to `taken`."""
     name = re.sub(r"[^A-Za-z0-9_]+", "_", port)[:200] + f"_{axis}"
-    name = "_" + name if name[0].isdigit() else name
-    while name in taken:
-        name += "_"
-    taken.add(name)
-    return name
+    return unique_name("_" + name if name[0].isdigit() else name, taken, "_")
 
 
 def in_natural_order(ports: Iterable[Port]) -> Ports:

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from dltypes.core.constraint import conjuncts, describe
+from dltypes.core.constraint import describe
 from dltypes.core.dim import Expr
 from dltypes.core.errors import FileError, SpecError
-from dltypes.core.expression import parse_constraint
+from dltypes.core.expression import parse_limits
 from dltypes.core.parse import parse_axis, parse_spec
 from dltypes.core.ports import UNKNOWN_PORTS, Port, Ports
 from dltypes.core.signature import Provenance, Signature, symbol_places
@@ -68,8 +68,8 @@ def from_dict(document: Mapping[str, Any]) -> Signature:
             inputs,
             outputs,
             UNKNOWN_PORTS if weights is None else Ports(map(_port_from_dict, weights)),
-            conjuncts(map(parse_constraint, document.get("constraints", ()))),
-            conjuncts(map(parse_constraint, document.get("assumed", ()))),
+            parse_limits(document.get("constraints", ())),
+            parse_limits(document.get("assumed", ())),
             format=str(document["format"] or "signature"),
             name=document.get("signature") and str(document["signature"]),
             available=tuple(map(str, document.get("signatures", ()))),

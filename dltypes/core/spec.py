@@ -13,6 +13,7 @@ from dltypes.core.errors import SpecError, excerpt
 
 MAX_RANK = 64
 _FLOAT32_MAX = float(DTYPES["float32"].max or 0)
+_INT64_END = 1 << 63
 
 DTYPE_KINDS: dict[str, frozenset[DType]] = {
     "any": frozenset(DTYPES.values()),
@@ -51,6 +52,13 @@ class Quantization:
     def __post_init__(self) -> None:
         if self.scale and not all(0 < scale <= _FLOAT32_MAX for scale in self.scale):
             raise SpecError("a `scale` must be a float32 number above 0")
+        if (
+            self.zero_point
+            and not -_INT64_END <= min(self.zero_point) <= max(self.zero_point) < _INT64_END
+        ):
+            raise SpecError("a `zero_point` does not fit in 64 bits")
+        if self.axis is not None and not -MAX_RANK <= self.axis < MAX_RANK:
+            raise SpecError(f"`axis` is out of range: a tensor has at most {MAX_RANK} dims")
         counts = {len(values) for values in (self.scale, self.zero_point) if values is not None}
         if 0 in counts or len(counts - {1}) > 1:
             raise SpecError("`scale` and `zero_point` must have one value, or the same number")

@@ -14,8 +14,12 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO, Any
 
 from dltypes.core.errors import FileError, excerpt
+from dltypes.core.spec import MAX_RANK
 
 MAX_READ = 512 << 20
+MAX_JSON_VALUES = 1 << 24
+# A reader may go over the bytes this many times, where each read counts for some bytes more.
+MAX_PASSES, _READ_COST = 32, 16
 
 _SEEKING = threading.Lock()
 
@@ -30,17 +34,43 @@ def _whole(data: bytes, size: int) -> bytes:
     return data
 
 
+class Allowance:
+    """Where parts of a file point to one another, a small file can make work without end."""
+
+    def __init__(self, size: int) -> None:
+        self._left = MAX_PASSES * size + (1 << 20)
+
+    def spend(self, size: int) -> None:
+        self._left -= _READ_COST + size
+        if self._left < 0:
+            raise damaged(
+                f"its parts repeat each other over {MAX_PASSES} times, which is the limit"
+            )
+
+
 class Blob:
     """`size` bytes of a file. Not a memory map: those count as memory, and crash on a cut file."""
 
-    def __init__(self, file: IO[bytes], start: int, size: int) -> None:
+    def __init__(
+        self, file: IO[bytes], start: int, size: int, allowance: Allowance | None = None
+    ) -> None:
         self._file = file
+        self._allowance = allowance
         self._start = start
         self.size = size
 
     @classmethod
     def of(cls, data: bytes) -> Blob:
         return cls(io.BytesIO(data), 0, len(data))
+
+    def metered(self) -> Blob:
+        """The same bytes, for a reader that follows offsets."""
+        return Blob(self._file, self._start, self.size, Allowance(self.size))
+
+    def spend(self, size: int) -> None:
+        """Count bytes that a reader makes up as if it had read them."""
+        if self._allowance:
+            self._allowance.spend(size)
 
     @property
     def span(self) -> tuple[int, int]:
@@ -56,13 +86,14 @@ class Blob:
 
     def slice(self, offset: int, size: int) -> Blob:
         self.require(offset, size)
-        return Blob(self._file, self._start + offset, size)
+        return Blob(self._file, self._start + offset, size, self._allowance)
 
     def read(self, offset: int = 0, size: int | None = None) -> bytes:
         size = self.size - offset if size is None else size
         self.require(offset, size)
         if size > MAX_READ:
             raise damaged(f"one field takes {size:,} bytes, and the limit is {MAX_READ:,}")
+        self.spend(size)
         self._file.seek(self._start + offset)
         return _whole(self._file.read(size), size)
 
@@ -98,16 +129,36 @@ def open_blob(path: Path) -> Iterator[Blob]:
 
 
 def parse_json(data: bytes | str, what: str) -> Any:
+    # Each value takes tens of bytes once it is parsed, however few it takes in the file.
+    if len(data) > MAX_JSON_VALUES and _most_values(data) > MAX_JSON_VALUES:
+        raise FileError(f"{what} has over {MAX_JSON_VALUES:,} values, which is the limit")
     try:
         return json.loads(data)
     except ValueError as error:
         raise damaged(f"{what} is cut short or is not valid JSON ({error})") from None
 
 
+def _most_values(data: bytes | str) -> int:
+    if isinstance(data, str):
+        return sum(map(data.count, ",[{"))
+    return sum(map(data.count, b",[{"))
+
+
+def stored_shape(sizes: object, owner: str) -> tuple[int, ...]:
+    """Refuse what is no shape, before anything multiplies it out."""
+    if not isinstance(sizes, list | tuple) or not all(type(size) is int for size in sizes):
+        raise damaged(f"the shape of {owner} is not a list of integers")
+    if len(sizes) > MAX_RANK:
+        raise damaged(f"{owner} has {len(sizes):,} dims, and the limit is {MAX_RANK}")
+    if any(size >> 63 for size in sizes):
+        raise damaged(f"{owner} has a negative dim, or one beyond 64 bits")
+    return tuple(sizes)
+
+
 def beside(folder: Path, relative: str) -> Path:
     """A file that a model refers to, which must be named inside the model's folder.
 
-    Links are not resolved, because in a Hugging Face cache every file is a link to elsewhere.
+    Where its links lead is judged by `side_file`, when the model's signature is read.
     """
     for path in (PurePosixPath(relative), PureWindowsPath(relative)):
         if path.anchor or ".." in path.parts or not path.parts or "\0" in relative:
@@ -116,13 +167,3 @@ def beside(folder: Path, relative: str) -> Path:
                 "keep a model's files in its own folder",
             )
     return folder / relative
-
-
-def shortfall(file: Path, name: str, needed: int) -> str | None:
-    """What is wrong with a weights file that should have `needed` bytes."""
-    if not file.is_file():
-        return f"the weights file `{name}` is missing"
-    size = file.stat().st_size
-    if size < needed:
-        return f"the weights file `{name}` has {size:,} bytes, but needs {needed:,}"
-    return None

@@ -10,10 +10,9 @@ from pathlib import Path as FilePath
 from typing import Any
 
 from dltypes.core import signature_json
-from dltypes.core.constraint import conjuncts
 from dltypes.core.declare import check_limits
 from dltypes.core.errors import DLTypesError, FileError, did_you_mean, excerpt, listing
-from dltypes.core.expression import parse_constraint
+from dltypes.core.expression import parse_limits
 from dltypes.core.parse import parse_spec
 from dltypes.core.ports import MAX_NESTING, UNKNOWN_PORTS, Path, Port, Ports
 from dltypes.core.signature import Signature
@@ -29,6 +28,12 @@ _SECTIONS = ("inputs", "outputs", "parameters")
 _SETTINGS = ("version", "signature", "require")
 _ENTRY_KEYS = ("spec", "optional", "sequence", "scale", "zero_point", "axis")
 _ENTRY_EXAMPLE = 'write `x = "float32[batch, 4]"`, or `x = {spec = "...", optional = true}`'
+
+_TELLING_LINE = re.compile(rb"^[^\w\n]*(version\s*=|\[(inputs|outputs|parameters)\])", re.M)
+# The time and memory that tomllib takes grow with the square of a key's number of parts.
+_LONG_KEY = re.compile(
+    r"""(?:^|[\[{,])(?:[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.){200}""", re.M
+)
 
 # UTF-32 first: its little-endian mark starts with UTF-16's.
 _MARKS = {
@@ -51,7 +56,7 @@ def is_document(path: FilePath) -> bool:
             head = blob.peek(0, 1 << 16).replace(b"\0", b"")
     except (OSError, ValueError, DLTypesError):
         return False
-    return re.search(rb"^\W*(version\s*=|\[(inputs|outputs|parameters)\])", head, re.M) is not None
+    return _TELLING_LINE.search(head) is not None
 
 
 def read_document(path: FilePath) -> Signature:
@@ -59,7 +64,9 @@ def read_document(path: FilePath) -> Signature:
         with open_blob(path) as blob:
             refuse_placeholder(blob.peek(0, 64))
             if blob.size > MAX_SIZE:
-                raise FileError(f"it has {blob.size:,} bytes, too many for a contract")
+                raise FileError(
+                    f"it has {blob.size:,} bytes, and the limit for a contract is {MAX_SIZE:,}"
+                )
             text = _decode(blob.read())
         document = parse_json(text, "it") if text.lstrip().startswith("{") else _parse_toml(text)
         if "format" in document and isinstance(document.get("inputs"), list):
@@ -81,6 +88,8 @@ def _decode(data: bytes) -> str:
 def _parse_toml(text: str) -> dict[str, Any]:
     import tomllib
 
+    if _LONG_KEY.search(text):
+        raise FileError(f"a key is nested more than {MAX_NESTING} levels deep")
     try:
         return tomllib.loads(text)
     except ValueError as error:
@@ -109,7 +118,7 @@ def _contract(document: Mapping[str, Any]) -> Signature:
         raise FileError("`require` is not a list of strings", 'write `require = ["seq <= 512"]`')
     if not isinstance(name, str | None):
         raise FileError("`signature` is not a string", 'write `signature = "serving_default"`')
-    limits = conjuncts(map(parse_constraint, require))
+    limits = parse_limits(require)
     contract = Signature(inputs, outputs, parameters, limits, format="contract", name=name)
     check_limits(contract)
     return contract

@@ -6,23 +6,37 @@ import re
 from typing import Any
 
 from dltypes.core.constraint import describe
-from dltypes.core.signature import Signature, is_contract, is_weights_only, worth_stating
+from dltypes.core.signature import (
+    Signature,
+    is_contract,
+    is_weights_only,
+    symbols_in,
+    worth_stating,
+)
 from dltypes.core.signature_json import VERSION
 from dltypes.core.spec import TensorSpec, extra_fields
 
 
 def contract_text(signature: Signature) -> str:
-    lines = [f"version = {VERSION}"]
-    if len(signature.available) > 1:
-        lines.append(f"signature = {_value(signature.name)}")
-    if assumed := describe(worth_stating(signature.assumed)):
-        lines.append(f"# Assumed at export but not enforced: {_escaped(', '.join(assumed))}")
-    if limits := describe(worth_stating([*signature.constraints, *signature.assumed])):
-        lines.append(f"require = {_value(limits)}")
     sections = {"inputs": signature.inputs, "outputs": signature.outputs}
     if is_weights_only(signature) or is_contract(signature) or not signature.inputs.known:
         sections["parameters"] = signature.parameters
     tables = {title: ports for title, ports in sections.items() if ports.known}
+    # A contract can limit only the dims that it shows.
+    shown = {name for ports in tables.values() for name in symbols_in(ports)}
+    enforced, assumed = (
+        [limit for limit in worth_stating(limits) if limit.symbols <= shown]
+        for limits in (signature.constraints, signature.assumed)
+    )
+    lines = [f"version = {VERSION}"]
+    if len(signature.available) > 1 and signature.name is not None:
+        lines.append(f"signature = {_value(signature.name)}")
+    if assumed:
+        lines.append(
+            f"# Assumed at export but not enforced: {_escaped(', '.join(describe(assumed)))}"
+        )
+    if enforced or assumed:
+        lines.append(f"require = {_value(describe([*enforced, *assumed]))}")
     for title, ports in (tables or {"outputs": signature.outputs}).items():
         lines += ["", f"[{title}]", *(f"{_key(name)} = {_entry(s)}" for name, s in ports.items())]
     return "\n".join(lines)
@@ -56,4 +70,4 @@ def _escaped(text: str) -> str:
             return "\\" + found[0]
         return f"\\u{code:04X}" if code <= 0xFFFF else f"\\U{code:08X}"
 
-    return re.sub(r'["\\]|[^ -~]', escape, text)
+    return re.sub(r'["\\]|[^ -~]', escape, text.encode(errors="backslashreplace").decode())

@@ -20,7 +20,7 @@ class Table:
 
     @classmethod
     def root(cls, blob: Blob) -> Table:
-        return cls(blob, blob.integer("I", 0))
+        return cls(blob.metered(), blob.integer("I", 0))
 
     def integer(self, slot: int, code: str) -> int:
         position = self._field(slot)

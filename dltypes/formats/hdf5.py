@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from dltypes.core.dtype import DTYPES, DType
 from dltypes.core.errors import FileError
+from dltypes.core.ports import MAX_NESTING
 from dltypes.core.spec import TensorSpec, tensor_spec
 from dltypes.formats.blob import Blob, damaged
 
@@ -14,6 +15,8 @@ _INTEGER, _FLOAT, _STRING, _OPAQUE, _COMPOUND, _ENUM, _VARIABLE_LENGTH = 0, 1, 3
 _ROOT_OBJECT = 64
 _ENTRY_SIZE = 40
 _MAX_NAME = 4096
+# Keras makes two groups for each level of nested layers.
+_MAX_DEPTH = 4 * MAX_NESTING
 
 
 def datasets(blob: Blob) -> Iterator[tuple[str, TensorSpec]]:
@@ -21,7 +24,7 @@ def datasets(blob: Blob) -> Iterator[tuple[str, TensorSpec]]:
     head = blob.peek(0, 16)
     if not head.startswith(b"\x89HDF\r\n\x1a\n\0") or head[13:15] != b"\x08\x08":
         raise FileError("they are not in HDF5's default layout")
-    return _Reader(blob).walk(blob.integer("Q", _ROOT_OBJECT), "")
+    return _Reader(blob.metered()).walk(blob.integer("Q", _ROOT_OBJECT), ())
 
 
 class _Reader:
@@ -29,19 +32,22 @@ class _Reader:
         self.blob = blob
         self.visited: set[int] = set()
 
-    def walk(self, address: int, path: str) -> Iterator[tuple[str, TensorSpec]]:
+    def walk(self, address: int, path: tuple[str, ...]) -> Iterator[tuple[str, TensorSpec]]:
+        if len(path) > _MAX_DEPTH:
+            raise damaged(f"their groups are nested more than {_MAX_DEPTH} levels deep")
         messages = list(self._messages(address))
         by_type = dict(messages)
         if _SYMBOL_TABLE in by_type:
             tree, heap = by_type[_SYMBOL_TABLE].unpack("QQ", 0)
             for name, child in self._children(tree, self.blob.integer("Q", heap + 24)):
-                yield from self.walk(child, f"{path}/{name}" if path else name)
+                yield from self.walk(child, (*path, name))
         elif _DATASPACE in by_type and _DATATYPE in by_type:
             version, rank = by_type[_DATASPACE].unpack("BB", 0)
             shape = by_type[_DATASPACE].unpack(f"{rank}Q", 8 if version == 1 else 4)
             labels = (self._dtype_label(data) for kind, data in messages if kind == _ATTRIBUTE)
             dtype = next(filter(None, labels), None) or _dtype(by_type[_DATATYPE])
-            yield path, tensor_spec(dtype, shape)
+            self.blob.spend(sum(map(len, path)))
+            yield "/".join(path), tensor_spec(dtype, shape)
 
     def _enter(self, address: int) -> None:
         if address in self.visited:
@@ -72,8 +78,12 @@ class _Reader:
                 yield from self._children(self.blob.integer("Q", node + 32 + 16 * index), names)
             else:
                 name, address = self.blob.unpack("QQ", node + 8 + _ENTRY_SIZE * index)
-                text = self.blob.peek(names + name, _MAX_NAME).partition(b"\0")[0]
-                yield text.decode("utf-8", "backslashreplace"), address
+                yield self._name(names + name), address
+
+    def _name(self, address: int) -> str:
+        text = self.blob.peek(address, 128)
+        text = text if b"\0" in text else self.blob.peek(address, _MAX_NAME)
+        return text.partition(b"\0")[0].decode("utf-8", "backslashreplace")
 
     def _dtype_label(self, attribute: Blob) -> DType | None:
         """Keras stores bfloat16 as opaque bytes, with the name in an attribute called `dtype`."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -10,7 +12,7 @@ from typing import Any
 
 from dltypes.core.dtype_names import parse_dtype
 from dltypes.core.errors import FileError
-from dltypes.core.ports import UNKNOWN_PORTS, Path, Port, Ports
+from dltypes.core.ports import MAX_NESTING, UNKNOWN_PORTS, Path, Port, Ports
 from dltypes.core.signature import Signature
 from dltypes.core.spec import TensorSpec, tensor_spec
 from dltypes.formats import hdf5
@@ -37,12 +39,11 @@ def interface_port(path: Path, layer: str, spec: TensorSpec, *, named: bool) -> 
 
 def numbered_repeats(ports: list[Port]) -> Ports:
     """One layer can give several outputs."""
-    names = [port.name for port in ports]
+    counts = Counter(port.name for port in ports)
+    numbers = {name: itertools.count() for name, count in counts.items() if count > 1}
     return Ports(
-        replace(port, path=(*port.path, names[:index].count(port.name)))
-        if names.count(port.name) > 1
-        else port
-        for index, port in enumerate(ports)
+        replace(port, path=(*port.path, next(numbers[port.name]))) if port.name in numbers else port
+        for port in ports
     )
 
 
@@ -94,6 +95,8 @@ def _input_spec(config: dict[str, Any]) -> TensorSpec:
 
 def _references(tree: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
     """The layer behind each `[layer, node, tensor]` in nested lists and dicts."""
+    if len(path) > MAX_NESTING:
+        raise FileError(f"its inputs or outputs are nested more than {MAX_NESTING} levels deep")
     match tree:
         case [str(layer), int(), int()]:
             yield path, layer

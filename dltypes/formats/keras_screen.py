@@ -7,6 +7,7 @@ of its own layers unmarshal bytecode, unpickle, load another model or read a fil
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -38,7 +39,7 @@ def screen(path: Path) -> None:
         else:
             with open_archive(entry) as archive:
                 members, config = archive.names, archive.json("config.json")
-        odd = (name for name in members if not _MEMBER.fullmatch(name) or members.count(name) > 1)
+        odd = (n for n, count in Counter(members).items() if count > 1 or not _MEMBER.fullmatch(n))
         risks = (*(f"the member `{excerpt(name)}`" for name in odd), *_risks(config))
         if risks:
             hint = "if you trust where it came from, pass --trust (trust=True)"

@@ -5,24 +5,24 @@ from __future__ import annotations
 import ast
 import math
 import re
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
 from dltypes.core.dtype import DTYPES, DType
+from dltypes.core.expression import parse_python
 from dltypes.core.ports import Port
 from dltypes.core.signature import Signature
 from dltypes.core.spec import tensor_spec
 from dltypes.formats.archive import open_archive
-from dltypes.formats.blob import Blob, damaged, open_blob
+from dltypes.formats.blob import Blob, damaged, open_blob, stored_shape
 from dltypes.formats.safetensors import weights_signature
 
 _MAX_HEADER = 10_000  # NumPy's own limit.
 HEAD_SIZE = _MAX_HEADER + 12
 
+_DESCRIPTION = re.compile(r"[<>|=]?([A-Za-z])(\d*)(?:(?<=8)\[\w+\])?")
 _NUMBERS = {"i": "int", "u": "uint", "f": "float", "c": "complex"}
 _OTHERS = {
-    "b": "bool",
     "U": "string",
     "S": "string",
     "O": "object",
@@ -73,12 +73,16 @@ def read_header(name: str, head: bytes, size: int) -> Header:
     start, length = (10, blob.integer("H", 8)) if head[6] == 1 else (12, blob.integer("I", 8))
     if length > _MAX_HEADER:
         raise damaged(f"the header of `{name}` is over {_MAX_HEADER:,} bytes")
+    # Python warns of odd escapes, and of a number that runs into a word. Field names may have
+    # either, and are not used.
+    text = re.sub(
+        r"\\.|(?<=[\d.])(?=and|or|i[fns]|not|for|else)", "_", blob.slice(start, length).text()
+    )
     try:
-        with warnings.catch_warnings(action="ignore"):
-            header = ast.literal_eval(blob.slice(start, length).text())
+        header = ast.literal_eval(parse_python(text.strip()))
     except (SyntaxError, MemoryError):
         raise damaged(f"the header of `{name}` is not valid") from None
-    dtype, shape = _dtype(header["descr"]), tuple(map(int, header["shape"]))
+    dtype, shape = _dtype(header["descr"]), stored_shape(header["shape"], f"`{name}`")
     spec = tensor_spec(dtype, shape)
     if dtype.bits and size - start - length < math.prod(shape) * dtype.bits // 8:
         raise damaged(f"`{name}` is cut short: it has too few bytes for {spec}")
@@ -86,12 +90,11 @@ def read_header(name: str, head: bytes, size: int) -> Header:
 
 
 def _dtype(description: object) -> DType:
-    found = (
-        re.match(r"[<>|=]?([A-Za-z])(\d*)", description) if isinstance(description, str) else None
-    )
+    found = _DESCRIPTION.fullmatch(description) if isinstance(description, str) else None
     if found is None:
         return DTYPES["void"]
     letter, size = found.groups()
     # ml_dtypes' float8_e5m2 is written as `f1`, which NumPy itself cannot load.
-    number = f"{_NUMBERS[letter]}{8 * int(size)}" if letter in _NUMBERS else None
-    return DTYPES.get(number or "") or DTYPES[_OTHERS.get(letter) or _RAW.get(size, "void")]
+    number = f"{_NUMBERS[letter]}{8 * int(size)}" if letter in _NUMBERS else ""
+    other = "bool" if (letter, size) == ("b", "1") else _OTHERS.get(letter)
+    return DTYPES.get(number) or DTYPES[other or _RAW.get(size, "void")]

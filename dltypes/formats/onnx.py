@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
-from dltypes.core.constraint import Constraint, conjuncts
+from dltypes.core.constraint import Constraint
 from dltypes.core.dim import Dim, Expr, symbol, symbols_of
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import ONNX_CODES, from_code
-from dltypes.core.errors import SpecError
-from dltypes.core.expression import is_symbol_name, parse_constraint, parse_exported_dim
-from dltypes.core.ports import MAX_NESTING, Port, Ports
+from dltypes.core.errors import DLTypesError
+from dltypes.core.expression import is_symbol_name, parse_exported_dim, parse_limits
+from dltypes.core.ports import MAX_NESTING, Port, Ports, map_specs, unique_name
 from dltypes.core.signature import Signature, all_symbols, name_by_position
 from dltypes.core.spec import tensor_spec
-from dltypes.formats.blob import beside, damaged, open_blob, shortfall
+from dltypes.formats.blob import damaged, open_blob, parse_json
+from dltypes.formats.onnx_quantization import OPS as SCALING_OPS
+from dltypes.formats.onnx_quantization import Scales
+from dltypes.formats.onnx_tensor import DTYPE, NAME, dims_of, missing_weights
 from dltypes.formats.protobuf import Message
 
 # ONNX has no place for a dim's range, so `convert` records the source's under this metadata key.
@@ -26,9 +29,10 @@ CONTROL_FLOW_OPS = ("If", "Loop", "Scan", "SequenceMap")
 
 _MODEL_IR_VERSION, _MODEL_GRAPH, _MODEL_OPSET, _MODEL_METADATA = 1, 7, 8, 14
 _GRAPH_NODE, _GRAPH_INITIALIZER, _GRAPH_INPUT, _GRAPH_OUTPUT, _GRAPH_SPARSE = 1, 5, 11, 12, 15
-_NODE_OP, _NODE_ATTRIBUTE, _ATTRIBUTE_GRAPH = 4, 5, 6
-_TENSOR_DIMS, _TENSOR_DTYPE, _TENSOR_NAME, _TENSOR_EXTERNAL, _TENSOR_LOCATION = 1, 2, 8, 13, 14
-_SPARSE_VALUES, _SPARSE_DIMS = 1, 3
+_MODEL_FUNCTIONS, _FUNCTION_NODE, _NODE_OP, _NODE_ATTRIBUTE = 25, 7, 4, 5
+# Each has a field for one value, and one for a list.
+_ATTRIBUTE_TENSORS, _ATTRIBUTE_GRAPHS, _ATTRIBUTE_SPARSE = (5, 10), (6, 11), (22, 23)
+_SPARSE_VALUES, _SPARSE_INDICES, _SPARSE_DIMS = 1, 2, 3
 _VALUE_NAME, _VALUE_TYPE = 1, 2
 _TYPE_TENSOR, _TYPE_SEQUENCE, _TYPE_SPARSE, _TYPE_OPTIONAL, _TYPE_ELEMENT = 1, 4, 8, 9, 1
 _TYPE_SHAPE, _SHAPE_DIM, _DIM_VALUE, _DIM_PARAM = 2, 1, 1, 2
@@ -57,32 +61,37 @@ def read(path: Path) -> list[Signature]:
         if not model.has(_MODEL_GRAPH) or (needs_opset and not model.has(_MODEL_OPSET)):
             lacking = "opset" if model.has(_MODEL_GRAPH) else "graph"
             raise damaged(f"it has no {lacking}, so it is cut short or in another format")
-        return [read_model(model, path.parent)]
+        return [read_model(model, path)]
 
 
-def read_model(model: Message, folder: Path | None = None) -> Signature:
-    graph = model.message(_MODEL_GRAPH)
-    weights = list(_weights(graph, depth=0))
-    parameters: dict[str, Port] = {}
-    for tensor, dims, _ in weights:
-        name = tensor.text(_TENSOR_NAME)
-        while name in parameters:  # Sibling subgraphs may use the same names.
-            name += "'"
-        parameters[name] = Port((name,), tensor_spec(_dtype(tensor.integer(_TENSOR_DTYPE)), dims))
-    defaults = {tensor.text(_TENSOR_NAME) for tensor, _, depth in weights if depth == 0}
+def read_model(model: Message, path: Path | None = None) -> Signature:
+    graph, contents = model.message(_MODEL_GRAPH), _Contents()
+    contents.add_graph(graph, depth=0)
+    for function in model.messages(_MODEL_FUNCTIONS):
+        contents.add_nodes(function.messages(_FUNCTION_NODE), depth=1)
+    absent = missing_weights(contents.stored, path) if path else ()
+    defaults = {tensor.text(NAME): tensor for tensor, _, depth in contents.weights if depth == 0}
+    scales = Scales(contents.scaling, defaults, path and path.parent)
+    parameters: list[Port] = []
+    taken: set[str] = set()  # Sibling subgraphs may use the same names.
+    for tensor, dims, depth in contents.weights:
+        name, spec = tensor.text(NAME), tensor_spec(_dtype(tensor.integer(DTYPE)), dims)
+        spec = spec if depth else scales.attached(name, spec)
+        parameters.append(Port((unique_name(name, taken, "'"),), spec))
     inputs = [read_value(value) for value in graph.messages(_GRAPH_INPUT)]
     # A graph may list one value as an output twice.
     outputs = {value.name: value for value in map(read_value, graph.messages(_GRAPH_OUTPUT))}
     signature = signature_of([v for v in inputs if v.name not in defaults], [*outputs.values()])
-    external = [tensor for tensor, _, _ in weights if tensor.integer(_TENSOR_LOCATION) == 1]
     return replace(
         signature,
-        parameters=Ports(parameters.values()),
+        inputs=map_specs(signature.inputs, lambda port: scales.attached(port.name, port.spec)),
+        outputs=map_specs(signature.outputs, lambda port: scales.attached(port.name, port.spec)),
+        parameters=Ports(parameters),
         assumed=_recorded_limits(model.strings_by_key(_MODEL_METADATA).get(LIMITS_KEY), signature),
         provenance=replace(
             signature.provenance,
-            overridable=frozenset(defaults.intersection(value.name for value in inputs)),
-            missing_weights=_missing_weights(external, folder) if folder else (),
+            overridable=frozenset(value.name for value in inputs if value.name in defaults),
+            missing_weights=absent,
         ),
     )
 
@@ -165,37 +174,53 @@ def _dtype(code: int) -> DType | None:
     return from_code(code, ONNX_CODES, "ONNX") if code else None
 
 
-def _weights(graph: Message, depth: int) -> Iterator[tuple[Message, list[int], int]]:
-    """Each initializer, its dims, and how deep in subgraphs it is."""
-    if depth > MAX_NESTING:
-        raise damaged(f"its subgraphs are nested more than {MAX_NESTING} levels deep")
-    for tensor in graph.messages(_GRAPH_INITIALIZER):
-        yield tensor, tensor.integers(_TENSOR_DIMS), depth
-    for sparse in graph.messages(_GRAPH_SPARSE):
-        yield sparse.message(_SPARSE_VALUES), sparse.integers(_SPARSE_DIMS), depth
-    for node in graph.messages(_GRAPH_NODE):
-        if node.text(_NODE_OP) in CONTROL_FLOW_OPS:
-            for attribute in node.messages(_NODE_ATTRIBUTE):
-                if attribute.has(_ATTRIBUTE_GRAPH):
-                    yield from _weights(attribute.message(_ATTRIBUTE_GRAPH), depth + 1)
+class _Contents:
+    """What one pass over the graphs gathers."""
 
+    def __init__(self) -> None:
+        # Each initializer, its dims, and how deep in subgraphs it is.
+        self.weights: list[tuple[Message, tuple[int, ...], int]] = []
+        # Every tensor that may lie in another file.
+        self.stored: list[Message] = []
+        self.scaling: list[tuple[str, Message]] = []
 
-def _missing_weights(tensors: Sequence[Message], folder: Path) -> tuple[str, ...]:
-    needed: dict[str, int] = {}
-    for tensor in tensors:
-        place = tensor.strings_by_key(_TENSOR_EXTERNAL)
-        dtype, dims = _dtype(tensor.integer(_TENSOR_DTYPE)), tensor.integers(_TENSOR_DIMS)
-        end = int(place.get("offset") or 0) + (dtype.nbytes(dims) if dtype and dtype.bits else 0)
-        location = place.get("location", "")
-        needed[location] = max(end, needed.get(location, 0))
-    problems = (shortfall(beside(folder, name), name, size) for name, size in needed.items())
-    return tuple(filter(None, problems))
+    def add_graph(self, graph: Message, depth: int) -> None:
+        if depth > MAX_NESTING:
+            raise damaged(f"its subgraphs are nested more than {MAX_NESTING} levels deep")
+        for tensor in graph.messages(_GRAPH_INITIALIZER):
+            self.weights.append((tensor, dims_of(tensor), depth))
+            self.stored.append(tensor)
+        for sparse in graph.messages(_GRAPH_SPARSE):
+            self.weights.append((self._add_sparse(sparse), dims_of(sparse, _SPARSE_DIMS), depth))
+        self.add_nodes(graph.messages(_GRAPH_NODE), depth)
+
+    def add_nodes(self, nodes: Iterable[Message], depth: int) -> None:
+        for node in nodes:
+            op = node.text(_NODE_OP)
+            if depth == 0 and op in SCALING_OPS:
+                self.scaling.append((op, node))
+            # A tensor in another file has this key.
+            if op in CONTROL_FLOW_OPS or node.may_contain(b"location"):
+                for attribute in node.messages(_NODE_ATTRIBUTE):
+                    self._add_attribute(attribute, depth)
+
+    def _add_attribute(self, attribute: Message, depth: int) -> None:
+        self.stored += chain(*map(attribute.messages, _ATTRIBUTE_TENSORS))
+        for sparse in chain(*map(attribute.messages, _ATTRIBUTE_SPARSE)):
+            self._add_sparse(sparse)
+        for graph in chain(*map(attribute.messages, _ATTRIBUTE_GRAPHS)):
+            self.add_graph(graph, depth + 1)
+
+    def _add_sparse(self, sparse: Message) -> Message:
+        self.stored += (values := sparse.message(_SPARSE_VALUES), sparse.message(_SPARSE_INDICES))
+        return values
 
 
 def _recorded_limits(text: str | None, signature: Signature) -> tuple[Constraint, ...]:
     try:
-        limits = conjuncts(map(parse_constraint, json.loads(text or "[]")))
-    except (SpecError, TypeError, ValueError):
+        limits = parse_limits(parse_json(text or "[]", "it"))
+    except (DLTypesError, TypeError):
         raise damaged(f"its `{LIMITS_KEY}` metadata is not a list of constraints") from None
     # Another tool may have renamed or fixed a dim since.
-    return tuple(part for part in limits if part.symbols <= set(all_symbols(signature)))
+    names = set(all_symbols(signature))
+    return tuple(part for part in limits if part.symbols <= names)

@@ -2,45 +2,33 @@
 
 from __future__ import annotations
 
-import math
 import re
-import struct
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import ONNX_CODES
 from dltypes.core.ports import MAX_NESTING
 from dltypes.core.spec import TensorSpec, tensor_spec
-from dltypes.formats.blob import beside, damaged, open_blob
+from dltypes.formats.blob import damaged
 from dltypes.formats.onnx import Declared, read_value
+from dltypes.formats.onnx_tensor import (
+    EXTERNAL_DATA,
+    LOCATION,
+    RAW_DATA,
+    Tensor,
+    dims_of,
+    external_bytes,
+    is_external,
+    read_tensor,
+    unpacked,
+)
 from dltypes.formats.protobuf import Message, encoded
 
-# Shapes and scales are read, and so are tables of positions. Nothing larger is.
-MAX_ITEMS, MAX_INDICES = 64, 1 << 17
 # Bytes. When the graph is tried in a runtime, zeros stand in for a larger weight.
 MAX_READ_WEIGHT = 1 << 20
 
-_LAYOUTS = {
-    "bool": "?",
-    **{f"int{8 << i}": code for i, code in enumerate("bhiq")},
-    **{f"uint{8 << i}": code for i, code in enumerate("BHIQ")},
-    "float32": "f",
-    "float64": "d",
-}
-_TYPED_FIELDS = {"float32": 4, "int64": 7, "float64": 10, "uint32": 11, "uint64": 11}
-_RAW_DATA, _EXTERNAL_DATA, _LOCATION = 9, 13, 14
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+)|^(\S[^\n(]*\.py)\((\d+)\): ', re.M)
-
-
-class Tensor(NamedTuple):
-    name: str
-    dtype: DType | None
-    dims: tuple[int, ...]
-    values: tuple[Any, ...] | None
-    # Whether the file holds fewer bytes than the dims need.
-    is_short: bool = False
 
 
 class Reference(NamedTuple):
@@ -124,7 +112,7 @@ def without_weights(model: Message, folder: Path | None) -> tuple[bytes, dict[st
     listed = {value.text(1) for value in graph.messages(11)}
     fields, dropped = [graph.without(5)], {}
     for stored in graph.messages(5):
-        dtype, dims = ONNX_CODES.get(stored.integer(2)), stored.integers(1)
+        dtype, dims = ONNX_CODES.get(stored.integer(2)), dims_of(stored)
         size = dtype.nbytes(dims) if dtype and dtype.bits else 0
         if size > MAX_READ_WEIGHT:
             dropped[stored.text(8)] = tensor_spec(dtype, dims)
@@ -132,9 +120,9 @@ def without_weights(model: Message, folder: Path | None) -> tuple[bytes, dict[st
                 shape = b"".join(encoded(1, encoded(1, dim)) for dim in dims)
                 kind = encoded(1, encoded(1, stored.integer(2)) + encoded(2, shape))
                 fields.append(encoded(11, encoded(1, stored.data(8)) + encoded(2, kind)))
-        elif stored.integer(_LOCATION) == 1:
-            data = encoded(_RAW_DATA, _external(stored, size, folder) or bytes(size))
-            fields.append(encoded(5, stored.without(_EXTERNAL_DATA, _LOCATION) + data))
+        elif is_external(stored):
+            data = encoded(RAW_DATA, external_bytes(stored, size, folder) or bytes(size))
+            fields.append(encoded(5, stored.without(EXTERNAL_DATA, LOCATION) + data))
         else:
             fields.append(encoded(5, stored.serialized()))
     return model.without(7) + encoded(7, b"".join(fields)), dropped
@@ -145,9 +133,9 @@ def without_raw_data(model: Message) -> tuple[bytes, dict[str, tuple[int, int]]]
     graph, spans = model.message(7), {}
     fields = [graph.without(5)]
     for stored in graph.messages(5):
-        if span := stored.span(_RAW_DATA):
+        if span := stored.span(RAW_DATA):
             spans[stored.text(8)] = span
-        fields.append(encoded(5, stored.without(_RAW_DATA) if span else stored.serialized()))
+        fields.append(encoded(5, stored.without(RAW_DATA) if span else stored.serialized()))
     return model.without(7) + encoded(7, b"".join(fields)), spans
 
 
@@ -162,7 +150,7 @@ def _opsets(message: Message, field: int) -> dict[str, int]:
 def _graph(graph: Message, folder: Path | None, depth: int) -> Graph:
     if depth > MAX_NESTING:
         raise damaged(f"its subgraphs are nested more than {MAX_NESTING} levels deep")
-    weights = [_tensor(tensor, folder) for tensor in graph.messages(5)]
+    weights = [read_tensor(tensor, folder) for tensor in graph.messages(5)]
     weights += map(_sparse, graph.messages(15))
     inputs, outputs, inner = ([*map(read_value, graph.messages(field))] for field in (11, 12, 13))
     nodes = _in_order([_node(node, folder, depth) for node in graph.messages(1)])
@@ -180,17 +168,17 @@ def _attribute(attribute: Message, folder: Path | None, depth: int) -> Any:
         return Reference(attribute.text(21))
     match attribute.integer(20):
         case 1:
-            return (_unpacked(attribute.data(2), "f") or (0.0,))[-1]
+            return (unpacked(attribute.data(2), "f") or (0.0,))[-1]
         case 2:
             return attribute.integer(3)
         case 3:
             return attribute.text(4)
         case 4:
-            return _tensor(attribute.message(5), folder)
+            return read_tensor(attribute.message(5), folder)
         case 5:
             return _graph(attribute.message(6), folder, depth + 1)
         case 6:
-            return _unpacked(attribute.data(7), "f")
+            return unpacked(attribute.data(7), "f")
         case 7:
             return tuple(attribute.integers(8))
         case 8:
@@ -202,47 +190,9 @@ def _attribute(attribute: Message, folder: Path | None, depth: int) -> Any:
     return None
 
 
-def _unpacked(data: bytes, code: str) -> tuple[Any, ...]:
-    return struct.unpack_from(f"<{len(data) // struct.calcsize(code)}{code}", data)
-
-
 def _sparse(sparse: Message) -> Tensor:
     values = sparse.message(1)
-    return Tensor(values.text(8), ONNX_CODES.get(values.integer(2)), (*sparse.integers(3),), None)
-
-
-def _tensor(stored: Message, folder: Path | None) -> Tensor:
-    dtype, dims = ONNX_CODES.get(stored.integer(2)), tuple(stored.integers(1))
-    if any(size < 0 for size in dims):
-        raise damaged("a weight has a negative dim")
-    tensor, count = Tensor(stored.text(8), dtype, dims, None), math.prod(dims)
-    if dtype is None or dtype.bits is None:
-        return tensor
-    if stored.has(_RAW_DATA) and stored.data_size(_RAW_DATA) < dtype.nbytes(dims):
-        return tensor._replace(is_short=True)
-    limit = MAX_INDICES if dtype.name in ("int32", "int64") else MAX_ITEMS
-    if dtype.name not in _LAYOUTS or count > limit:
-        return tensor
-    code, field = _LAYOUTS[dtype.name], _TYPED_FIELDS.get(dtype.name, 5)
-    if stored.integer(_LOCATION) == 1:
-        values = _unpacked(_external(stored, dtype.nbytes(dims), folder), code)
-    elif stored.size > 16 * MAX_INDICES:
-        return tensor
-    elif stored.has(_RAW_DATA) or dtype.kind == "floating":
-        values = _unpacked(stored.data(_RAW_DATA if stored.has(_RAW_DATA) else field), code)
-    else:
-        values = tuple(stored.integers(field))
-    return tensor._replace(values=values) if len(values) == count else tensor
-
-
-def _external(stored: Message, size: int, folder: Path | None) -> bytes:
-    """Empty if they are missing, which the signature reports."""
-    place = stored.strings_by_key(_EXTERNAL_DATA)
-    if folder is None or not (file := beside(folder, place.get("location", ""))).is_file():
-        return b""
-    with open_blob(file) as blob:
-        offset = int(place.get("offset") or 0)
-        return blob.read(offset, size) if 0 <= offset <= blob.size - size else b""
+    return Tensor(values.text(8), ONNX_CODES.get(values.integer(2)), dims_of(sparse, 3), None)
 
 
 def names_read(node: Node) -> list[str]:

@@ -99,6 +99,10 @@ class Message:
             for field in fields
         )
 
+    def may_contain(self, data: bytes) -> bool:
+        """A quick test that reads nothing. False is certain."""
+        return not isinstance(self._source, bytes) or data in self._source
+
     def has(self, number: int) -> bool:
         return number in self._fields
 

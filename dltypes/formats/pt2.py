@@ -70,7 +70,7 @@ def payloads(archive: Archive, model: str) -> Iterator[tuple[str, str, dict[str,
     for kind in ("weights", "constants"):
         folder = f"{root_of(archive)}/data/{kind}"
         config = f"{folder}/{model}_{kind}_config.json"
-        if config in archive.names:
+        if config in archive:
             for name, payload in archive.json(config)["config"].items():
                 yield name, f"{folder}/{payload['path_name']}", payload
 

@@ -8,7 +8,6 @@ then runs. Each of these is held against a list of what ordinary exports contain
 from __future__ import annotations
 
 import ast
-import io
 import pickletools
 import re
 from collections.abc import Iterator
@@ -122,24 +121,22 @@ def _pickle_risks(archive: Archive, member: str) -> Iterator[str]:
     if archive.head(member, 4) != b"PK\x03\x04":
         yield f"a bare pickle in `{member}`"
         return
-    with open_archive(io.BytesIO(archive.read(member))) as inner:
-        yield from _ambiguous_names(inner)
-        for name in (name for name in inner.names if name.lower().endswith(".pkl")):
-            if not name.endswith("/data.pkl"):
-                yield f"TorchScript in `{member}`"
-            for opcode, argument, _ in pickletools.genops(inner.read(name)):
-                unlisted = opcode.name == "GLOBAL" and not _PICKLED_GLOBAL.fullmatch(str(argument))
-                if unlisted or opcode.name in _INDIRECT_OPCODES:
-                    called = excerpt(str(argument or opcode.name).replace(" ", "."))
-                    yield f"a pickle that calls `{called}` in `{member}`"
-                # The keys of example inputs end up in generated source too.
-                text = (
-                    argument.decode("latin-1")
-                    if isinstance(argument, bytes | bytearray)
-                    else argument
-                )
-                if isinstance(text, str) and not _PLAIN.fullmatch(text):
-                    yield f"quotes or control characters in `{excerpt(text)}`"
+    inner = archive.inner(member)
+    yield from _ambiguous_names(inner)
+    for name in (name for name in inner.names if name.lower().endswith(".pkl")):
+        if not name.endswith("/data.pkl"):
+            yield f"TorchScript in `{member}`"
+        for opcode, argument, _ in pickletools.genops(inner.read(name)):
+            unlisted = opcode.name == "GLOBAL" and not _PICKLED_GLOBAL.fullmatch(str(argument))
+            if unlisted or opcode.name in _INDIRECT_OPCODES:
+                called = excerpt(str(argument or opcode.name).replace(" ", "."))
+                yield f"a pickle that calls `{called}` in `{member}`"
+            # The keys of example inputs end up in generated source too.
+            text = (
+                argument.decode("latin-1") if isinstance(argument, bytes | bytearray) else argument
+            )
+            if isinstance(text, str) and not _PLAIN.fullmatch(text):
+                yield f"quotes or control characters in `{excerpt(text)}`"
 
 
 def _strings(value: Any, trail: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str, str]]:

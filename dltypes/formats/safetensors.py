@@ -14,8 +14,9 @@ from dltypes.core.errors import DLTypesError, FileError, listing
 from dltypes.core.ports import Port, Ports
 from dltypes.core.signature import Provenance, Signature
 from dltypes.core.spec import tensor_spec
-from dltypes.formats.blob import Blob, beside, damaged, open_blob, parse_json
+from dltypes.formats.blob import Blob, damaged, open_blob, parse_json, stored_shape
 from dltypes.formats.detect import refuse_placeholder
+from dltypes.formats.side_files import side_file
 
 INDEX_SUFFIX = ".index.json"
 MAX_HEADER = 100_000_000  # The limit of the safetensors library.
@@ -56,11 +57,13 @@ def open_shards(path: Path) -> Iterator[tuple[list[Shard], dict[str, Any]]]:
         if not is_index(path):
             yield [read_shard(blob)], {}
             return
+        if blob.size > MAX_HEADER:
+            raise damaged(f"the index has {blob.size:,} bytes, and the limit is {MAX_HEADER:,}")
         index = parse_json(blob.read(), "the index")
         shard_of, shards = index["weight_map"], []
         for name in dict.fromkeys(shard_of.values()):
             try:
-                shard = read_shard(files.enter_context(open_blob(beside(path.parent, name))))
+                shard = read_shard(files.enter_context(open_blob(side_file(path, name))))
             except DLTypesError as error:
                 raise error.at(f"shard {name}") from None
             listed = [tensor for tensor in shard.tensors if shard_of.get(tensor.name, name) == name]
@@ -95,11 +98,16 @@ def read_shard(blob: Blob) -> Shard:
     for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
         if entry["dtype"] not in _DTYPES:
             raise FileError(f"`{name}` has the unknown dtype {entry['dtype']}", "upgrade dltypes")
-        dtype, shape, (start, end) = _DTYPES[entry["dtype"]], entry["shape"], entry["data_offsets"]
-        if start != filled or end - start != dtype.nbytes(shape):
+        dtype, (start, end) = _DTYPES[entry["dtype"]], entry["data_offsets"]
+        shape = stored_shape(entry["shape"], f"`{name}`")
+        if (
+            {type(start), type(end)} != {int}
+            or start != filled
+            or end - start != dtype.nbytes(shape)
+        ):
             raise damaged(f"the bytes given to `{name}` do not fit its shape and its neighbours")
         data = blob.slice(8 + length + start, end - start)
-        tensors[name], filled = StoredTensor(name, dtype, tuple(shape), data), end
+        tensors[name], filled = StoredTensor(name, dtype, shape, data), end
     if extra := blob.size - 8 - length - filled:
         raise damaged(f"it has {extra:,} bytes that belong to no tensor")
     return Shard([tensors[name] for name in header], metadata)

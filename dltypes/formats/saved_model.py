@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from pathlib import Path
 
 from dltypes.core.dtype_names import TENSORFLOW_CODES, from_code
@@ -32,8 +33,9 @@ def read(folder: Path) -> list[Signature]:
     with open_blob(folder / "saved_model.pb") as blob:
         refuse_placeholder(blob.peek(0, 64))
         signatures: dict[str | None, Signature] = {}
+        absent = cache(lambda: missing_variables(folder / "saved_model.pb"))
         for meta_graph in Message(blob).messages(_META_GRAPHS):
-            for signature in _read_meta_graph(meta_graph, folder):
+            for signature in _read_meta_graph(meta_graph, absent):
                 signatures.setdefault(signature.name, signature)
     if not signatures:
         raise damaged("saved_model.pb has no graph, so it is cut short or in another format")
@@ -49,9 +51,9 @@ def variable_ports(variables: Iterator[tuple[str, TensorSpec]]) -> Ports:
     return Ports(ports.values())
 
 
-def _read_meta_graph(meta_graph: Message, folder: Path) -> list[Signature]:
+def _read_meta_graph(meta_graph: Message, absent: Callable[[], tuple[str, ...]]) -> list[Signature]:
     parameters = variable_ports(_variables(meta_graph))
-    provenance = Provenance(missing_weights=missing_variables(folder) if parameters else ())
+    provenance = Provenance(missing_weights=absent() if parameters else ())
 
     def signature(name: str | None, inputs: Ports, outputs: Ports, *notes: str) -> Signature:
         return Signature(

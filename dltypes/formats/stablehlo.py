@@ -47,6 +47,7 @@ class _Cursor:
 
 class Module:
     def __init__(self, blob: Blob) -> None:
+        blob = blob.metered()
         head = blob.peek(0, 256)
         if not head.startswith(MAGIC) or b"\0" not in head:
             raise damaged("its StableHLO module is damaged")

@@ -9,8 +9,9 @@ from pathlib import Path
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import TENSORFLOW_CODES, from_code
 from dltypes.core.errors import FileError
-from dltypes.formats.blob import Blob, damaged, open_blob, shortfall
+from dltypes.formats.blob import Blob, damaged, open_blob, stored_shape
 from dltypes.formats.protobuf import Message, varint
+from dltypes.formats.side_files import shortfalls
 
 _FOOTER_SIZE = 48
 _TABLE_MAGIC = bytes.fromhex("57fb808b247547db")
@@ -31,7 +32,8 @@ class Entry:
 
 
 def read_index(path: Path) -> list[Entry]:
-    with open_blob(path) as blob:
+    with open_blob(path) as file:
+        blob = file.metered()
         footer = blob.peek(max(0, blob.size - _FOOTER_SIZE), _FOOTER_SIZE)
         if not footer.endswith(_TABLE_MAGIC):
             raise damaged("it is cut short or damaged")
@@ -49,7 +51,7 @@ def read_index(path: Path) -> list[Entry]:
         Entry(
             key.decode(errors="backslashreplace"),
             from_code(entry.integer(_ENTRY_DTYPE), TENSORFLOW_CODES, "TensorFlow"),
-            tuple(d.integer(_DIM_SIZE) for d in entry.message(_ENTRY_SHAPE).messages(_SHAPE_DIM)),
+            _shape(entry.message(_ENTRY_SHAPE)),
             f"{path.stem}.data-{entry.integer(_ENTRY_SHARD):05}-of-{shards:05}",
             entry.integer(_ENTRY_OFFSET),
             entry.integer(_ENTRY_SIZE),
@@ -59,20 +61,26 @@ def read_index(path: Path) -> list[Entry]:
     ]
 
 
-def missing_variables(folder: Path) -> tuple[str, ...]:
-    """What is wrong with the files that hold a SavedModel's variables."""
+def missing_variables(model: Path) -> tuple[str, ...]:
+    """What is wrong with the files that hold the variables of a saved_model.pb."""
     index = "variables/variables.index"
-    if problem := shortfall(folder / index, index, _FOOTER_SIZE):
-        return (problem,)
+    if problems := shortfalls(model, {index: _FOOTER_SIZE}):
+        return problems
     try:
-        entries = read_index(folder / index)
+        entries = read_index(model.parent / index)
     except FileError as error:
         return (f"the weights file `{index}` cannot be read: {error.message}",)
     needed: dict[str, int] = {}
     for entry in entries:
         name = f"variables/{entry.file}"
         needed[name] = max(entry.offset + entry.size, needed.get(name, 0))
-    return tuple(filter(None, (shortfall(folder / n, n, size) for n, size in needed.items())))
+    return shortfalls(model, needed)
+
+
+def _shape(shape: Message) -> tuple[int, ...]:
+    return stored_shape(
+        [dim.integer(_DIM_SIZE) for dim in shape.messages(_SHAPE_DIM)], "a variable"
+    )
 
 
 def _handle(data: bytes, position: int) -> tuple[tuple[int, int], int]:
@@ -94,4 +102,5 @@ def _items(blob: Blob, handle: tuple[int, int]) -> Iterator[tuple[bytes, bytes]]
         (key_size, value_size), position = _handle(block, position)
         key = key[:shared] + block[position : position + key_size]
         position += key_size + value_size
+        blob.spend(len(key))
         yield key, block[position - value_size : position]

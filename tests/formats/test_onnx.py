@@ -119,13 +119,6 @@ def external(files, tmp_path):
     return tmp_path / "m.onnx"
 
 
-def test_external_weights_may_be_links(external, tmp_path_factory):
-    blob = external.with_name("w.bin").rename(tmp_path_factory.mktemp("cache") / "blob")
-    external.with_name("w.bin").symlink_to(blob)
-
-    assert (signature(external).to_dict()["notes"], check(external).ok) == ([], True)
-
-
 @pytest.mark.parametrize(
     "damage", [lambda f: f.unlink(), lambda f: f.write_bytes(f.read_bytes()[:-1])]
 )

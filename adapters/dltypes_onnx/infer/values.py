@@ -12,7 +12,8 @@ from dltypes.core.constraint import FALSE, TRUE, Constraint
 from dltypes.core.dim import Dim, Expr, product, substitute, symbols_of
 from dltypes.core.dtype import DType
 from dltypes.core.spec import TensorSpec, tensor_spec
-from dltypes.formats.onnx_graph import MAX_ITEMS, Node, Tensor
+from dltypes.formats.onnx_graph import Node
+from dltypes.formats.onnx_tensor import MAX_ITEMS, Tensor
 
 Shape: TypeAlias = tuple[Dim, ...]
 

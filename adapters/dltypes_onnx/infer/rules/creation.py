@@ -8,7 +8,7 @@ from typing import Any
 from dltypes.core.constraint import at_least
 from dltypes.core.dim import Expr
 from dltypes.core.dtype import DTYPES
-from dltypes.formats.onnx_graph import Tensor
+from dltypes.formats.onnx_tensor import Tensor
 from dltypes_onnx.infer.arithmetic import fraction
 from dltypes_onnx.infer.node import Node, Result, rule
 from dltypes_onnx.infer.values import Opaque, Value, constant, size_of, small_count

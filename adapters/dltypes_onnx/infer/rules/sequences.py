@@ -8,7 +8,7 @@ from dltypes.casting.rules import FLOAT32
 from dltypes.core.constraint import FALSE, all_of, any_of, at_least, at_most, equal
 from dltypes.core.dim import Dim, Expr, total
 from dltypes.core.dtype import DTYPES, DType
-from dltypes.formats.onnx_graph import MAX_ITEMS
+from dltypes.formats.onnx_tensor import MAX_ITEMS
 from dltypes_onnx.infer.node import Node, Result, rule
 from dltypes_onnx.infer.rules.shaping import joined, pieces
 from dltypes_onnx.infer.values import Unknown, Value, replaced
