@@ -25,6 +25,12 @@ _BOOTSTRAP = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
     "from dltypes.isolate import serve; serve()"
 )
+_SIGNALS = {number.value: number.name for number in signal.Signals}
+
+# Held by whatever runs a user's model in this process. Tracers are not thread-safe, and the
+# settings that are changed around them (warnings, logging, random state) belong to all threads.
+in_process = threading.RLock()
+
 _listener: ContextVar[Callable[[str], object] | None] = ContextVar("listener", default=None)
 
 
@@ -86,7 +92,7 @@ class Worker:
         self._log.seek(0)
         lines = self._log.read().decode(errors="replace").strip().splitlines()
         how = (
-            f"was ended by {signal.Signals(-status).name}"
+            f"was ended by {_SIGNALS.get(-status, f'signal {-status}')}"
             if status < 0
             else f"exited with {status}"
         )

@@ -13,7 +13,7 @@ from dltypes.annotations.signatures import annotated_signature
 from dltypes.core.constraint import Constraint, conjuncts
 from dltypes.core.declare import check_limits, declare
 from dltypes.core.errors import DLTypesError, UsageError
-from dltypes.core.expression import parse_constraint
+from dltypes.core.expression import parse_limits
 from dltypes.core.ports import UNKNOWN_PORTS, Port, Ports, leaves, ports_of
 from dltypes.core.signature import Signature
 from dltypes.core.spec import TensorSpec
@@ -57,9 +57,13 @@ def all_signatures(model: Any, tracing: Tracing | None = None) -> list[Signature
             return [read_document(Path(model))]
         return formats.read_signatures(model)
     for owner in registry.owners(model, "models"):
-        if found := registry.models(owner).signatures(
-            model, with_hints(model, tracing or Tracing())
-        ):
+        from dltypes.isolate import in_process
+
+        with in_process:
+            found = registry.models(owner).signatures(
+                model, with_hints(model, tracing or Tracing())
+            )
+        if found:
             return formats.ranked(found)
     if annotated := annotated_signature(model):
         return [annotated]
@@ -111,7 +115,7 @@ def _parse_limits(require: str | Iterable[str]) -> tuple[Constraint, ...]:
     )
     if not all(isinstance(text, str) for text in texts):
         raise UsageError("`require` is not text", 'pass limits such as "seq <= 512"')
-    return conjuncts(map(parse_constraint, texts))
+    return parse_limits(texts)
 
 
 def _from_parts(

@@ -6,6 +6,7 @@ import functools
 import inspect
 import os
 import sys
+import threading
 from collections import ChainMap
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
@@ -24,6 +25,7 @@ _REST: dict[object, str] = {
     inspect.Parameter.VAR_POSITIONAL: "positions",
     inspect.Parameter.VAR_KEYWORD: "keywords",
 }
+_RESOLVING = threading.RLock()
 
 
 def typed(function: F) -> F:
@@ -90,9 +92,9 @@ class Checker:
         self.passed: dict[_Key, tuple[_Matched, set[_Key]]] = {}
         self._read_hints()
 
-    def _read_hints(self) -> None:
+    def _read_hints(self, is_last_try: bool = False) -> None:
         try:
-            hints, self.is_resolved = hints_of(inspect.unwrap(self.function), self.scope)
+            hints, is_resolved = hints_of(inspect.unwrap(self.function), self.scope)
             patterns = {name: pattern_of(hint, self.scope) for name, hint in hints.items()}
         except DLTypesError as error:
             raise error.at(f"{self.title}()") from None
@@ -109,8 +111,15 @@ class Checker:
         )
         is_flat = all(isinstance(p, Leaf) and not rest for _, _, rest, p in self.parameters)
         self.places = tuple((name, i) for name, i, _, _ in self.parameters) if is_flat else None
+        # Last, since another thread goes ahead as soon as it sees this.
+        self.is_resolved = is_resolved or is_last_try
         if self.is_resolved:
             self.scope = {}
+
+    def _resolve(self) -> None:
+        with _RESOLVING:
+            if not self.is_resolved:
+                self._read_hints(is_last_try=True)
 
     def before(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -118,8 +127,7 @@ class Checker:
         if is_compiling():
             return self._match_arguments(args, kwargs), None
         if not self.is_resolved:  # A class that is defined further down exists by now.
-            self._read_hints()
-            self.is_resolved, self.scope = True, {}
+            self._resolve()
         if self.places is None:
             return self._match_arguments(args, kwargs), None
         key: _Key = ()

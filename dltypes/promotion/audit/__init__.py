@@ -23,6 +23,7 @@ _EAGERLY = (
 def audit(fn: Callable[..., Any], /, *args: Any, to: str, **kwargs: Any) -> Report:
     """Call `fn` once, and report each of its lines that the framework `to` would compute otherwise,
     and each that loses a value as it is."""
+    from dltypes.isolate import in_process
     from dltypes.promotion.audit.auditor import Auditor
     from dltypes.promotion.calls import hooking
 
@@ -30,7 +31,7 @@ def audit(fn: Callable[..., Any], /, *args: Any, to: str, **kwargs: Any) -> Repo
         raise UsageError(f"a {type(fn).__name__} cannot be called", "pass a function or a module")
     watchers = {name: registry.watching(name) for name in SOURCES if sys.modules.get(name)}
     auditor = Auditor(rules.find_mode(to), watchers, sys._getframe())
-    with ExitStack() as stack:
+    with in_process, ExitStack() as stack:
         stack.enter_context(_same_random_state())
         hooks: dict[Any, Any] = {}
         for watcher in watchers.values():
