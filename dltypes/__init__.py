@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from dltypes.core.signature import Signature
     from dltypes.core.spec import Quantization, TensorSpec
     from dltypes.exchange import cast_report, convert
+    from dltypes.exchange.quantizing import dequantize, quantize
     from dltypes.models import signature
     from dltypes.promotion.audit import audit
     from dltypes.promotion.diff import PromotionDiff, promote, promotion_diff
@@ -43,9 +44,11 @@ __all__ = [
     "check",
     "convert",
     "convert_model",
+    "dequantize",
     "dtype",
     "promote",
     "promotion_diff",
+    "quantize",
     "register_lowering",
     "signature",
     "spec",
@@ -66,6 +69,7 @@ _HOMES = {
     "core.signature": ("Signature",),
     "core.spec": ("Quantization", "TensorSpec"),
     "exchange": ("cast_report", "convert"),
+    "exchange.quantizing": ("dequantize", "quantize"),
     "models": ("signature",),
     "promotion.audit": ("audit",),
     "promotion.diff": ("PromotionDiff", "promote", "promotion_diff"),

@@ -9,7 +9,7 @@ from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import ONNX_CODES, TENSORFLOW_CODES, from_code, parse_dtype
 from dltypes.core.errors import SpecError
 from dltypes.core.parse import parse_spec
-from dltypes.core.spec import TensorSpec, tensor_spec
+from dltypes.core.spec import TensorSpec, extra_fields, tensor_spec, with_extra_fields
 
 _CODES = {"onnx": ONNX_CODES, "tensorflow": TENSORFLOW_CODES}
 
@@ -38,13 +38,36 @@ def dtype(x: Any, framework: str | None = None) -> DType:
     return described.dtype
 
 
-def spec(text: Any, framework: str | None = None) -> TensorSpec:
-    """A spec from text such as `float32[batch, 3]`, or from a framework's own kind of spec."""
+def spec(
+    text: Any,
+    framework: str | None = None,
+    *,
+    scale: Any = None,
+    zero_point: Any = None,
+    axis: int | None = None,
+) -> TensorSpec:
+    """A spec from text such as `float32[batch, 3]`, or from a framework's own kind of spec.
+
+    `scale` and `zero_point` are numbers, or lists or tensors with one for each index of `axis`.
+    """
     if isinstance(text, str):
-        return parse_spec(text, framework)
-    if isinstance(text, DType):
-        return tensor_spec(text, None)
-    return spec_of(text)
+        found = parse_spec(text, framework)
+    else:
+        found = tensor_spec(text, None) if isinstance(text, DType) else spec_of(text)
+    given = {"scale": scale, "zero_point": zero_point, "axis": axis}
+    stated = {key: _plain(value) for key, value in given.items() if value is not None}
+    return with_extra_fields(found, extra_fields(found) | stated) if stated else found
+
+
+def _plain(numbers: Any) -> Any:
+    """As Python's own numbers, or a list of those."""
+    if isinstance(numbers, list | tuple):
+        return list(map(_plain, numbers))
+    if not is_tensor(numbers):
+        return numbers
+    from dltypes.exchange import convert
+
+    return convert(numbers, "numpy").tolist()
 
 
 def spec_of(tensor: Any) -> TensorSpec:

@@ -86,5 +86,5 @@ def _require_numbers(source: DType, target: DType, strings: bool = False) -> Non
         return
     hint = "give the array a numeric dtype first" if source is OBJECT else "only numbers are cast"
     if "quantized" in (source.kind, target.kind):
-        hint = "that takes a scale and a zero point: use the framework's quantize or dequantize"
+        hint = "that takes a scale and a zero point: use dltypes.quantize or dltypes.dequantize"
     raise CastError(f"there is no cast from {source} to {target}", hint)
