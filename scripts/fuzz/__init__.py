@@ -1,0 +1,1 @@
+"""Feed damaged files to every parser: `python -m scripts.fuzz --help`."""
