@@ -62,11 +62,10 @@ def _check_case(model: Signature, case: Case) -> Iterator[tuple[object, str, Fin
                 if isinstance(dims[0], int | Expr) and isinstance(dims[1], int | Expr):
                     pairs.append((name, axis, dims[0], dims[1]))
     meanings = bind(((want, have) for _, _, want, have in pairs), inputs)
+    given = [*case.known, *case.ordinary, *limits_on_inputs(model, model.assumed)]
     for name, axis, want, have in pairs:
         claim = equal(substitute(want, meanings), have)
-        answer = prove(
-            claim, [*case.known, *case.ordinary, *limits_on_inputs(model, model.assumed)]
-        )
+        answer = prove(claim, given)
         place = f"axis {axis} of output `{name}` is declared as `{want}`"
         if answer.status == "refuted" and claim.symbols <= inputs.keys():
             if not symbols_of(want) <= inputs.keys():

@@ -220,13 +220,9 @@ parse_constraint = Grammar().parse_constraint
 
 
 def parse_limits(texts: Collection[str]) -> tuple[Constraint, ...]:
-    check_count(texts)
+    if len(texts) > MAX_LIMITS:
+        raise SpecError(f"it states {len(texts):,} limits, and the limit is {MAX_LIMITS:,}")
     return logic.conjuncts(map(parse_constraint, texts))
-
-
-def check_count(limits: Collection[object]) -> None:
-    if len(limits) > MAX_LIMITS:
-        raise SpecError(f"it states {len(limits):,} limits, and the limit is {MAX_LIMITS:,}")
 
 
 def parse_exported_dim(text: str) -> Dim | None:

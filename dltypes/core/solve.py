@@ -20,6 +20,7 @@ from dltypes.core.constraint import (
     equal,
     join,
     negate,
+    simple_bound,
 )
 from dltypes.core.dim import symbol
 from dltypes.core.linear import Budget, OutOfBudget
@@ -27,6 +28,7 @@ from dltypes.core.search import divisors_in, find_sizes
 
 # Counted in steps, not seconds, so that an answer does not depend on the machine.
 DEFAULT_BUDGET = 60_000
+_MAX_TRIED, _MAX_INTRICATE = 500, 40
 
 
 @dataclass(frozen=True)
@@ -100,14 +102,22 @@ def is_impossible(constraints: Iterable[Constraint]) -> bool:
 def simplify(
     constraints: Iterable[Constraint], given: Iterable[Constraint] = ()
 ) -> tuple[Constraint, ...]:
-    """The constraints without those that the shorter ones and the givens already imply."""
+    """The constraints without those that the shorter ones and the givens already imply.
+
+    Of very many, the longest are kept untried: each question costs more than the one before.
+    """
     given = list(given)
     parts = conjuncts(constraints)
     kept: list[Constraint] = []
-    for part in sorted(parts, key=lambda part: len(str(part))):
-        if prove(part, [*given, *kept], DEFAULT_BUDGET // 20).status != "proved":
-            kept.append(part)
-    return tuple(part for part in parts if part in kept)
+    implied, intricate = set(), 0
+    for part in sorted(parts, key=lambda part: len(str(part)))[:_MAX_TRIED]:
+        if prove(part, [*given, *kept], DEFAULT_BUDGET // 20).status == "proved":
+            implied.add(part)
+            continue
+        kept.append(part)
+        if (intricate := intricate + (simple_bound(part) is None)) >= _MAX_INTRICATE:
+            break
+    return tuple(part for part in parts if part not in implied)
 
 
 def _fails(claim: Constraint) -> Constraint:

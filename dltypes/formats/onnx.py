@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -72,12 +72,6 @@ def read_model(model: Message, path: Path | None = None) -> Signature:
     absent = missing_weights(contents.stored, path) if path else ()
     defaults = {tensor.text(NAME): tensor for tensor, _, depth in contents.weights if depth == 0}
     scales = Scales(contents.scaling, defaults, path and path.parent)
-    parameters: list[Port] = []
-    taken: set[str] = set()  # Sibling subgraphs may use the same names.
-    for tensor, dims, depth in contents.weights:
-        name, spec = tensor.text(NAME), tensor_spec(_dtype(tensor.integer(DTYPE)), dims)
-        spec = spec if depth else scales.attached(name, spec)
-        parameters.append(Port((unique_name(name, taken, "'"),), spec))
     inputs = [read_value(value) for value in graph.messages(_GRAPH_INPUT)]
     # A graph may list one value as an output twice.
     outputs = {value.name: value for value in map(read_value, graph.messages(_GRAPH_OUTPUT))}
@@ -86,7 +80,7 @@ def read_model(model: Message, path: Path | None = None) -> Signature:
         signature,
         inputs=map_specs(signature.inputs, lambda port: scales.attached(port.name, port.spec)),
         outputs=map_specs(signature.outputs, lambda port: scales.attached(port.name, port.spec)),
-        parameters=Ports(parameters),
+        parameters=Ports(_parameters(contents, scales)),
         assumed=_recorded_limits(model.strings_by_key(_MODEL_METADATA).get(LIMITS_KEY), signature),
         provenance=replace(
             signature.provenance,
@@ -94,6 +88,13 @@ def read_model(model: Message, path: Path | None = None) -> Signature:
             missing_weights=absent,
         ),
     )
+
+
+def _parameters(contents: _Contents, scales: Scales) -> Iterator[Port]:
+    taken: set[str] = set()  # Sibling subgraphs may use the same names.
+    for tensor, dims, depth in contents.weights:
+        name, spec = tensor.text(NAME), tensor_spec(_dtype(tensor.integer(DTYPE)), dims)
+        yield Port((unique_name(name, taken, "'"),), spec if depth else scales.attached(name, spec))
 
 
 def read_value(value: Message) -> Declared:

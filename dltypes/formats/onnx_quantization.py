@@ -14,8 +14,8 @@ from dltypes.core.spec import Quantization, TensorSpec
 from dltypes.formats.onnx_tensor import DTYPE, dims_of, read_values, unpacked
 from dltypes.formats.protobuf import Message
 
-# One for each row of the largest embedding tables.
-MAX_SCALES = 1 << 20
+# In all, which keeps `inspect` fast. A node that has fewer counts for `_LEAST_SCALES`.
+MAX_SCALES, _LEAST_SCALES = 1 << 22, 100
 
 _INPUTS, _OUTPUTS, _ATTRIBUTES = 1, 2, 5
 _ATTRIBUTE_NAME, _ATTRIBUTE_FLOAT, _ATTRIBUTE_INTEGER, _ATTRIBUTE_TENSOR = 1, 2, 3, 5
@@ -57,6 +57,7 @@ class Scales:
         # By the tensor that a value was first made as: the name there, the node and its slot.
         self._uses: dict[str, list[tuple[str, Message, _Slot]]] = {}
         self._read: dict[str, tuple[Any, ...] | None] = {}
+        self._left = MAX_SCALES
         self._roots: dict[str, tuple[str, bool]] = {}
         if any(op in _SLOTS for op, _ in nodes):
             self._index(nodes)
@@ -88,6 +89,9 @@ class Scales:
 
     def _stated(self, root: str, is_same: bool, spec: TensorSpec) -> Iterator[Quantization | None]:
         for name, node, slot in self._uses[root]:
+            if self._left <= 0:
+                yield None
+                return
             found = self._of_node(node, slot, spec)
             moved = not (is_same and self._root(name)[1])
             yield None if found and found.axis is not None and moved else found
@@ -96,6 +100,7 @@ class Scales:
         settings = {a.text(_ATTRIBUTE_NAME): a for a in node.messages(_ATTRIBUTES)}
         scale_name, zero_name = [*node.texts(_INPUTS), ""][slot.scale : slot.scale + 2]
         scale, zeros = self._values(scale_name), self._values(zero_name) if zero_name else (0,)
+        self._left -= max(len(scale or ()), len(zeros or ()), _LEAST_SCALES)
         is_blocked = "block_size" in settings and settings["block_size"].integer(_ATTRIBUTE_INTEGER)
         if not scale or not zeros or is_blocked or not all(type(zero) is int for zero in zeros):
             return None
@@ -132,6 +137,6 @@ class Scales:
         if stored is None or not (dtype := ONNX_CODES.get(stored.integer(DTYPE))) or not dtype.bits:
             return None
         dims = dims_of(stored)
-        if len(dims) > 1 or math.prod(dims) > MAX_SCALES:
+        if len(dims) > 1 or math.prod(dims) > self._left:
             return None
         return read_values(stored, dtype, math.prod(dims), self._folder)

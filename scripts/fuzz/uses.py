@@ -3,6 +3,7 @@
 import io
 import json
 import sys
+import time
 import tomllib
 import warnings
 from collections.abc import Callable
@@ -51,6 +52,12 @@ def _run(*args: object) -> tuple[int, str]:
         bare = bare.replace(f"\x1b[{style}m", "")
     assert bare.replace("\n", "").isprintable(), f"it prints a control character: {bare!r}"
     return status, printed if status != 2 else complaint
+
+
+def timed(*args: object) -> tuple[int, str, float]:
+    """A command's exit status, its output or else its error, and the CPU time that it took."""
+    start = time.process_time()
+    return *_run(*args), time.process_time() - start
 
 
 def _use_file(model: Path, original: Path, rng: Random) -> bool:

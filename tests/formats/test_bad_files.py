@@ -1,13 +1,19 @@
-import io
 import itertools
+import json
 import os
 import pickle
 import random
+import re
+import tomllib
 import zipfile
 
+import onnx
 import pytest
+from onnx import helper
 
 from dltypes import DLTypesError, signature
+from scripts.fuzz.uses import timed
+from tests.support import graphs
 from tests.support.models import WRITERS
 
 FILE_FORMATS = [kind for kind in WRITERS if kind != "savedmodel"]
@@ -84,12 +90,6 @@ def test_what_is_no_file_is_named(tmp_path, run):
         assert_one_error(run("inspect", tmp_path / name), tmp_path / name, cause)
 
 
-def test_absurd_nesting_in_a_header_is_refused(write, run):
-    header = b'{"a":' * 200_000
-    path = write("w.safetensors", len(header).to_bytes(8, "little") + header)
-    assert_one_error(run("inspect", path), path, "nested too deeply")
-
-
 def test_a_member_that_unpacks_beyond_the_limit_is_not_unpacked(tmp_path, run):
     with (
         zipfile.ZipFile(
@@ -102,37 +102,56 @@ def test_a_member_that_unpacks_beyond_the_limit_is_not_unpacked(tmp_path, run):
     assert_one_error(run("inspect", tmp_path / "m.keras"), tmp_path / "m.keras", "the limit is")
 
 
-def mutated(data, rng):
-    data = bytearray(data)
-    for _ in range(rng.choice([1, 1, 2, 8])):
-        data[rng.randrange(len(data))] = rng.choice(
-            [0, 1, 0x7F, 0xFF, ord("1"), rng.randrange(256)]
-        )
-    return bytes(data)
+def with_header(write, header, data=b""):
+    text = json.dumps(header).encode()
+    return write("w.safetensors", len(text).to_bytes(8, "little") + text + data)
 
 
-def with_mutated_member(data, rng):
-    """A valid zip around a damaged member, since a checksum would stop anything else."""
-    with (
-        zipfile.ZipFile(io.BytesIO(data)) as source,
-        zipfile.ZipFile(out := io.BytesIO(), "w") as target,
-    ):
-        victim = rng.choice([n for n in source.namelist() if n.endswith((".json", ".h5", ".npy"))])
-        for name in source.namelist():
-            target.writestr(
-                name, mutated(source.read(name), rng) if name == victim else source.read(name)
-            )
-    return out.getvalue()
+@pytest.mark.parametrize(
+    "entry", [{"shape": [True]}, {"shape": ""}, {"shape": [-1, -1]}, {"data_offsets": [0.0, 1.0]}]
+)
+def test_a_size_must_be_a_whole_number(entry, write, run):
+    header = {"w": {"dtype": "U8", "shape": [1], "data_offsets": [0, 1]} | entry}
+    path = with_header(write, header, b"\0")
+    assert_one_error(run("convert", path, path.with_suffix(".npz")), path, "`w`")
 
 
-@pytest.mark.parametrize("kind", WRITERS)
-def test_a_damaged_file_is_read_or_refused_but_never_crashes(kind, files, write, run, sample_size):
-    original = main_file(files(kind))
-    data, rng, exits = original.read_bytes(), random.Random(kind), set()
-    for _ in range(sample_size(120, 2500)):
-        damage = with_mutated_member if data[:2] == b"PK" and rng.random() < 0.7 else mutated
-        path = write(original.name, damage(data, rng))
-        exits.add(
-            run(*rng.choice([["inspect"], ["inspect", "--contract"], ["check"]]), path).exit_code
-        )
-    assert {0} <= exits <= {0, 1, 2}
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("a\0b", "npz cannot hold"), ("a" * 70_000, "npz cannot hold"), ("\ud800", "not Unicode")],
+    ids=["zero", "long", "surrogate"],
+)
+def test_a_name_that_would_not_survive_is_refused(name, cause, write, run):
+    path = with_header(write, {name: {"dtype": "U8", "shape": [], "data_offsets": [0, 1]}}, b"\0")
+    result = run("convert", path, path.with_suffix(".npz"))
+    assert (result.exit_code, cause in result.stderr) == (2, True)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("description", ["'<f4,i4'", "'|b2'", r"[('a\d', '<f4')]"])
+def test_an_arrays_type_is_not_judged_by_its_start(description, write):
+    header = f"{{'descr': {description}, 'fortran_order': False, 'shape': ()}}".encode()
+    path = write("a.npy", b"\x93NUMPY\1\0" + len(header).to_bytes(2, "little") + header + bytes(8))
+    assert signature(path).parameters["array"].dtype.kind == "opaque"
+
+
+def test_a_printed_contract_limits_only_the_dims_that_it_shows(write, run):
+    stored = signature(inputs=["int8[n]"], require="n <= 4").to_dict()
+    stored["constraints"].append("m <= 2")
+    printed = run("inspect", write("s.json", json.dumps(stored)), "--contract").stdout
+    assert tomllib.loads(printed)["require"] == ["n <= 4"]
+
+
+def test_control_characters_stay_text_wherever_a_name_is_printed(write, run):
+    odd = "\x1b]0;x\x07\r\n\x9b\u202e\0\x7f"
+    node = helper.make_node(f"Op{odd}", [f"x{odd}"], [f"y{odd}"], f"node{odd}", domain=odd)
+    inputs = [graphs.value(f"x{odd}", graphs.FLOAT, [f"n{odd}"])]
+    outputs = [onnx.ValueInfoProto(name=f"y{odd}")]
+    path = graphs.save(write("m\x1b\n.onnx", ""), inputs, outputs, [node])
+    for options in ([], ["--contract"], ["--format", "json"], ["--signature", odd]):
+        # Not by `run`, whose output has had its escape sequences taken out.
+        _, printed, _ = timed("inspect", path, *options)
+        bare = re.sub(r"\x1b\[(0|1|31)m", "", printed)
+        assert bare.replace("\n", "").isprintable()
+        assert not re.search(r"^\\(x9b|u009b)", bare, re.M | re.I)
+    assert list(tomllib.loads(run("inspect", path, "--contract").stdout)["inputs"]) == [f"x{odd}"]

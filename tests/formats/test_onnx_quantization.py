@@ -83,7 +83,10 @@ def test_weights_from_onnx_runtimes_quantizer_dequantize_to_the_originals(form, 
     onnx.save(model, path)
     quantization.quantize_static(path, path, Samples(), form, per_channel=True)
     stored = {t.name: numpy_helper.to_array(t) for t in onnx.load(path).graph.initializer}
-    onnx.save(onnx.load(path), path, save_as_external_data=True, location="w", size_threshold=0)
+    model = onnx.load(path)
+    for tensor in model.graph.initializer:  # Only raw data is moved to another file.
+        tensor.CopyFrom(numpy_helper.from_array(stored[tensor.name], tensor.name))
+    onnx.save(model, path, save_as_external_data=True, location="w", size_threshold=0)
     for axis, (name, original) in enumerate(originals.items()):
         spec = signature(path).parameters[f"{name}_quantized"]
         assert spec.quantization.axis == axis

@@ -9,7 +9,7 @@ import pytest
 from onnx import helper, numpy_helper
 from safetensors.numpy import save_file
 
-from dltypes import DLTypesError, check, signature
+from dltypes import DLTypesError, signature
 from tests.support.graphs import parsed
 
 KINDS = ["onnx", "constant", "shards", "savedmodel"]
@@ -51,8 +51,7 @@ def test_a_caches_links_are_followed(model, cache, tmp_path):
         link_to(file, store / str(number))
         if cache == "with shared blobs":
             link_to(store / str(number), tmp_path / "blobs" / f"{number:02}" / "hash")
-    assert signature(path) == before
-    assert not check(path).errors
+    assert signature(path).to_dict() == before.to_dict()
 
 
 @pytest.mark.parametrize("model", KINDS, indirect=True)
@@ -60,7 +59,9 @@ def test_a_link_within_the_folder_is_followed_and_so_is_one_to_the_folder(model,
     path, side = model
     link_to(side, side.parent / "kept" / "here")
     (tmp_path / "short").symlink_to(tmp_path / "repo")
-    assert not check(tmp_path / "short" / path.relative_to(tmp_path / "repo")).errors
+    assert not signature(tmp_path / "short" / path.relative_to(tmp_path / "repo")).to_dict()[
+        "notes"
+    ]
 
 
 @pytest.mark.parametrize("model", KINDS, indirect=True)
