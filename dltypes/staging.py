@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import errno
 import os
+import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import gettempdir
 
-from dltypes.core.errors import FileError
+from dltypes.core.errors import ConversionError, FileError, RunError
 from dltypes.scratch import claimed_folder
 
 # Linux's AT_FDCWD and RENAME_EXCHANGE.
 _CURRENT_FOLDER, _EXCHANGE = -100, 2
+_LITTLE_ROOM = 1 << 16
 
 
 def check_destination(destination: Path, force: bool, marker: str | None = None) -> None:
@@ -51,9 +54,34 @@ def staging_folder(destination: Path | None) -> Iterator[Path]:
     try:
         with claimed_folder(destination.parent if destination else Path(gettempdir())) as folder:
             (folder / "result").mkdir()
-            yield folder / "result"
+            try:
+                yield folder / "result"
+            except (ConversionError, RunError) as error:
+                is_frameworks = (
+                    isinstance(error, RunError) or error.report.errors[0].code == "export-failed"
+                )
+                if is_frameworks and (code := _lack_of_room(error.message, folder)):
+                    raise OSError(code, os.strerror(code)) from None
+                raise
     except OSError as error:
         raise cannot_write(destination, error) from None
+
+
+def _lack_of_room(message: str, folder: Path) -> int | None:
+    """A framework reports a failed write as an error of its own, and torch does not say why."""
+    for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if os.strerror(code) in message:
+            return code
+    usage = shutil.disk_usage(folder)
+    if usage.free < _LITTLE_ROOM < usage.total:  # Some network file systems report no size at all.
+        return errno.ENOSPC
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
+    sizes = (file.stat().st_size for file in folder.rglob("*") if file.is_file())
+    return errno.EFBIG if limit in sizes else None
 
 
 def cannot_write(destination: Path | None, error: OSError) -> FileError:

@@ -125,4 +125,6 @@ def root_cause(error: BaseException) -> str:
     """One line from the innermost cause of a framework's error."""
     while error.__cause__ is not None:
         error = error.__cause__
-    return excerpt(" ".join(str(error).split()) or type(error).__name__, 400)
+    text = " ".join(str(error).split()) or type(error).__name__
+    # What the system said often comes last, after long paths.
+    return text if len(text) <= 460 else excerpt(text, 400) + text[-60:]
