@@ -16,6 +16,8 @@ import tensorflow as tf
 import torch
 
 import dltypes
+from dltypes import annotations
+from dltypes.annotations.patterns import pattern_of
 from tests.support import models
 from tests.support.graphs import parsed
 
@@ -58,13 +60,15 @@ def test_reading_and_solving(files):
 
 def test_parsing_while_the_collector_lets_other_threads_in():
     def let_others_in(*_):
-        time.sleep(1e-4)
+        time.sleep(1e-3)
 
     thresholds = gc.get_threshold()
     gc.callbacks.append(let_others_in)
-    gc.set_threshold(5, 10**9, 10**9)
+    gc.set_threshold(20, 10**9, 10**9)
     try:
-        assert_same_together(lambda: dltypes.spec(f"int8[{'n + ' * 20}1]"), rounds=5)
+        assert_same_together(
+            lambda: dltypes.spec(f"int8[{'n + ' * 20}1]"), let_others_in, rounds=15
+        )
     finally:
         gc.set_threshold(*thresholds)
         gc.callbacks.remove(let_others_in)
@@ -90,25 +94,26 @@ def test_tensors_and_one_threads_64_bit_mode():
     )
 
 
-def test_a_typed_function_checks_every_one_of_its_first_calls(monkeypatch):
-    def slowly(hint):
-        time.sleep(0.01)
-        return hint
-
+def test_a_typed_function_checks_a_call_that_comes_while_its_hints_are_read(monkeypatch):
     @dltypes.typed
-    def function(x: "slowly(Later)"):  # noqa: F821
+    def function(x: "Later"):  # noqa: F821
         return x
 
     def is_refused(delay):
-        time.sleep(delay / 300)
+        time.sleep(delay)
         try:
             function(np.ones(2))
         except dltypes.DLTypesError:
             return True
 
+    def slowly(*arguments):
+        time.sleep(0.1)
+        return pattern_of(*arguments)
+
     monkeypatch.setitem(globals(), "Later", Annotated[np.ndarray, "int8[n]"])
-    with ThreadPoolExecutor(8) as pool:
-        assert all(pool.map(is_refused, range(8)))
+    monkeypatch.setattr(annotations, "pattern_of", slowly)
+    with ThreadPoolExecutor(2) as pool:
+        assert all(pool.map(is_refused, [0, 0.05]))
 
 
 def test_audits():

@@ -69,7 +69,8 @@ def prove_graph(source: Any, model: Signature, from_zero: Collection[str] = ()) 
     zeros = tuple(at_least(symbol(name), 0) for name in from_zero)
     model = replace(model, constraints=(*model.constraints, *zeros))
     domain = input_domain(model, with_assumed=False)
-    analysis = registry.hub_inference().analyse(graph, model, domain)
+    with formats.about(source):
+        analysis = registry.hub_inference().analyse(graph, model, domain)
     findings = [*analysis.findings]
     limits = limits_of(analysis.needs, model, domain)
     if limits and limits[0].constraints == (FALSE,):

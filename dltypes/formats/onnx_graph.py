@@ -11,7 +11,7 @@ from dltypes.core.dtype_names import ONNX_CODES
 from dltypes.core.ports import MAX_NESTING
 from dltypes.core.spec import TensorSpec, tensor_spec
 from dltypes.formats.blob import damaged
-from dltypes.formats.onnx import Declared, read_value
+from dltypes.formats.onnx import CONTROL_FLOW_OPS, Declared, read_value
 from dltypes.formats.onnx_tensor import (
     EXTERNAL_DATA,
     LOCATION,
@@ -160,7 +160,10 @@ def _graph(graph: Message, folder: Path | None, depth: int) -> Graph:
 def _node(node: Message, folder: Path | None, depth: int) -> Node:
     attributes = {a.text(1): _attribute(a, folder, depth) for a in node.messages(5)}
     names = node.text(3), _domain(node.text(7)), node.text(4), node.text(8)
-    return Node(*names, node.texts(1), node.texts(2), attributes, node)
+    # It is read again after the file is closed. The attributes of these may hold weights.
+    has_weights = names[2] in ("Constant", *CONTROL_FLOW_OPS) and node.size > MAX_READ_WEIGHT
+    kept = Message(node.without(5)) if has_weights else node.in_memory()
+    return Node(*names, node.texts(1), node.texts(2), attributes, kept)
 
 
 def _attribute(attribute: Message, folder: Path | None, depth: int) -> Any:

@@ -90,6 +90,9 @@ class Message:
     def serialized(self) -> bytes:
         return _bytes_of(self._source)
 
+    def in_memory(self) -> Message:
+        return self if isinstance(self._source, bytes) else Message(self._source.read())
+
     def without(self, *numbers: int) -> bytes:
         """The other fields, of a message that has no floats of its own."""
         return b"".join(

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -7,7 +8,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 from dltypes import DLTypesError, check, dtype, signature
-from tests.support.graphs import FLOAT, save, value
+from tests.support.graphs import FLOAT, parsed, save, value
 from tests.support.models import texts
 
 
@@ -150,3 +151,11 @@ def test_absurdly_nested_subgraphs_are_refused(write):
         graph = field(1, field(4, b"If") + field(5, field(6, graph)))
     with pytest.raises(DLTypesError, match="nested more than 32"):
         signature(write("m.onnx", b"\x08\x09" + field(7, graph) + field(8, b"")))
+
+
+@pytest.mark.parametrize("body", ["y = Reshape(x, [2, 3])", "y = Mish(x)", "y = Det(x)"])
+def test_a_long_node_is_judged_in_a_file_as_it_is_in_memory(body, write):
+    model = parsed("float[n, 3] x", body)
+    model.graph.node[0].doc_string = 'File "net.py", line 7' + " " * 9000
+    from_file, live = (check(m) for m in (write("m.onnx", model.SerializeToString()), model))
+    assert [replace(finding, file=None) for finding in from_file.findings] == list(live.findings)
