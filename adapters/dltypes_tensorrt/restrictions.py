@@ -104,13 +104,13 @@ def _cache(use: Use) -> Iterator[str]:
 
 @rule("AveragePool", "LpPool", "MaxPool")
 def _dilations(use: Use) -> Iterator[str]:
-    if any(step != 1 for step in use.attributes.get("dilations", ())):
+    if any(step != 1 for step in use.listed("dilations")):
         yield "`dilations`"
 
 
 @rule("DeformConv")
 def _even_pads(use: Use) -> Iterator[str]:
-    pads = use.attributes.get("pads", ())
+    pads = use.listed("pads")
     if pads[: len(pads) // 2] != pads[len(pads) // 2 :]:
         yield "uneven `pads`"
 
@@ -129,7 +129,7 @@ def _static(use: Use) -> Iterator[str]:
 
 @rule("GRU", "LSTM", "RNN")
 def _same_both_ways(use: Use) -> Iterator[str]:
-    names = use.attributes.get("activations", ())
+    names = use.listed("activations")
     half = len(names) // 2
     if use.attributes.get("direction") == "bidirectional" and names[:half] != names[half:]:
         yield "other activations in each direction"
@@ -137,12 +137,12 @@ def _same_both_ways(use: Use) -> Iterator[str]:
 
 @rule("Resize")
 def _coordinates(use: Use) -> Iterator[str]:
-    mode = use.attributes.get("coordinate_transformation_mode", "half_pixel")
+    mode = use.attribute("coordinate_transformation_mode", "half_pixel")
     if mode not in _RESIZE_COORDINATES:
         yield f"`coordinate_transformation_mode` = {mode}"
 
 
 @rule("TopK")
 def _small_k(use: Use) -> Iterator[str]:
-    if max([use.attributes.get("k", 0), *_numbers(use, 1)]) > _LARGEST_K:
+    if max([use.attribute("k", 0), *_numbers(use, 1)]) > _LARGEST_K:
         yield f"`k` above {_LARGEST_K}"

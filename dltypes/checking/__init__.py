@@ -66,9 +66,7 @@ def check(
 def not_checked(file: str, error: DLTypesError) -> Report:
     """For a file that stopped its own check, among others that go on."""
     message, hint = error.message.removeprefix(f"{file}: "), error.hint or "correct the file"
-    return Report(
-        (Finding("not-checked", message, hint, file=file),), (ModelResult(file, "failed"),)
-    )
+    return Report((Finding("not-checked", message, hint, file=file),))
 
 
 def ignoring(report: Report, codes: Collection[str]) -> Report:

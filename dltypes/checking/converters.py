@@ -83,7 +83,10 @@ def _declared(signature: Signature, contract: Signature | None) -> Signature | N
 
 
 def _for_target(finding: Finding, to: str) -> Finding:
-    if finding.code in _REFUSALS and not finding.message.startswith("the source model"):
+    if finding.message.startswith("the source model"):
+        message = f"it converts for {to}, but the result was not run, since {finding.message}"
+    elif finding.code in _REFUSALS:
         return replace(finding, code="target-unsupported")
-    message = f"it was not run in {to}: {finding.message}"
+    else:
+        message = f"it was not converted for {to}: {finding.message}"
     return Finding("target-unchecked", message, finding.hint)

@@ -38,10 +38,11 @@ def profile_of(
     if any(spec.rank is None or spec.sequence for spec in model.inputs.values()):
         return None, []
     varying = (dim for spec in model.inputs.values() for dim in spec.shape or ())
-    # A dim such as `2*n + 1` gets a symbol too, named by its text.
-    dims = {str(dim): dim for dim in varying if isinstance(dim, Expr)}
+    # A dim such as `2*n + 1` gets a symbol too.
+    distinct = enumerate(dict.fromkeys(dim for dim in varying if isinstance(dim, Expr)))
+    dims = {dim.symbol or f"#{index}": dim for index, dim in distinct}
     domain, called = _allowed(model, contract)
-    domain += (equal(symbol(text), dim) for text, dim in dims.items())
+    domain += (equal(symbol(name), dim) for name, dim in dims.items())
     try:
         if (status := prove(FALSE, domain).status) != "refuted":
             # Where no input fits both, the contract's own findings say why.
@@ -53,7 +54,9 @@ def profile_of(
         return None, [_undecided()]
     within = [c for n in dims for c in (at_least(symbol(n), low[n]), at_most(symbol(n), high[n]))]
     middle = nearest_sizes({n: (low[n] + high[n]) // 2 for n in dims}, [*domain, *within]) or high
-    profile = Profile(*(_shapes(model, point) for point in (low, middle, high)))
+    profile = Profile(
+        *(_shapes(model, {dims[n]: point[n] for n in dims}) for point in (low, middle, high))
+    )
     outside = prove(all_of(within), domain)
     if outside.status != "refuted":
         return profile, []
@@ -136,9 +139,9 @@ def _toward(start: _Point, end: _Point, domain: Sequence[Constraint]) -> _Point:
     return point
 
 
-def _shapes(model: Signature, point: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
+def _shapes(model: Signature, sizes: Mapping[object, int]) -> dict[str, tuple[int, ...]]:
     return {
-        name: tuple(dim if isinstance(dim, int) else point[str(dim)] for dim in spec.shape or ())
+        name: tuple(dim if isinstance(dim, int) else sizes[dim] for dim in spec.shape or ())
         for name, spec in model.inputs.items()
         if spec.symbols
     }

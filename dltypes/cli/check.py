@@ -131,9 +131,10 @@ def _print_text(model: str, report: Report, against: str | None) -> None:
 
 
 def _print_target(target: TargetResult, report: Report) -> None:
-    own = (f for f in (*report.findings, *report.ignored) if f.target == target.name)
-    fallbacks = sum(finding.code == "cpu-fallback" for finding in own)
-    remark = f", with {plural(fallbacks, 'node')} on the CPU" if fallbacks else ""
+    codes = [f.code for f in (*report.findings, *report.ignored) if f.target == target.name]
+    remark = ", with no profile" if "unbounded-dim" in codes else ""
+    if fallbacks := codes.count("cpu-fallback"):
+        remark = f", with {plural(fallbacks, 'node')} on the CPU"
     name = f"{target.name} {target.version}" if target.version else target.name
     click.echo(f"{click.style('target', bold=True)} {name}: {target.verdict}{remark}")
     if target.command:

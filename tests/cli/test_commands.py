@@ -66,6 +66,7 @@ def test_one_unreadable_model_does_not_stop_the_others(files, write, run):
     result = run("check", write("bad.onnx", b""), files("onnx"), "--format", "json")
     report = json.loads(result.stdout)
     assert (result.exit_code, report["ok"], len(report["models"])) == (2, False, 1)
+    assert report["findings"][0]["code"] == "not-checked"
 
 
 def test_a_contract_given_as_the_model_is_pointed_to_against(write, run):

@@ -17,7 +17,7 @@ from dltypes_onnx.targets.uses import Survey, Use
 
 def unfolded(survey: Survey, use: Use) -> list[Use] | None:
     """None if there is no definition that holds at the node's opset."""
-    if use.node is None or not _has_definition(use):
+    if use.node is None or not _is_defined(use, use.opset):
         return None
     if use.body is None:
         with survey.inside(use), survey.supposing(quiet=True), suppress(Unknown):
@@ -25,20 +25,26 @@ def unfolded(survey: Survey, use: Use) -> list[Use] | None:
     return None if use.body is None else list(use.body.values())
 
 
-def _has_definition(use: Use) -> bool:
+def last_defined(use: Use) -> int | None:
+    """Where the op's definition has lapsed, the last opset at which it holds."""
+    earlier = (opset for opset in range(use.opset - 1, 0, -1) if _is_defined(use, opset))
+    return None if _is_defined(use, use.opset) else next(earlier, None)
+
+
+def _is_defined(use: Use, opset: int) -> bool:
     try:
-        schema = onnx.defs.get_schema(use.op, use.opset, use.stored.domain)
+        schema = onnx.defs.get_schema(use.op, opset, use.stored.domain)
     except onnx.defs.SchemaError:
         return False
     if schema.has_context_dependent_function:  # type: ignore[attr-defined]
         return True
-    written = max((v for v in schema.function_opset_versions if v <= use.opset), default=None)  # type: ignore[attr-defined]
+    written = max((v for v in schema.function_opset_versions if v <= opset), default=None)  # type: ignore[attr-defined]
     if written is None:
         return False
     body = onnx.FunctionProto.FromString(schema.get_function_with_opset_version(written))  # type: ignore[attr-defined]
     # A definition lapses when one of the ops in it gets a new version.
     versions = (v for node in body.node for v in opsets_of(node.domain, node.op_type))
-    return not any(written < version <= use.opset for version in versions)
+    return not any(written < version <= opset for version in versions)
 
 
 def _without_references(node: Node) -> Node:

@@ -14,7 +14,7 @@ from dltypes.core.signature import Signature
 from dltypes.formats.onnx_graph import Model
 from dltypes_onnx.infer.signatures import newest_opsets
 from dltypes_onnx.targets import matching
-from dltypes_onnx.targets.kernels import Build
+from dltypes_onnx.targets.kernels import Build, Kernels
 from dltypes_onnx.targets.uses import Survey, Use, untyped
 
 _RECURRENT = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
@@ -91,11 +91,7 @@ class Placement:
         # The runtime folds constants, and keeps arithmetic on shapes on the CPU by choice.
         if not self._cuda or use.is_constant or use.is_shape_arithmetic:
             return
-        if matching.has_kernel(self._cuda, use):
-            subject = f"{use.title} with {_left_to_cpu(use)} at opset {use.opset}"
-            remedy = "export it without that"
-        else:
-            subject, remedy = matching.gap(self._cuda, use, self._newest.get(use.stored.domain, 1))
+        subject, remedy = self._gap(self._cuda, use)
         message = f"{self._runtime} has no CUDA kernel for {subject}, and runs it on the CPU"
         yield use.finding("cpu-fallback", message, f"{remedy}, or accept the copies")
 
@@ -105,13 +101,24 @@ class Placement:
             message = "its functions unfold to too many nodes"
             return use.finding("target-unchecked", message, "load it in the target")
         kernels = self._cuda if (domain, use.op) in self._cuda else self._build.cpu
-        subject, remedy = matching.gap(kernels, use, self._newest.get(domain, 1))
+        subject, remedy = self._gap(kernels, use)
         providers = "CUDA or CPU" if self._cuda else "CPU"
         message = f"{self._runtime} has no {providers} kernel for {subject}"
         if domain in self._newest and not _has_onnx():
             message += ", and only the onnx package can tell whether it unfolds to other ops"
             return use.finding("target-unchecked", message, "run `pip install onnx`")
+        if domain in self._newest:
+            from dltypes_onnx.targets.definitions import last_defined
+
+            if opset := last_defined(use):
+                remedy = f"export at opset {opset}, where it unfolds to other ops, or {remedy}"
         return use.finding("target-unsupported", message, remedy)
+
+    def _gap(self, kernels: Kernels, use: Use) -> matching.Gap:
+        if matching.has_kernel(kernels, use):
+            subject = f"{use.title} with {_left_to_cpu(use)} at opset {use.opset}"
+            return matching.Gap(subject, "export it without that")
+        return matching.gap(kernels, use, self._newest.get(use.stored.domain, 1))
 
 
 def _has_onnx() -> bool:
@@ -123,7 +130,7 @@ def _left_to_cpu(use: Use) -> str | None:
     given = use.attributes
     forms: dict[str, object] = {}
     if use.title in _RECURRENT:
-        activations = [name.lower() for name in given.get("activations", ())]
+        activations = [str(name).lower() for name in use.listed("activations")]
         forms = {
             "other activations": activations != (_RECURRENT[use.op] * 2)[: len(activations)],
             "`input_forget`": given.get("input_forget"),
@@ -135,9 +142,9 @@ def _left_to_cpu(use: Use) -> str | None:
             },
         }
     elif use.title == "ConvTranspose":
-        pads = given.get("pads", ())
+        pads = use.listed("pads")
         forms = {
-            "`auto_pad`": given.get("auto_pad", "").startswith("SAME"),
+            "`auto_pad`": use.attribute("auto_pad", "").startswith("SAME"),
             "uneven `pads`": pads[: len(pads) // 2] != pads[len(pads) // 2 :],
         }
     elif use.title in ("ArgMax", "ArgMin"):

@@ -9,7 +9,7 @@ from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from dltypes.core.analysis import Site
 from dltypes.core.dim import Expr
@@ -28,6 +28,7 @@ from dltypes_onnx.infer.walk import RANDOM_OPS, Scope, Walk
 # Beyond the graph's own, for the bodies of functions and the rounds of loops.
 _UNFOLDED_NODES = 300_000
 
+T = TypeVar("T")
 _Uses = dict[onnx_graph.Node, "Use"]
 # The dtypes of the outputs of an op that only a runtime defines.
 OutputTypes = Callable[["Use"], Sequence[DType | None]]
@@ -69,16 +70,27 @@ class Use:
         made = [value for value in self.outputs if value]
         return all(not v.from_data and small_count(v.dims) is not None for v in made)
 
-    def input(self, index: int) -> Value | None:
-        return self.inputs[index] if index < len(self.inputs) else None
-
-    def finding(self, code: str, message: str, hint: str) -> Finding:
+    @property
+    def types(self) -> str:
         given, made = (
             ", ".join(dict.fromkeys(type_name(value) for value in values if value))
             for values in (self.inputs, self.outputs)
         )
-        types = f"{given} to {made}" if given and made != given else made
-        action = f"{self.title} at opset {self.opset}, {types}{self.within}"
+        return f"{given} to {made}" if given and made != given else made
+
+    def attribute(self, name: str, default: T) -> T:
+        """A file may store any kind of value under any name; another kind counts as none."""
+        given = self.attributes.get(name)
+        return given if isinstance(given, type(default)) else default
+
+    def listed(self, name: str) -> tuple[Any, ...]:
+        return self.attribute(name, ())
+
+    def input(self, index: int) -> Value | None:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    def finding(self, code: str, message: str, hint: str) -> Finding:
+        action = f"{self.title} at opset {self.opset}, {self.types}{self.within}"
         return Site(self.name, action, self.stored.source_line()).finding(code, message, hint)
 
 
