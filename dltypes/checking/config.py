@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -63,11 +64,14 @@ def find_config() -> Config:
 
 def _read(file: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(text := file.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise FileError("it is not UTF-8 text", "save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        raise FileError(f"it is not valid TOML: {excerpt(str(error), 200)}") from None
+        at = re.search(r"at line (\d+)", str(error))
+        line = excerpt(text.split("\n")[int(at[1]) - 1].strip()) if at else ""
+        message = f"it is not valid TOML: {excerpt(str(error), 200)}"
+        raise FileError(message, line and f"correct the line `{line}`") from None
 
 
 def _config(table: Any, folder: Path) -> Config:

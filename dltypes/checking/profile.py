@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from dltypes.checking.judge import primed, shown
 from dltypes.checking.limits import at_sizes
+from dltypes.core.bind import bind
 from dltypes.core.constraint import (
     FALSE,
     Constraint,
@@ -16,7 +18,7 @@ from dltypes.core.constraint import (
     negate,
     substituted,
 )
-from dltypes.core.dim import Dim, Expr, substitute, symbol
+from dltypes.core.dim import Dim, Expr, evaluate, substitute, symbol
 from dltypes.core.finding import Finding, Profile
 from dltypes.core.linear import Budget, OutOfBudget
 from dltypes.core.matching import align, match_ports
@@ -37,54 +39,63 @@ def profile_of(
     """Both have a symbol for every input dim, and the model has the limits of its graph."""
     if any(spec.rank is None or spec.sequence for spec in model.inputs.values()):
         return None, []
-    varying = (dim for spec in model.inputs.values() for dim in spec.shape or ())
+    domain, values = _allowed(model, contract)
+    shapes = {
+        name: [substitute(dim, values) for dim in spec.shape or () if isinstance(dim, int | Expr)]
+        for name, spec in model.inputs.items()
+        if spec.symbols
+    }
     # A dim such as `2*n + 1` gets a symbol too.
-    distinct = enumerate(dict.fromkeys(dim for dim in varying if isinstance(dim, Expr)))
-    dims = {dim.symbol or f"#{index}": dim for index, dim in distinct}
-    domain, called = _allowed(model, contract)
-    domain += (equal(symbol(name), dim) for name, dim in dims.items())
+    varying = dict.fromkeys(d for shape in shapes.values() for d in shape if isinstance(d, Expr))
+    names = {dim: dim.symbol or f"#{index}" for index, dim in enumerate(varying)}
+    domain += (equal(symbol(name), dim) for dim, name in names.items())
     try:
         if (status := prove(FALSE, domain).status) != "refuted":
             # Where no input fits both, the contract's own findings say why.
             return None, [] if status == "proved" else [_undecided()]
-        if endless := [n for n in model.symbols if _can(at_least(symbol(n), _ENDLESS), domain)]:
-            return None, [_unbounded(name, called.get(name, name), model) for name in endless]
-        low, high = _corners(list(dims), domain)
+        if endless := _unbounded(model, values, domain):
+            return None, endless
+        low, high = _corners(list(names.values()), domain)
     except OutOfBudget:
         return None, [_undecided()]
-    within = [c for n in dims for c in (at_least(symbol(n), low[n]), at_most(symbol(n), high[n]))]
-    middle = nearest_sizes({n: (low[n] + high[n]) // 2 for n in dims}, [*domain, *within]) or high
-    profile = Profile(
-        *(_shapes(model, {dims[n]: point[n] for n in dims}) for point in (low, middle, high))
-    )
-    outside = prove(all_of(within), domain)
-    if outside.status != "refuted":
-        return profile, []
-    message = "the dims limit each other, so the profile leaves out some inputs that are allowed"
-    hint = "give each dim a range of its own in the contract, or build several profiles"
-    return profile, [at_sizes(Finding("partial-profile", message, hint), model, outside.witness)]
+    within = [c for n in low for c in (at_least(symbol(n), low[n]), at_most(symbol(n), high[n]))]
+    middle = nearest_sizes({n: (low[n] + high[n]) // 2 for n in low}, [*domain, *within]) or high
+
+    def at(point: _Point) -> dict[str, tuple[int, ...]]:
+        return {
+            name: tuple(dim if isinstance(dim, int) else point[names[dim]] for dim in shape)
+            for name, shape in shapes.items()
+        }
+
+    return Profile(at(low), at(middle), at(high)), _left_out(model, values, domain, within)
 
 
 def _allowed(
     model: Signature, contract: Signature | None
-) -> tuple[list[Constraint], dict[str, str]]:
-    """The sizes that both allow, and what the contract calls the model's symbols."""
+) -> tuple[list[Constraint], dict[str, Dim]]:
+    """The sizes that both allow, and what each of the model's symbols is among them."""
     # Against a contract, a limit that the exporter only assumed is a finding of its own.
     domain = input_domain(model, with_assumed=contract is None)
+    values: dict[str, Dim] = {name: symbol(name) for name in model.symbols}
     if contract is None:
-        return domain, {}
+        return domain, values
     if not contract.inputs.known:
-        return [*domain, *limits_on_inputs(model, contract.constraints)], {}
-    apart: dict[str, Dim] = {name: symbol(f"{name}'") for name in contract.symbols}
-    domain += (substituted(part, apart) for part in input_domain(contract))
-    called: dict[str, str] = {}
-    for want, have in match_ports(contract.inputs, model.inputs).pairs:
-        aligned = align(want.spec.shape, have.spec.shape)
-        for _, sent, taken in aligned.dims if aligned else ():
-            if sent is not None and taken is not None:
-                domain.append(equal(substitute(sent, apart), taken))
-                called.setdefault(str(taken), str(sent))
-    return domain, called
+        return [*domain, *limits_on_inputs(model, contract.constraints)], values
+    apart: dict[str, Dim] = {name: primed(name) for name in contract.symbols}
+    pairs = [
+        (taken, substitute(sent, apart))
+        for want, have in match_ports(contract.inputs, model.inputs).pairs
+        if (aligned := align(want.spec.shape, have.spec.shape))
+        for _, sent, taken in aligned.dims
+        if sent is not None and taken is not None
+    ]
+    # A cache has hundreds of dims, which the contract's few symbols stand for.
+    values |= bind(pairs)
+    return [
+        *(substituted(part, values) for part in domain),
+        *(substituted(part, apart) for part in input_domain(contract)),
+        *(equal(substitute(taken, values), sent) for taken, sent in pairs),
+    ], values
 
 
 def _can(claim: Constraint, domain: Sequence[Constraint]) -> bool:
@@ -139,22 +150,34 @@ def _toward(start: _Point, end: _Point, domain: Sequence[Constraint]) -> _Point:
     return point
 
 
-def _shapes(model: Signature, sizes: Mapping[object, int]) -> dict[str, tuple[int, ...]]:
-    return {
-        name: tuple(dim if isinstance(dim, int) else sizes[dim] for dim in spec.shape or ())
-        for name, spec in model.inputs.items()
-        if spec.symbols
-    }
+def _unbounded(
+    model: Signature, values: Mapping[str, Dim], domain: Sequence[Constraint]
+) -> list[Finding]:
+    findings: dict[Dim, Finding] = {}
+    for name, place in symbol_places(model).items():
+        if (dim := values[name]) not in findings and _can(at_least(dim, _ENDLESS), domain):
+            called, axis = shown(dim), f"axis {place['axis']} of `{place['input']}`"
+            message = f"`{called}`, {axis}, has no maximum, and a TensorRT profile needs one"
+            hint = f"state one in the contract's `require`, as in `{called} <= 64`"
+            findings[dim] = Finding("unbounded-dim", message, hint, place["input"])
+    return list(findings.values())
 
 
-def _unbounded(name: str, called: str, model: Signature) -> Finding:
-    place = symbol_places(model)[name]
-    axis = f"axis {place['axis']} of `{place['input']}`"
-    message = f"`{called}`, {axis}, has no maximum, and a TensorRT profile needs one"
-    hint = f"state one in the contract's `require`, as in `{called} <= 64`"
-    return Finding("unbounded-dim", message, hint, place["input"])
+def _left_out(
+    model: Signature,
+    values: Mapping[str, Dim],
+    domain: Sequence[Constraint],
+    within: Sequence[Constraint],
+) -> list[Finding]:
+    outside = prove(all_of(within), domain)
+    if outside.status != "refuted":
+        return [] if outside.status == "proved" else [_undecided()]
+    message = "the dims limit each other, so the profile leaves out some inputs that are allowed"
+    hint = "give each dim a range of its own in the contract, or build several profiles"
+    sizes = {name: evaluate(dim, outside.witness) for name, dim in values.items()}
+    return [at_sizes(Finding("partial-profile", message, hint), model, sizes)]
 
 
 def _undecided() -> Finding:
-    message = "the solver could not work out a profile from the limits on the dims"
+    message = "the solver could not settle a profile that holds all the sizes which are allowed"
     return Finding("target-unchecked", message, "give each dim a plain range in the contract")

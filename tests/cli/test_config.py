@@ -121,6 +121,7 @@ def test_it_reads_what_windows_saves(project, run, write):
         ('[tool.dltypes.group]\nmodels = ["odd/*"]', "[[tool.dltypes.group]]"),
         ('[[tool.dltypes.group]]\ndata = "d"', "group 1 of [tool.dltypes]: it names no models"),
         ("models = [", "not valid TOML"),
+        ('models =\xa0["a"]', r'the line `models =\xa0["a"]`'),
     ],
 )
 def test_a_mistake_in_it_is_a_clear_error(text, words, project, run, write):

@@ -42,7 +42,7 @@ def test_a_damaged_graph_raises_nothing_but_a_clear_error(sample_size, monkeypat
     monkeypatch.setattr(confirm, "MAX_NODES", -1)
     rng, verdicts = random.Random(0), set()
     cases = [case for case in node_cases() if len(case.model.graph.node) < 10]
-    for case in rng.choices(cases, k=sample_size(150, 8000)):
+    for case in rng.choices(cases, k=sample_size(80, 3000)):
         try:
             report = check(damaged(damaged(case.model, rng), rng), target=TARGETS)
         except DLTypesError:

@@ -91,7 +91,7 @@ def nested():
         <ir_version: 10, opset_import: ["" : 18, "local" : 1]>
         g (double[n] x, float[n] f, int64 steps) => (double[n] y, float[n] z) {
             top = Erf(x)
-            one = Size(steps)
+            one = Size(x)
             always = Cast<to = 9>(one)
             chosen = If(always) <
                 then_branch = a () => (double[n] kept) { kept = Abs(top) },
@@ -141,14 +141,20 @@ def test_the_opset_that_a_remedy_names_does_load():
     assert loads(swish(int(finding.hint.removeprefix("export at opset ").split(",")[0])))
 
 
-def test_a_session_has_the_last_word_in_both_directions():
-    # The optimiser drops the branch, and only the kernel itself knows the modes that it lacks.
-    dropped = parsed(
+def test_the_other_branch_of_a_constant_condition_is_not_loaded():
+    model = parsed(
         "double[n] x",
         """c = Constant<value = bool {1}>()
         y = If(c) <then_branch = a () => (double[n] p) { p = Abs(x) },
-                   else_branch = b () => (double[n] q) { q = Erf(x) }>""",
+                   else_branch = b () => (double[n] q) { q = Atanh(x) }>""",
     )
+    assert loads(model)
+    assert by_registry(model, None) == found(model, CUDA) == []
+
+
+def test_a_session_has_the_last_word_in_both_directions():
+    # The optimiser drops a Dropout, and only a kernel itself knows the modes that it lacks.
+    dropped = parsed("bfloat16[n] x", "a = Dropout(x) y = Shape(a)")
     refused = parsed("float[1, 1, 2, 2] x", 'y = DepthToSpace<blocksize = 1, mode = "odd">(x)')
     assert (loads(dropped), loads(refused)) == (True, False)
     assert (len(by_registry(dropped, None)), by_registry(refused, None)) == (1, [])

@@ -9,9 +9,10 @@ from __future__ import annotations
 import importlib.util
 from collections.abc import Iterable, Iterator
 
+from dltypes.core.constraint import FALSE, TRUE
 from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature
-from dltypes.formats.onnx_graph import Model
+from dltypes.formats.onnx_graph import Graph, Model
 from dltypes_onnx.infer.signatures import newest_opsets
 from dltypes_onnx.targets import matching
 from dltypes_onnx.targets.kernels import Build, Kernels
@@ -47,7 +48,7 @@ class Placement:
     def _place_all(self, uses: Iterable[Use]) -> Iterator[Finding]:
         for use in uses:
             yield from self._place(use)
-            yield from self._place_all(use.in_subgraphs.values())
+            yield from self._place_all(_loaded_within(use))
 
     def _place(self, use: Use) -> Iterator[Finding]:
         cpu = self._build.cpu
@@ -119,6 +120,16 @@ class Placement:
             subject = f"{use.title} with {_left_to_cpu(use)} at opset {use.opset}"
             return matching.Gap(subject, "export it without that")
         return matching.gap(kernels, use, self._newest.get(use.stored.domain, 1))
+
+
+def _loaded_within(use: Use) -> Iterable[Use]:
+    """Of an If whose condition is a constant, the runtime keeps one branch."""
+    condition = use.input(0) if use.title == "If" and use.fixed[:1] == [True] else None
+    if condition and condition.items in ((TRUE,), (FALSE,)):
+        kept = use.attributes.get("then_branch" if condition.items == (TRUE,) else "else_branch")
+        if isinstance(kept, Graph):
+            return (use.in_subgraphs[node] for node in kept.nodes if node in use.in_subgraphs)
+    return use.in_subgraphs.values()
 
 
 def _has_onnx() -> bool:
