@@ -14,6 +14,7 @@ from dltypes.isolate import Worker
 from scripts.fuzz.campaign import confine
 from scripts.fuzz.uses import timed
 from scripts.fuzz.wire import encoded
+from tests.support.graphs import parsed
 
 MEMORY, SECONDS = 256 << 20, 5
 
@@ -244,5 +245,34 @@ def test_a_file_too_large_to_read_is_not_read(name, head, size, confined, write)
 @pytest.mark.parametrize("name", READ)
 def test_much_repetition_is_read_quickly(name, confined, write):
     status, error, seconds = confined("inspect", write(name, READ[name]()))
+    assert status == 0, error
+    assert seconds < SECONDS
+
+
+def chain(first, step):
+    return " ".join([first, *(f"v{i + 1} = {step.replace('v', f'v{i}')}" for i in range(60))])
+
+
+GRAPHS = {
+    "keepdims": "y = SplitToSequence<keepdims = 2000000000>(x)",
+    "nothing to scan": "y = Scan<body = b () => () {}, num_scan_inputs = 0>(x)",
+    "squared number": chain("v0 = Identity(3)", "Mul(v, v)"),
+    "power": chain("v0 = Identity(3)", "Pow(v, 64)"),
+    "squared size": chain("v0 = Size(x)", "Mul(v, v)"),
+    "squared float": chain("s = Size(x) v0 = Cast<to = 1>(s)", "Mul(v, v)"),
+    "squared fraction": chain("v0 = Identity(1.5)", "Mul(v, v)"),
+    "squared range": chain("v0 = Range(2, 1000, 1)", "Mul(v, v)"),
+    "product": "v0 = Identity([3]) "
+    + " ".join(f"t{i} = Tile(v{i}, [9]) v{i + 1} = ReduceProd(t{i})" for i in range(60)),
+    "parity": chain("s = Size(x) c = Less(s, 9) v0 = Greater(s, 5)", "Xor(v, c)"),
+    "squared bounds": chain("c = Expand(3, [99]) v0 = ReduceMax(c)", "Mul(v, v)"),
+    "doubled list": chain("v0 = Shape(x)", "Concat<axis = 0>(v, v)"),
+}
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_a_small_graph_cannot_make_its_proof_large(name, confined, write):
+    path = write("m.onnx", parsed("float[n, 3] x", GRAPHS[name]).SerializeToString())
+    status, error, seconds = confined("inspect", "--contract", path)
     assert status == 0, error
     assert seconds < SECONDS

@@ -23,6 +23,7 @@ from dltypes.core.constraint import (
     any_of,
     at_least,
     at_most,
+    comparisons_in,
     equal,
     negate,
     unequal,
@@ -35,6 +36,7 @@ from dltypes_onnx.infer.values import Ratio
 # Exporters write "to the end" as a bound this large. No dim is.
 ENDLESS = (1 << 31) - 1
 _MAX_DENOMINATOR = 1 << 10
+_MAX_COMPARISONS = 256
 
 _ON_FLOATS: dict[str, Callable[..., float]] = {
     "Add": operator.add,
@@ -72,7 +74,9 @@ def compute(node: Node, op: str, items: tuple[Any, ...], dtype: DType) -> Any:
     if all(isinstance(item, int | Expr) for item in items):
         return _fitted(_on_integers(node, op, *items), dtype)
     if all(isinstance(item, Comparison | Junction) for item in items):
-        return _ON_BOOLS[op](*items) if op in _ON_BOOLS else None
+        # Each `Xor` in a chain doubles the size.
+        size = sum(1 for item in items for _ in comparisons_in(item))
+        return _ON_BOOLS[op](*items) if op in _ON_BOOLS and size <= _MAX_COMPARISONS else None
     if all(isinstance(item, float) for item in items) and op in _ON_FLOATS:
         try:
             return as_float(_ON_FLOATS[op](*items), dtype)

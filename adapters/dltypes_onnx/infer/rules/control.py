@@ -199,7 +199,8 @@ def scan(node: Node, *inputs: Value) -> list[Any]:
         length = x.shape[axis := node.axis(axis, x.rank)]
         count = node.match(length if count is None else count, length, "the lengths must match")
         rows.append(Value(x.dtype, replaced(x.shape, axis), from_data=x.from_data))
-    assert count is not None
+    if count is None:
+        node.fail("it needs an input to scan")
     node.require(at_least(count, 1), "there must be something to scan")
     results = node.walk.run_subgraph(node, node["body"], [*states, *rows])
     for state, result in zip(states, results, strict=False):
