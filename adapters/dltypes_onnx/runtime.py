@@ -35,10 +35,18 @@ def all_tensors(path: Path, feeds: Feeds) -> dict[str, Array]:
     del model.graph.output[:]
     for name in filter(None, (name for node in model.graph.node for name in node.output)):
         model.graph.output.add(name=name)
-    options = _options()
+    options = quiet_options()
     folder_key = "session.model_external_initializers_file_folder_path"
     options.add_session_config_entry(folder_key, str(path.parent))
     return _run(onnxruntime.InferenceSession(model.SerializeToString(), options), feeds)
+
+
+def refusal(path: Path) -> str | None:
+    try:
+        _session.__wrapped__(path, CPU)
+    except RunError as error:
+        return error.message
+    return None
 
 
 def require(device: Device) -> None:
@@ -61,7 +69,7 @@ def _run(session: Any, feeds: Feeds) -> dict[str, Array]:
         raise RunError(root_cause(error)) from error
 
 
-def _options() -> Any:
+def quiet_options() -> Any:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     # Its threads would otherwise spin while the source model wants the cores.
@@ -76,7 +84,7 @@ def _session(path: Path, device: Device) -> Any:
     if device.kind != "cpu":
         provider = _CUDA, {"device_id": device.number or 0, "use_tf32": 0}
     try:
-        session = onnxruntime.InferenceSession(str(path), _options(), providers=[provider])
+        session = onnxruntime.InferenceSession(str(path), quiet_options(), providers=[provider])
     except Exception as error:
         cause = root_cause(error).replace(str(path), path.name)
         fix = "change the op that it names"

@@ -50,6 +50,10 @@ def save(
     model.metadata_props.pop(LIMITS_KEY, None)
     if limits:
         model.metadata_props[LIMITS_KEY] = json.dumps(list(limits))
+    save_as_it_is(model, path, weights_name, apart)
+
+
+def save_as_it_is(model: ir.Model, path: Path, weights_name: str, apart: bool = False) -> None:
     weights = (value.const_value for g in model.graphs() for value in g.initializers.values())
     large = sum(tensor.nbytes for tensor in weights if tensor is not None) > MAX_EMBEDDED_BYTES
     if large or apart:

@@ -1,21 +1,34 @@
-"""Judge a model's narrow arithmetic."""
+"""Judge a model in float16 or bfloat16, as a device that has those types would run it."""
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from dltypes.checking.graph import Proof
+from dltypes import formats, registry, tensors
+from dltypes.checking.graph import Proof, prove_graph
+from dltypes.core.dtype import DTYPES, DType
+from dltypes.core.errors import ConversionError, RunError, UsageError
 from dltypes.core.finding import Finding
-from dltypes.core.precision import Precision
-from dltypes.core.signature import Signature
+from dltypes.core.signature import Signature, name_anonymous_dims
+from dltypes.core.signature_json import parameter_totals
+from dltypes.isolate import Worker, progress
+from dltypes.protocols import Tracing
+from dltypes.protocols.precision import Batch, GraphFile, Measured
 
-
-@dataclass(frozen=True)
-class Arithmetic:
-    findings: tuple[Finding, ...] = ()
-    precision: Precision | None = None
+_HALVES = (DTYPES["float16"], DTYPES["bfloat16"])
+_NEEDED = ("onnx", "onnx_ir", "onnxruntime")
+# The most weights that `check` reads, and runs, unless it is asked to.
+MAX_READ, MAX_RUN = 2 << 30, 256 << 20
+_GENERATED_BATCHES = 4
+_CANNOT_RUN = frozenset(
+    "invalid-graph missing-weights mixed-types shape-conflict stale-cast too-new "
+    "unsupported-dtype".split()
+)
+_PASS_DATA = "pass real inputs with --data"
 
 
 def judge_arithmetic(
@@ -26,5 +39,117 @@ def judge_arithmetic(
     data: Any,
     dtype: Any,
     trust: bool,
-) -> Arithmetic:
-    return Arithmetic()
+) -> Measured:
+    is_asked = data is not None or dtype is not None
+    narrow = None if dtype is None else tensors.dtype(dtype)
+    if narrow is not None and narrow not in _HALVES:
+        hint = f"`dltypes convert --dtype {narrow}` judges its own result"
+        raise UsageError(f"`check` tries a model in float16 or bfloat16, not in {narrow}", hint)
+    if not is_asked and not (proof and _is_narrow(proof)):
+        return Measured(())
+    if any(finding.code in _CANNOT_RUN for finding in known):
+        return (
+            _unchecked("it is not a model that runs", "mend that first")
+            if is_asked
+            else Measured(())
+        )
+    size = (parameter_totals(model) or {}).get("bytes") or 0
+    if is_asked:
+        registry.require(_NEEDED, "running a model")
+    elif not all(map(registry.is_installed, _NEEDED)):
+        return _unchecked("that takes ONNX Runtime", "run `pip install 'dltypes[onnxruntime]'`")
+    elif size > MAX_READ:
+        return _unchecked(f"its weights are over {MAX_READ >> 30} GiB", _PASS_DATA)
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            path, proof = _as_file(source, model, proof, Path(folder) / "model.onnx", trust)
+        except ConversionError as error:
+            return _unchecked(
+                f"it does not convert to ONNX: {error.report.errors[0].message}", "mend that first"
+            )
+        return _judge(
+            graph_file(path, proof), proof.signature, data, narrow, is_asked or size <= MAX_RUN
+        )
+
+
+def graph_file(path: Path, proof: Proof) -> GraphFile:
+    tensors = (item for case in proof.analysis.cases for item in case.tensors.items())
+    dtypes = {name: spec.dtype for name, spec in tensors if spec.dtype and not spec.sequence}
+    return GraphFile(path.absolute(), dtypes)
+
+
+def _is_narrow(proof: Proof) -> bool:
+    stored = (spec.dtype for spec in proof.signature.parameters.values())
+    return any(dtype in _HALVES for dtype in (proof.coarsest_float, *stored))
+
+
+def _as_file(
+    source: Any, model: Signature, proof: Proof | None, spare: Path, trust: bool
+) -> tuple[Path, Proof]:
+    if proof is not None:
+        if formats.label(source) is not None:
+            return Path(source), proof
+        registry.hub_restating().write_as_it_is(source, spare)
+        return spare, proof
+    from dltypes.converting import Request, convert
+    from dltypes.models import with_hints
+
+    tracing = replace(with_hints(source, Tracing()), name=model.name if model.available else None)
+    convert(Request(source, spare, None, tracing, verify=False, trust=trust), load=False)
+    proof = prove_graph(spare, name_anonymous_dims(formats.read_signatures(spare)[0]))
+    assert proof is not None
+    return spare, proof
+
+
+def _judge(
+    file: GraphFile, model: Signature, data: Any, dtype: DType | None, may_run: bool
+) -> Measured:
+    from dltypes.verify.samples import split
+
+    batches = None if data is None else split(data, model)
+    try:
+        with Worker("ONNX Runtime") as worker:
+            return worker.call(_judge_there, file, model, batches if may_run else [], dtype)
+    except RunError as error:
+        if data is None or error.message.startswith("ONNX Runtime cannot load"):
+            return _unchecked(error.message, error.hint or _PASS_DATA)
+        return Measured([Finding("run-failed", error.message, error.hint or "change the data")])
+
+
+def _judge_there(
+    file: GraphFile, model: Signature, batches: Sequence[Batch] | None, dtype: DType | None
+) -> Measured:
+    from dltypes.verify.samples import generated
+
+    adapter = registry.hub_precision()
+    progress("reading its weights")
+    net = adapter.load(file)
+    if batches is not None:
+        return adapter.judge(net, dtype, batches, progress)
+    try:
+        made = generated(model, adapter.runnable(net, widen=True), _GENERATED_BATCHES)
+        findings, precision = adapter.judge(net, dtype, made, progress)
+    except RunError as error:
+        constants = adapter.judge(net, dtype, (), progress).findings
+        return Measured(
+            [*constants, *(_unchecked(error.message, _PASS_DATA).findings if dtype else ())]
+        )
+    assert precision is not None
+    # Real inputs may be nothing like these, so what they show is a risk at most.
+    findings = [
+        replace(f, code="precision-risk", hint=f"{_PASS_DATA}; if it stays, {f.hint}")
+        if f.code in ("precision-overflow", "precision-nan", "precision-collapse")
+        else f
+        for f in findings
+        if f.code not in ("precision-loss", "not-finite")
+    ]
+    if dtype is not None:
+        message = f"it was run in {dtype} only on generated inputs, which say little of real ones"
+        findings.append(Finding("precision-unchecked", message, _PASS_DATA))
+    return Measured(findings, replace(precision, is_generated=True))
+
+
+def _unchecked(cause: str, hint: str) -> Measured:
+    return Measured(
+        [Finding("precision-unchecked", f"its arithmetic was not checked: {cause}", hint)]
+    )

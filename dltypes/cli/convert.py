@@ -20,6 +20,7 @@ from dltypes.cli.output import (
     specs_by_name,
     trust_option,
 )
+from dltypes.cli.precision import page_of, print_precision, report_option
 from dltypes.core.dtype_names import parse_dtype
 from dltypes.core.errors import ConversionError, UsageError
 from dltypes.core.finding import Report
@@ -36,8 +37,12 @@ _MODEL_OPTIONS = {
     "max_error": "--max-error",
     "device": "--device",
     "signature": "--signature",
+    "min_cosine": "--min-cosine",
+    "cast_io": "--cast-io",
+    "int32_inputs": "--int32-inputs",
+    "page": "--report",
 }
-_WEIGHT_OPTIONS = {"dtype": "--dtype", "casting": "--casting", "keep": "--keep"}
+_WEIGHT_OPTIONS = {"casting": "--casting"}
 _WORST_TENSORS = 5
 
 
@@ -66,14 +71,18 @@ class _Result:
 @click.option("--max-error", type=float, metavar="X", help="Model: the allowed absolute error.")
 @click.option("--signature", metavar="NAME", help="Model: which of its several signatures.")
 @click.option("--device", metavar="D", help="Model: where to verify the result.  [default: cpu]")
-@click.option("--dtype", metavar="DTYPE", help="Weights: the float type to cast to.")
+@click.option("--dtype", metavar="DTYPE", help="What a model computes in, or weights are cast to.")
+@click.option("--min-cosine", type=float, metavar="X", help="Model: that of the worst output row.")
+@click.option("--cast-io", is_flag=True, default=None, help="Model: float inputs and outputs too.")
+@click.option("--int32-inputs", is_flag=True, default=None, help="Model: take int32 for int64.")
 @click.option(
     "--casting",
     type=click.Choice(["exact", "checked", "saturate", "native"]),
     help="Weights: what a cast may change.  [default: checked]",
 )
-@click.option("--keep", metavar="GLOB", multiple=True, help="Weights: tensors to leave alone.")
+@click.option("--keep", metavar="GLOB", multiple=True, help="Nodes or weights to leave alone.")
 @click.option("--force", is_flag=True, help="Replace DESTINATION if it exists.")
+@report_option
 @trust_option
 @format_option
 def command(source: str, destination: str, output_format: str, **options: Any) -> None:
@@ -88,15 +97,23 @@ def command(source: str, destination: str, output_format: str, **options: Any) -
             raise UsageError(
                 f"{source}: it holds {kind}, and {flag} does not apply", "leave it out"
             )
-    try:
-        with showing_progress():
-            if checkpoint:
-                result = _convert_weights(source, checkpoint, destination, options)
-            else:
-                result = _convert_model(source, destination, options)
-    except ConversionError as error:
-        line = f"{click.style('refused', 'red', bold=True)} {plain(destination)}: not written"
-        result = _Result(error.report, {}, lambda: click.echo(line))
+    if options["page"] and Path(options["page"]).resolve() in map(
+        Path.resolve, map(Path, (source, destination))
+    ):
+        raise UsageError(
+            f"{options['page']}: it is both the report and a model", "name another file"
+        )
+    with page_of(options["page"], options["force"]) as reports:
+        try:
+            with showing_progress():
+                if checkpoint:
+                    result = _convert_weights(source, checkpoint, destination, options)
+                else:
+                    result = _convert_model(source, destination, options)
+        except ConversionError as error:
+            line = f"{click.style('refused', 'red', bold=True)} {plain(destination)}: not written"
+            result = _Result(error.report, {}, lambda: click.echo(line))
+        reports.append(result.report)
     if output_format == "json":
         print_json(
             result.report.to_dict() | {"signature": None, "weights": None} | result.json_fields
@@ -110,12 +127,17 @@ def command(source: str, destination: str, output_format: str, **options: Any) -
 
 def _convert_model(source: str, destination: str, options: dict[str, Any]) -> _Result:
     from dltypes.converting import Request, convert
+    from dltypes.converting.narrow_options import narrowing_from
     from dltypes.models import tracing_from
 
     tracing = tracing_from(specs_by_name(options["inputs"]) or None, options["require"], None)
     shared = {key: options[key] for key in ("to", "data", "max_error", "force", "trust", "device")}
     tracing = replace(tracing, name=options["signature"])
-    conversion = convert(Request(source, destination, tracing=tracing, **shared), load=False)
+    budget = options["min_cosine"], options["max_error"]
+    interface = bool(options["cast_io"]), bool(options["int32_inputs"])
+    narrowing = narrowing_from(options["dtype"], *budget, options["keep"], *interface)
+    request = Request(source, destination, tracing=tracing, narrowing=narrowing, **shared)
+    conversion = convert(request, load=False)
     fields = {"signature": conversion.signature.to_dict()}
     return _Result(conversion.report, fields, lambda: _print_model(destination, conversion))
 
@@ -145,6 +167,12 @@ def _print_model(destination: str, conversion: Conversion) -> None:
     from dltypes.cli.inspect import print_interface
 
     trials = conversion.report.models[0].comparisons
+    if precision := conversion.report.models[0].precision:
+        sizes = f"{byte_size(precision.bytes_before)} -> {byte_size(precision.bytes_after)}"
+        _print_written(destination, sizes)
+        print_precision(conversion.report.models[0])
+        print_interface(conversion.signature)
+        return
     worst = max(trial.max_error for trial in trials)
     is_compared = conversion.report.models[0].verdict == "tested"
     how = f"matches its source within {worst:.1e}" if is_compared else "has its source's types"

@@ -4,10 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import click
 
-from dltypes.core.finding import ModelResult, Report
+from dltypes import staging
+from dltypes.cli.output import plain, plural, print_section
+from dltypes.core.finding import ModelResult, Report, merge
+from dltypes.core.precision import Precision, cosine_text
+
+_MAX_REASONS = 8
 
 report_option = click.option(
     "--report", "page", metavar="FILE.html", help="Also write a page with ranges and errors."
@@ -15,10 +21,49 @@ report_option = click.option(
 
 
 def print_precision(result: ModelResult) -> None:
-    pass
+    if (precision := result.precision) is None:
+        return
+    click.echo(plain(f"{precision.dtype} on {precision.basis}: {_measures(precision)}"))
+    if precision.headroom is not None:
+        click.echo(plain(f"  least headroom  {precision.headroom:,.3g}x, at {precision.tightest}"))
+    if precision.clamped:
+        click.echo(plain(f"  clamped         {', '.join(precision.clamped[:_MAX_REASONS])}"))
+    if precision.casts is not None:
+        click.echo(f"  casts           {precision.casts:,}")
+    kept = sorted(precision.kept, key=lambda layer: layer.op not in ("MatMul", "Gemm", "Conv"))
+    rows = [(layer.name, layer.reason) for layer in kept[:_MAX_REASONS]]
+    if rest := len(kept) - len(rows):
+        rows.append((f"... and {rest:,} more", "--report or --format json lists all"))
+    print_section(f"computed in float32: {plural(len(kept), 'node')}", rows)
+
+
+def _measures(precision: Precision) -> str:
+    if precision.max_error is None:
+        return "it runs"
+    if precision.worst_cosine is None or precision.mean_cosine is None:
+        is_broken = precision.max_error == float("inf")
+        return "an output is broken" if is_broken else f"errors up to {precision.max_error:.2g}"
+    worst, mean = map(cosine_text, (precision.worst_cosine, precision.mean_cosine))
+    return f"worst cosine {worst}, mean {mean}, errors up to {precision.max_error:.2g}"
 
 
 @contextmanager
-def page_of(path: str | None, force: bool = False) -> Iterator[list[Report]]:
+def page_of(name: str | None, force: bool = False) -> Iterator[list[Report]]:
     """Refuses a bad path at once, and writes the page for the reports that are appended."""
-    yield []
+    reports: list[Report] = []
+    if name is None:
+        yield reports
+        return
+    from dltypes.checking import page
+
+    path = Path(name)
+    # An earlier page is replaced, as every run in CI would otherwise fail.
+    force = force or page.is_page(path)
+    staging.check_destination(path, force)
+    yield reports
+    if reports:
+        with staging.staging_folder(path) as folder:
+            (folder / path.name).write_text(
+                page.render(merge(reports, strict=reports[0].strict)), "utf-8"
+            )
+            staging.publish(folder / path.name, path, force)

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from dltypes import formats, registry, staging
-from dltypes.converting import from_onnx, onward, to_onnx
+from dltypes.converting import from_onnx, narrow, onward, to_onnx
 from dltypes.converting.jobs import Job, Outcome, has_error
-from dltypes.converting.targets import find_target
+from dltypes.converting.narrow_options import narrowing_from, require_fit
+from dltypes.converting.targets import Target, find_target
 from dltypes.core.constraint import describe
 from dltypes.core.declare import declare
 from dltypes.core.device import parse_device
@@ -25,6 +26,7 @@ from dltypes.formats.pt2_screen import screen
 from dltypes.isolate import Worker
 from dltypes.models import tracing_from, with_hints
 from dltypes.protocols import Tracing
+from dltypes.protocols.precision import Narrowing
 
 _SOURCES = (
     "dltypes converts ONNX, .pt2, JAX exports, SavedModel and .keras, and live models of those "
@@ -61,6 +63,7 @@ def convert_model(
     destination: str | os.PathLike[str] | None = None,
     *,
     to: str | None = None,
+    dtype: Any = None,
     device: str | None = None,
     data: Any = None,
     inputs: Any = None,
@@ -69,6 +72,10 @@ def convert_model(
     params: Any = None,
     signature: str | None = None,
     max_error: float | None = None,
+    min_cosine: float | None = None,
+    keep: str | Iterable[str] = (),
+    cast_io: bool = False,
+    int32_inputs: bool = False,
     verify: bool = True,
     force: bool = False,
     trust: bool = False,
@@ -77,12 +84,14 @@ def convert_model(
 
     `inputs` holds specs, which name the dims, or example tensors; `require` narrows the sizes;
     `data` holds real inputs to compare on. Raises ConversionError, and writes nothing, if the
-    result does not match the source.
+    result does not match the source. With `dtype`, as much as can be computes in that, within the
+    budget of `min_cosine` and `max_error`.
     """
     tracing = with_hints(source, tracing_from(inputs, require, dynamic_shapes))
     tracing = replace(tracing, params=params, name=signature)
+    narrowing = narrowing_from(dtype, min_cosine, max_error, keep, cast_io, int32_inputs)
     request = Request(
-        source, destination, to, tracing, data, max_error, verify, force, trust, device
+        source, destination, to, tracing, data, max_error, verify, force, trust, device, narrowing
     )
     return convert(request, load=True)
 
@@ -99,6 +108,7 @@ class Request:
     force: bool = False
     trust: bool = False
     device: str | None = None
+    narrowing: Narrowing | None = None
 
 
 def convert(request: Request, *, load: bool) -> Conversion:
@@ -109,10 +119,13 @@ def convert(request: Request, *, load: bool) -> Conversion:
     limit = request.max_error
     if limit is not None and not (isinstance(limit, Real) and float(limit) >= 0):
         raise UsageError(f"the allowed error is {limit!r}", "give a number from 0 up")
+    if request.narrowing:
+        require_fit(request.narrowing, target, request.data is not None)
     framework, tracing = _check_source(request, file)
     if destination:
         staging.check_destination(destination, request.force, target.marker)
-    runtime = ("onnxruntime",) if request.verify and "onnx" in (framework, target.name) else ()
+    is_run = request.narrowing or (request.verify and "onnx" in (framework, target.name))
+    runtime = ("onnxruntime",) if is_run else ()
     needed = (*_EXPORTERS.get(framework, ()), "onnx", "onnx_ir", *target.packages, *runtime)
     registry.require(tuple(dict.fromkeys(needed)), "this conversion")
     with staging.staging_folder(destination) as folder:
@@ -129,8 +142,9 @@ def convert(request: Request, *, load: bool) -> Conversion:
             request.max_error,
             request.trust,
             parse_device(str(request.device or "cpu")),
+            request.narrowing,
         )
-        outcome = _to_onnx(job, load) if target.name == "onnx" else onward.run(job, target, load)
+        outcome = _route(job, target, load)
         findings = tuple(replace(finding, file=file) for finding in outcome.findings)
         if has_error(findings) or outcome.signature is None:
             failed = ModelResult(file, "failed", comparisons=outcome.trials)
@@ -142,6 +156,7 @@ def convert(request: Request, *, load: bool) -> Conversion:
     stated = signature.assumed if target.name == "onnx" else worth_stating(signature.constraints)
     limits, places = tuple(describe(stated)), symbol_places(signature)
     result = ModelResult(formats.label(destination), verdict, None, limits, places, outcome.trials)
+    result = replace(result, precision=outcome.precision)
     return Conversion(outcome.model, signature, Report(findings, (result,)), outcome.params)
 
 
@@ -150,7 +165,9 @@ def _check_source(request: Request, file: str | None) -> tuple[str, Tracing]:
     from dltypes.verify.data import batches, fit
 
     tracing = request.tracing
-    first = None if request.data is None else next(batches(request.data))
+    # A change of precision reads its samples a few at a time, and fits them itself.
+    is_needed = request.data is not None and not (request.narrowing and file)
+    first = next(batches(request.data)) if is_needed else None
     if file is None:
         return _owner(request.source), replace(tracing, batch=first[1] if first else None)
     if request.destination and Path(request.destination).resolve() == Path(file).resolve():
@@ -191,9 +208,15 @@ def _owner(model: Any) -> str:
     raise UsageError(f"cannot convert a {type(model).__name__}", _SOURCES)
 
 
-def _to_onnx(job: Job, load: bool) -> Outcome:
-    if job.device.kind != "cpu":
+def _route(job: Job, target: Target, load: bool) -> Outcome:
+    if target.name == "onnx" and job.device.kind != "cpu":
         registry.hub_runtime().require(job.device)
+    if job.narrowing:
+        return narrow.run(job, target, load, _to_onnx)
+    return _to_onnx(job, load) if target.name == "onnx" else onward.run(job, target, load)
+
+
+def _to_onnx(job: Job, load: bool) -> Outcome:
     if job.framework == "onnx":
         outcome = from_onnx.run(job)
     elif isinstance(job.source, Path):

@@ -108,3 +108,22 @@ def _verify(job: Job, proof: Proof) -> Outcome:
         )
         findings = verification.run(job.data)
     return Outcome(tuple(findings), tuple(verification.trials), True)
+
+
+def on_device(job: Job, proof: Proof) -> Outcome:
+    """Hold a narrow model to its budget in the device's own kernels."""
+    from dltypes.verify import Verification
+    from dltypes.verify.budgeted import Budgeted
+
+    assert job.narrowing is not None
+    budgeted = Budgeted(job.narrowing.budget, proof.signature)
+    with Worker("ONNX Runtime") as old, Worker("ONNX Runtime") as new:
+        verification = Verification(
+            OnnxSource(lambda feeds: old.call(job.run_onnx, job.source, feeds)),
+            proof.signature,
+            lambda feeds: new.call(run_file, job.source, feeds, False, job.device),
+            None,
+            budgeted=budgeted,
+        )
+        findings = verification.run(job.data)
+    return Outcome(tuple(findings), tuple(verification.trials), True, fidelity=budgeted.fidelity)

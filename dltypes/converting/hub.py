@@ -11,7 +11,7 @@ from dltypes import formats, registry
 from dltypes.checking.graph import Proof, prove_graph
 from dltypes.checking.limits import Limit, undeclared
 from dltypes.converting import from_onnx
-from dltypes.converting.jobs import Job, OnnxSource, has_error, opened, run_file
+from dltypes.converting.jobs import Job, OnnxSource, has_error, opened
 from dltypes.converting.remote import hosted
 from dltypes.core.constraint import all_of
 from dltypes.core.declare import declare
@@ -75,7 +75,7 @@ def _of_onnx(job: Job, path: Path, stack: ExitStack) -> tuple[Hub | None, list[F
     else:
         registry.hub_restating().write_as_it_is(job.source, path)
     workers = [stack.enter_context(Worker("ONNX Runtime")) for _ in range(job.verify)]
-    source = OnnxSource(lambda feeds: workers[0].call(run_file, path, feeds))
+    source = OnnxSource(lambda feeds: workers[0].call(job.run_onnx, path, feeds))
     return Hub(path, proof.signature, source, proof), findings
 
 

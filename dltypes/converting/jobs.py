@@ -6,19 +6,30 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dltypes import registry
 from dltypes.core.device import CPU, Device
 from dltypes.core.errors import RunError
 from dltypes.core.finding import Finding, Trial
+from dltypes.core.precision import Precision
 from dltypes.core.signature import Signature
 from dltypes.formats.detect import is_torchscript
 from dltypes.protocols import Array, Feeds, SourceModel, Tracing, WithoutHints
+from dltypes.protocols.precision import Narrowing
+
+if TYPE_CHECKING:
+    from dltypes.casting.fidelity import Fidelity
 
 UNVERIFIED = Finding(
     "unverified", "the result was not compared with its source", "leave `verify` on"
 )
+
+
+def run_file(
+    path: Path, feeds: Feeds, is_random: bool = False, device: Device = CPU
+) -> list[Array]:
+    return registry.hub_runtime().run_file(path, feeds, is_random, device)
 
 
 @dataclass(frozen=True)
@@ -34,6 +45,10 @@ class Job:
     max_error: float | None
     trust: bool
     device: Device
+    # What changes in its precision, and the budget that then stands in for the tolerances.
+    narrowing: Narrowing | None = None
+    # What stands for an ONNX file in a comparison.
+    run_onnx: Callable[..., list[Array]] = run_file
 
 
 @dataclass(frozen=True)
@@ -45,6 +60,9 @@ class Outcome:
     signature: Signature | None = None
     model: Any = None
     params: Any = None
+    precision: Precision | None = None
+    # Of the target's own run, where there is a budget.
+    fidelity: Fidelity | None = None
 
 
 @dataclass
@@ -69,9 +87,3 @@ def opened(job: Job) -> AbstractContextManager[SourceModel]:
 
 def export_failed(error: RunError) -> Outcome:
     return Outcome((Finding("export-failed", error.message, error.hint or "change what it names"),))
-
-
-def run_file(
-    path: Path, feeds: Feeds, is_random: bool = False, device: Device = CPU
-) -> list[Array]:
-    return registry.hub_runtime().run_file(path, feeds, is_random, device)

@@ -17,6 +17,7 @@ from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature
 from dltypes.isolate import progress
 from dltypes.protocols import Array, Built
+from dltypes.protocols.precision import Measured, Narrowing
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -33,6 +34,8 @@ class Plan:
     device: Device
     file: Path | None
     scratch: Path
+    # It has a dtype only where the target's own converter is to apply that.
+    narrowing: Narrowing | None = None
 
 
 class Maker:
@@ -40,12 +43,12 @@ class Maker:
         self._plan = plan
         self.built: Built | None = None
 
-    def make(self) -> list[Finding]:
-        """The model is made, and its file written, unless there is an error among these."""
+    def make(self) -> Measured:
+        """The model is made, and its file written, unless there is an error among the findings."""
         plan, target = self._plan, self._plan.target
         findings = self._lower(target.framework) if target.framework else []
         if has_error(findings) or plan.file is None:
-            return findings
+            return Measured(findings)
         source = plan.graph
         if self.built is not None:
             progress("saving it")
@@ -54,8 +57,18 @@ class Maker:
         if target.is_runtime:
             progress(f"compiling it for {target.name}")
             runtime = registry.targets(target.adapter)
+            if plan.narrowing and plan.narrowing.dtype:
+                found, precision = _guarded(
+                    runtime.write_narrow,
+                    source,
+                    plan.signature,
+                    plan.file,
+                    plan.narrowing,
+                    progress,
+                )
+                return Measured([*findings, *found], precision)
             findings += _guarded(runtime.write, source, plan.signature, plan.file, plan.device)
-        return findings
+        return Measured(findings)
 
     def _lower(self, framework: str) -> list[Finding]:
         plan, adapter = self._plan, registry.targets(framework)

@@ -46,18 +46,21 @@ def _convert(job: Job, target: Target, load: bool, folder: Path, stack: ExitStac
         return Outcome(tuple(findings))
     signature, ties = (hub.signature, []) if target.name in _ANONYMOUS else tied(hub.signature)
     file = job.staged if job.destination else None
-    plan = Plan(hub.path, signature, hub.dims, target, job.device, file, folder)
+    plan = Plan(hub.path, signature, hub.dims, target, job.device, file, folder, job.narrowing)
     # A user's own lowerings, and a live result, are in this process.
     local = Maker(plan) if load else None
     with ExitStack() as making:
-        findings += [*ties, *(local or hosted(making, target.adapter, Maker, plan)).make()]
+        made = (local or hosted(making, target.adapter, Maker, plan)).make()
+    findings += [*ties, *made.findings]
     if has_error(findings):
         return Outcome(tuple(findings))
     built = local.built if local and not target.is_runtime else None
     stored = formats.read_signatures(file)[0] if file and target.name != "tvm" else None
     findings += _losses(signature, stored, target) if file else []
     model, params = (built.model, built.params) if built else (None, None)
-    outcome = Outcome((*findings, UNVERIFIED), (), False, stored or signature, model, params)
+    outcome = Outcome(
+        (*findings, UNVERIFIED), (), False, stored or signature, model, params, made.precision
+    )
     if not job.verify:
         return outcome
     result = (
@@ -67,24 +70,35 @@ def _convert(job: Job, target: Target, load: bool, folder: Path, stack: ExitStac
         job, hub, signature, result, any(f.code == "narrowed" for f in findings)
     )
     found = verification.run(job.data)
-    if found and found[0].code == "output-mismatch":
+    if found and found[0].code == "output-mismatch" and not job.narrowing:
         maker = local or hosted(stack, target.adapter, Maker, plan)
         found = [_located(found[0], hub, maker, verification.last_feeds, signature)]
     is_compared = len(verification.random) < len(signature.outputs)
     trials = tuple(verification.trials)
-    return replace(outcome, findings=(*findings, *found), trials=trials, is_compared=is_compared)
+    fidelity = verification.budgeted.fidelity if verification.budgeted else None
+    return replace(
+        outcome,
+        findings=(*findings, *found),
+        trials=trials,
+        is_compared=is_compared,
+        fidelity=fidelity,
+    )
 
 
 def _verification(
     job: Job, hub: Hub, signature: Signature, result: Maker | Reloaded, is_narrowed: bool
 ) -> Verification:
     from dltypes.verify import Verification
+    from dltypes.verify.budgeted import Budgeted
 
     def run_result(feeds: Feeds) -> Sequence[Array]:
         return result.call([feeds[name] for name in signature.inputs])
 
     coarsest = hub.proof.coarsest_float if hub.proof else None
-    return Verification(hub.source, signature, run_result, job.max_error, (), is_narrowed, coarsest)
+    budgeted = Budgeted(job.narrowing.budget, signature) if job.narrowing else None
+    return Verification(
+        hub.source, signature, run_result, job.max_error, (), is_narrowed, coarsest, budgeted
+    )
 
 
 def _located(

@@ -16,7 +16,6 @@ from dltypes.converting.jobs import (
     export_failed,
     has_error,
     opened,
-    run_file,
 )
 from dltypes.core.constraint import (
     Comparison,
@@ -82,7 +81,7 @@ def _convert(job: Job, source: SourceModel) -> Outcome:
         verification = Verification(
             source,
             signature,
-            lambda feeds: runtime.call(run_file, job.staged, feeds, False, job.device),
+            lambda feeds: runtime.call(job.run_onnx, job.staged, feeds, False, job.device),
             job.max_error,
             [part for limit in hidden for part in limit.constraints],
             computed_in=proof.coarsest_float if proof else None,

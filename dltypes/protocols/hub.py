@@ -84,6 +84,9 @@ class HubRuntime(Protocol):
         self, path: Path, feeds: Feeds, is_random: bool = False, device: Device = CPU
     ) -> list[Array]: ...
 
+    def refusal(self, path: Path) -> str | None:
+        """Why it does not load the file on the CPU, if it does not."""
+
     def require(self, device: Device) -> None: ...
 
     def all_tensors(self, path: Path, feeds: Feeds) -> dict[str, Array]:

@@ -18,6 +18,7 @@ from dltypes.protocols.tensors import Array, Feeds
 
 if TYPE_CHECKING:
     from dltypes.formats.checkpoint import Checkpoint
+    from dltypes.protocols.precision import Measured, Narrowing, Progress
 
 
 class SpecAdapter(Protocol):
@@ -166,6 +167,16 @@ class TargetAdapter(Protocol):
     def write(
         self, source: Path, signature: Signature, destination: Path, device: Device
     ) -> list[Finding]: ...
+
+    def write_narrow(
+        self,
+        source: Path,
+        signature: Signature,
+        destination: Path,
+        narrowing: Narrowing,
+        progress: Progress,
+    ) -> Measured:
+        """Only in a runtime whose own converter lowers the precision."""
 
     def load(self, path: Path, signature: Signature, device: Device) -> Call:
         """Called in a worker process, on a file that this adapter wrote."""

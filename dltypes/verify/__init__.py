@@ -17,6 +17,7 @@ from dltypes.core.solve import is_impossible
 from dltypes.isolate import progress
 from dltypes.protocols import Array, Feeds, Runnable
 from dltypes.tensors import dtype, spec_of
+from dltypes.verify.budgeted import Budgeted
 from dltypes.verify.compare import at_one_width, compare, shape_surprise
 from dltypes.verify.data import batches, fit
 from dltypes.verify.inputs import WITHOUT_TIES, InputMaker
@@ -39,9 +40,11 @@ class Verification:
         limits: Sequence[Constraint] = (),
         may_narrow: bool = False,
         computed_in: DType | None = None,
+        budgeted: Budgeted | None = None,
     ) -> None:
         """`limits` are those that the converted graph was proved to have, and `computed_in` is its
         coarsest float. With `may_narrow`, a 64-bit output may have 32 bits in the result."""
+        self.budgeted = budgeted
         self.computed_in = computed_in
         self.may_narrow = may_narrow
         self.limits = limits
@@ -63,7 +66,8 @@ class Verification:
         return replace(self.signature, constraints=(*self.signature.constraints, *self.limits))
 
     def run(self, data: Any = None) -> list[Finding]:
-        """The first error, or else any warnings."""
+        """The first error, or else any warnings. `data` may be a function of the signature."""
+        data = data(self.signature) if callable(data) else data
         for number, (label, batch) in enumerate(batches(data) if data is not None else ()):
             feeds, sizes = fit(label, batch, self.signature)
             if number == 0:
@@ -92,7 +96,8 @@ class Verification:
             cause = refusals[0][1].message if refusals else "no sizes meet its limits"
             message = f"the source model fails on every generated input: {cause}"
             return [Finding("run-failed", message, _PASS_DATA)]
-        return [*self._untested(refusals), *self._inconclusive()]
+        spent = self.budgeted.findings() if self.budgeted else []
+        return [*spent, *self._untested(refusals), *self._inconclusive()]
 
     def agrees_at(self, sizes: Sizes) -> bool:
         """Try sizes at which a failure is no error."""
@@ -117,15 +122,17 @@ class Verification:
             expected, actual = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
         errors = [0.0]
         for index, name in enumerate(self.signature.outputs):
-            difference = compare(
-                expected[index], actual[index], self.max_error, computed_in=self.computed_in
-            )
+            want, have = expected[index], actual[index]
+            if self.budgeted:
+                difference = self.budgeted.compare(name, want, have, feeds, data is not None)
+            else:
+                difference = compare(want, have, self.max_error, computed_in=self.computed_in)
             if difference.problem is None and name not in self.random:
                 errors.append(difference.error)
                 self.conclusive |= {name} if difference.conclusive else set()
-            elif self._is_only_random(name, index, feeds, expected[index], actual[index]):
+            elif self._is_only_random(name, index, feeds, want, have):
                 self.random[name] = None
-            elif self._is_only_tie_order(sizes, index, expected[index]):
+            elif self._is_only_tie_order(sizes, index, want):
                 self.tied[name] = None
             else:
                 message = f"output `{name}`{_sizes_text(sizes)} {difference.problem}"

@@ -14,17 +14,24 @@ from dltypes.core.errors import FileError, UsageError, closest, listing
 from dltypes.core.signature import Signature, input_domain
 from dltypes.core.sizes import sizes_from_shapes
 from dltypes.core.spec import with_symbols
-from dltypes.formats import read_signatures, reading
-from dltypes.formats.blob import open_blob
-from dltypes.formats.safetensors import is_index, read_shard
 from dltypes.protocols import Array, Feeds
 from dltypes.tensors import spec_of
+from dltypes.verify.columns import Column, columns_of
 
 _SUFFIXES = (".npz", ".safetensors")
 
 
 def batches(data: Any) -> Iterator[tuple[str, Feeds]]:
     """Each batch with a name for messages. One is in memory at a time."""
+    if isinstance(data, list) and data and all(hasattr(item, "label") for item in data):
+        yield from ((batch.label, batch.load()) for batch in data)
+        return
+    for label, columns in sources(data):
+        yield label, {name: column[...] for name, column in columns.items()}
+
+
+def sources(data: Any) -> Iterator[tuple[str, Mapping[str, Column]]]:
+    """Each dict or file, with its arrays not yet read."""
     if isinstance(data, Mapping):
         yield "`data`", {name: _as_array(name, value) for name, value in data.items()}
     elif isinstance(data, str | os.PathLike):
@@ -33,10 +40,10 @@ def batches(data: Any) -> Iterator[tuple[str, Feeds]]:
         if not files:
             raise FileError(f"{path}: the folder has no .npz or .safetensors file")
         for file in sorted(files):
-            yield str(file), _load(file)
+            yield str(file), columns_of(file)
     elif isinstance(data, list | tuple) and data:
         for item in data:
-            yield from batches(item)
+            yield from sources(item)
     else:
         raise UsageError(
             "`data` has no arrays by input name",
@@ -78,24 +85,3 @@ def _as_array(name: str, value: Any) -> Array:
     except (TypeError, ValueError, RuntimeError) as error:
         raise UsageError(f"`{name}` in `data` is no array: {error}", "pass NumPy arrays") from None
     return array.astype(array.dtype.newbyteorder("="), order="C")
-
-
-def _load(file: Path) -> Feeds:
-    stored = read_signatures(file)[0]
-    with reading(file):
-        if stored.format == "safetensors" and not is_index(file):
-            with open_blob(file) as blob:
-                return {
-                    t.name: np.frombuffer(t.data.read(), t.dtype.to("numpy")).reshape(t.shape)
-                    for t in read_shard(blob).tensors
-                    if (t.dtype.bits or 0) >= 8
-                }
-        if stored.format != "npz":
-            raise FileError("it does not hold named arrays", "use an .npz or .safetensors file")
-        # Object arrays would have to be unpickled, and are never a model's input.
-        names = [name for name, spec in stored.parameters.items() if spec.dtype_text != "object"]
-        try:
-            with np.load(file) as arrays:
-                return {name: _as_array(name, arrays[name]) for name in names}
-        except Exception as error:
-            raise FileError(f"NumPy cannot load it: {error}", "save it again") from None

@@ -1,0 +1,30 @@
+"""A narrow net, and how it was chosen."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from dltypes.casting.fidelity import Fidelity
+from dltypes_onnx.precision.net import Net
+from dltypes_onnx.precision.watching import Range
+
+# With less of its weights narrow, a model is not what was asked for, however faithful it is.
+LEAST_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Choice:
+    """`fidelity` is that on the calibration batches, and `share` that of the narrow weights."""
+
+    wide: Net
+    net: Net
+    fidelity: Fidelity
+    share: float
+    ranges: Mapping[str, Range]
+    # node: why it is wider than was asked
+    reasons: Mapping[str, str]
+    # node: what it computes in, where its output's dtype does not say
+    dtypes: Mapping[str, str]
+    masked: Collection[str] = ()
+    clamped: Sequence[str] = ()

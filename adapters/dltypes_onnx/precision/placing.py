@@ -1,0 +1,176 @@
+"""Which nodes must stay in float32, and which more had better, to save casts."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+
+from dltypes.core.dtype import DType
+from dltypes.core.errors import UsageError
+from dltypes_onnx.precision.constants import Extremes, peak_of
+from dltypes_onnx.precision.narrowing import INTERFACE, Ends
+from dltypes_onnx.precision.net import MEASURERS, MOVERS, SMALL, Node, Wiring, op_of, shown
+from dltypes_onnx.precision.watching import Range, sum_of
+
+# Values may be this many times larger or smaller than any that was seen. A mask does not vary.
+MARGIN, _MASK_MARGIN = 4, 2
+# A cast costs as much as leaving this many light nodes in float32.
+_CAST_COST = 4
+_HEAVY = ("MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "Attention", "LSTM", "GRU", "RNN")
+
+# node: why it stays in float32
+Reasons = dict[str, str]
+
+
+def asked_to_keep(wiring: Wiring, globs: Sequence[str]) -> Reasons:
+    reasons: Reasons = {}
+    for glob in globs:
+        found = [
+            node.name
+            for node in wiring.nodes
+            for name in (node.name, *(name for name in node.input if name in wiring.net.weights))
+            if name == glob or fnmatchcase(name, glob)
+        ]
+        if not found:
+            raise UsageError(f"--keep {glob} matches no node and no weight", "correct it")
+        reasons |= dict.fromkeys(found, f"--keep {glob}")
+    return reasons
+
+
+def out_of_range(
+    wiring: Wiring, ends: Ends, ranges: Mapping[str, Range], extremes: Extremes, dtype: DType
+) -> Reasons:
+    assert dtype.layout is not None
+    net, largest, reasons = wiring.net, float(dtype.max or 0), Reasons()
+    normal, least = 2.0**dtype.layout.min_exponent, 2.0**dtype.layout.subnormal_exponent
+
+    def keep(name: str, reason: str) -> None:
+        reasons.update(
+            {leader: reason for leader in ends.leaders(name) if leader and leader not in reasons}
+        )
+
+    for name, end in ends.made.items():
+        seen, total = ranges.get(name, Range()), ranges.get(sum_of(name), Range()).peak
+        margin = _MASK_MARGIN if name in extremes.masked else MARGIN
+        if not seen.is_seen:
+            reasons |= {end.leader: "no sample reached it"} if end.leader else {}
+        elif seen.peak * margin > largest:
+            keep(name, f"`{shown(name)}` reaches {seen.peak:.3g}")
+        elif 0 < seen.peak < normal * MARGIN:
+            keep(name, f"`{shown(name)}` stays below {seen.peak:.3g}")
+        elif total * MARGIN > largest and end.leader:
+            reasons[end.leader] = f"its sum reaches {total:.3g}"
+    for name in net.floats(list(net.weights)):
+        peak = peak_of(net.weights[name])
+        if peak > largest:
+            keep(name, f"`{name}` reaches {peak:.3g}")
+        elif 0 < peak < 2 * least * MARGIN:
+            # An epsilon is all that is left where its other operand is 0.
+            for tensor in _with_copies(wiring, [name]):
+                keep(tensor, f"`{name}` is only {peak:.3g}")
+    return reasons
+
+
+def _with_copies(wiring: Wiring, names: list[str]) -> list[str]:
+    """With the results of the nodes that read them, and wherever those are moved."""
+    found = [*names, *(out for name in names for n in wiring.readers[name] for out in n.output)]
+    for name in found:
+        found += [
+            n.output[0]
+            for n in wiring.readers[name]
+            if op_of(n) in MOVERS and n.output[0] not in found
+        ]
+    return found
+
+
+def counting(wiring: Wiring, ends: Ends, ranges: Mapping[str, Range]) -> Reasons:
+    """Floats that stand for sizes or positions grow with inputs that no sample had."""
+    net, counts = wiring.net, set[str]()
+
+    def is_count(node: Node) -> bool:
+        if (
+            op_of(node) == "Cast"
+            and (source := net.dtypes.get(node.input[0]))
+            and source.kind == "integer"
+        ):
+            is_flag = (
+                node.input[0] in wiring.from_values
+                and ranges.get(node.output[0], Range()).peak <= 1
+            )
+            return (source.bits or 0) > 16 and not is_flag
+        others = [name for name in net.floats(node.input) if name not in counts]
+        is_plain = all(n not in wiring.from_values and not _is_weight(wiring, n) for n in others)
+        return op_of(node) == "Range" or (is_plain and not counts.isdisjoint(node.input))
+
+    nodes = []
+    for node in wiring.nodes:
+        if is_count(node):
+            nodes.append(node.name)
+            counts.update(() if op_of(node) in ("Sin", "Cos") else net.floats(node.output))
+    # So do the constants on their way to a size.
+    exact = [name for name, readers in ends.read.items() if any(e.leader is None for e in readers)]
+    exact += [n.input[0] for n in wiring.nodes if op_of(n) == "Cast" and not net.floats(n.output)]
+    fixed = [name for name in net.floats(exact) if name not in wiring.from_values]
+    nodes += [node.name for node in ancestors(wiring, fixed)]
+    return dict.fromkeys(nodes, "it computes with sizes or positions")
+
+
+def _is_weight(wiring: Wiring, name: str) -> bool:
+    return name in wiring.net.weights and wiring.net.weights[name].size > SMALL
+
+
+def ancestors(
+    wiring: Wiring, names: Collection[str], through_shapes: bool = False
+) -> Iterator[Node]:
+    """The nodes whose values flow into those tensors."""
+    open_, seen = list(names), set(names)
+    while open_:
+        if node := wiring.producer.get(open_.pop()):
+            yield node
+            inputs = node.input if through_shapes or op_of(node) not in MEASURERS else ()
+            open_ += [name for name in inputs if name not in seen]
+            seen.update(inputs)
+
+
+def with_fewest_casts(wiring: Wiring, ends: Ends, reasons: Mapping[str, str]) -> Reasons:
+    """A minimum cut between the nodes that must be wide and those that carry the work."""
+    wide, narrow = object(), object()
+    room: dict[Hashable, dict[Hashable, float]] = defaultdict(lambda: defaultdict(float))
+    for name in [*ends.made, *(name for name in ends.read if _is_weight(wiring, name))]:
+        leaders = [each for each in dict.fromkeys(ends.leaders(name)) if each != INTERFACE]
+        vertices = [wide if each is None or each in reasons else each for each in leaders]
+        if len(set(vertices)) > 1:
+            # One cast serves all of a tensor's readers.
+            room[name, "in"][name, "out"] = _CAST_COST
+            for vertex in vertices:
+                room[vertex][name, "in"] = room[name, "out"][vertex] = math.inf
+    for node in wiring.nodes:
+        if node.name in room:
+            is_heavy = op_of(node) in _HEAVY or any(_is_weight(wiring, n) for n in node.input)
+            room[node.name][narrow] = math.inf if is_heavy else 1
+    while narrow in (parents := _reach(room, wide, narrow)):
+        path, vertex = [], narrow
+        while vertex is not wide:
+            path.append((parents[vertex], vertex))
+            vertex = parents[vertex]
+        flow = min(room[a][b] for a, b in path)
+        for a, b in path:
+            room[a][b] -= flow
+            room[b][a] += flow
+    spared = (vertex for vertex in parents if isinstance(vertex, str))
+    return dict.fromkeys(spared, "it lies between float32 nodes") | dict(reasons)
+
+
+def _reach(
+    room: Mapping[Hashable, Mapping[Hashable, float]], start: Hashable, goal: Hashable
+) -> dict[Hashable, Hashable]:
+    parents, queue = {start: start}, deque([start])
+    while queue and goal not in parents:
+        vertex = queue.popleft()
+        for other, left in room[vertex].items():
+            if left > 0 and other not in parents:
+                parents[other] = vertex
+                queue.append(other)
+    return parents

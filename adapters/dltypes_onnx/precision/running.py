@@ -1,0 +1,136 @@
+"""Run a net in ONNX Runtime, in the arithmetic that its dtypes call for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from dltypes.core.errors import RunError, root_cause
+from dltypes.protocols import Array, Feeds
+from dltypes_onnx import runtime
+from dltypes_onnx.precision.net import (
+    FLOAT64,
+    HALVES,
+    SMALL,
+    Net,
+    Node,
+    Writer,
+    attribute,
+    op_of,
+    rewrite,
+)
+from dltypes_onnx.precision.widening import faithful
+
+_NOISE_SIZE = 65_521
+_NOISY = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli")
+
+Outputs = dict[str, Array]
+
+
+class Runner:
+    """A narrow output comes back as float32, and random nodes draw the same numbers each time.
+
+    `extend` may add outputs to the float32 graph; it is told each tensor's name before rounding.
+    With `fused`, the runtime optimizes the graph, as it does for its users.
+    """
+
+    def __init__(
+        self,
+        net: Net,
+        extend: Callable[[Net, dict[str, str]], object] | None = None,
+        fused: bool = False,
+    ) -> None:
+        self._inputs = {value.name: net.dtypes.get(value.name) for value in net.graph.input}
+        wide, unrounded = faithful(net)
+        if extend:
+            extend(wide, unrounded)
+        rewrite(wide, _fix_noise)
+        self._names = list(dict.fromkeys(value.name for value in wide.graph.output))
+        large = {name: array for name, array in wide.weights.items() if array.size > SMALL}
+        # The runtime reads NumPy's own types in place.
+        self._weights = {
+            n: np.ascontiguousarray(a) for n, a in large.items() if a.dtype.isbuiltin == 1
+        }
+        model = wide.outline(large.keys() - self._weights.keys())
+        try:
+            self._session = self._open(model, fused)
+        except Exception as error:
+            if "NOT_IMPLEMENTED" not in str(error) or FLOAT64 not in net.dtypes.values():
+                cause = root_cause(error)
+                raise RunError(
+                    f"ONNX Runtime cannot load it: {cause}", "change the op that it names"
+                ) from error
+            from onnx.reference import ReferenceEvaluator
+
+            self._session = ReferenceEvaluator(model)  # Slow, but it has every op in float64.
+
+    def __call__(self, feeds: Feeds) -> Outputs:
+        given = {name: self._fed(name, feeds[name]) for name in self._inputs}
+        try:
+            results = self._session.run(self._names, given | self._weights)
+        except Exception as error:
+            raise RunError(root_cause(error)) from error
+        return {n: a for n, a in zip(self._names, results, strict=True) if hasattr(a, "dtype")}
+
+    def _fed(self, name: str, array: Array) -> Array:
+        if (dtype := self._inputs[name]) is None or dtype.kind == "string":
+            return array
+        with np.errstate(over="ignore"):
+            own = np.asarray(array, dtype.to("numpy"), order="C")
+        return own.astype(np.float32) if dtype in HALVES else own
+
+    def _open(self, model: onnx.ModelProto, fused: bool) -> Any:
+        options = runtime.quiet_options()
+        if fused:
+            _as_constants(model, list(self._weights))
+            values = [*map(onnxruntime.OrtValue.ortvalue_from_numpy, self._weights.values())]
+            options.add_external_initializers(list(self._weights), values)
+        else:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        providers = ["CPUExecutionProvider"]
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers)
+        if fused:
+            self._weights = {}
+        return session
+
+
+def _as_constants(model: onnx.ModelProto, names: Sequence[str]) -> None:
+    graph = model.graph
+    for index in reversed([i for i, value in enumerate(graph.input) if value.name in names]):
+        kind = graph.input[index].type.tensor_type
+        tensor = graph.initializer.add(name=graph.input[index].name, data_type=kind.elem_type)
+        tensor.dims.extend(dim.dim_value for dim in kind.shape.dim)
+        tensor.data_location = tensor.EXTERNAL
+        tensor.external_data.add(key="location", value="given")
+        del graph.input[index]
+
+
+def _fix_noise(node: Node, writer: Writer) -> bool:
+    """Read the numbers from a table, so that two nets can be compared value by value."""
+    op, net = op_of(node), writer.net
+    if op not in _NOISY or node.output[0] not in net.dtypes:
+        return False
+    random = np.random.default_rng(list(node.name.encode()))
+    if "Normal" in op:
+        drawn = random.normal(attribute(node, "mean", 0), attribute(node, "scale", 1), _NOISE_SIZE)
+    else:
+        drawn = random.uniform(attribute(node, "low", 0), attribute(node, "high", 1), _NOISE_SIZE)
+    dtype = net.dtypes[node.input[0] if op == "Bernoulli" else node.output[0]]
+    table = net.constant("noise", drawn.astype(dtype.to("numpy")))
+    zero, one, size = (net.constant("count", np.array(n, np.int64)) for n in (0, 1, _NOISE_SIZE))
+    shape = (
+        writer.add("Shape", node.input)
+        if node.input
+        else writer.integers(*attribute(node, "shape"))
+    )
+    count = writer.add("ReduceProd", [shape], keepdims=0)
+    places = writer.add("Mod", [writer.add("Range", [zero, count, one]), size])
+    noise = writer.add("Reshape", [writer.add("Gather", [table, places]), shape])
+    if op == "Bernoulli":
+        noise = writer.add("Less", [noise, node.input[0]])
+    writer.cast(noise, net.dtypes[node.output[0]], node.output[0])
+    return True

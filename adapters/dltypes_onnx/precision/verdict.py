@@ -1,0 +1,188 @@
+"""Run a model in its narrow dtype and in float32, and name the first node that goes wrong."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dltypes.casting.fidelity import MIN_COSINES, SPARED, Budget, Fidelity, of_outputs
+from dltypes.core.dtype import DType
+from dltypes.core.errors import RunError, listing
+from dltypes.core.finding import Finding
+from dltypes.core.precision import Layer, Precision
+from dltypes.protocols.precision import Batch, Measured, Progress
+from dltypes_onnx.precision import constants
+from dltypes_onnx.precision.layers import layers_of, least_headroom
+from dltypes_onnx.precision.narrowing import Ends, at_best_opset, narrowed
+from dltypes_onnx.precision.net import FLOAT32, FLOAT64, HALVES, Net, Node, Wiring, shown
+from dltypes_onnx.precision.placing import counting
+from dltypes_onnx.precision.watching import Range, Ranges, Watcher, merged
+from dltypes_onnx.precision.widening import widened, without_copies
+
+# With no fault to blame, this much error is still worth a warning.
+_POOR = Budget(0.99, None, SPARED)
+_KEEP = "keep it in float32: `dltypes convert --dtype {} --data ...` finds all such nodes"
+
+# A node's place in the graph, and what it did.
+_Fault = tuple[int, Finding]
+
+
+def judge(net: Net, dtype: DType | None, batches: Sequence[Batch], progress: Progress) -> Measured:
+    net = constants.with_fills_as_weights(net)
+    if dtype is None:
+        dtype = next((half for half in HALVES if half in net.dtypes.values()), FLOAT32)
+        extremes = constants.find_extremes(Wiring(net), dtype)
+        found = [*constants.misfits(net, net.weights, extremes)] if dtype in HALVES else []
+        wide, narrow = widened(net) if dtype in HALVES else net, net
+    else:
+        wide = at_best_opset(without_copies(widened(net, (*HALVES, FLOAT64))), dtype)
+        extremes = constants.find_extremes(wiring := Wiring(wide), dtype)
+        kept = counting(wiring, Ends(wide, dtype), {})
+        found = [*constants.misfits(narrowed(wide, dtype, kept, {}), wide.weights, extremes)]
+        # An infinite mask is reported, and would hide all that comes after it.
+        wide = constants.clamped(wide, extremes, dtype)
+        narrow = narrowed(wide, dtype, kept, {})
+    if not batches:
+        return Measured(found)
+    run = _Run(wide, narrow, dtype, extremes)
+    for number, batch in enumerate(batches):
+        progress(f"running it in {dtype}: batch {number + 1} of {len(batches)}")
+        run.add(batch)
+    layers = layers_of(wide, narrow, run.ranges, run.hardest.load(), extremes.masked)
+    has_errors = any(finding.severity == "error" for finding in found)
+    places = {finding.where for finding in found if finding.severity == "error"}
+    found += [f for f in run.findings(layers, has_errors) if f.where not in places]
+    count, fidelity = sum(batch.count for batch in batches), run.fidelity
+    precision = Precision(dtype.name, count, count, layers=layers)
+    if dtype in HALVES:
+        headroom, tightest = least_headroom(layers, dtype.name)
+        precision = replace(fidelity.stated_in(precision), headroom=headroom, tightest=tightest)
+    return Measured(found, precision)
+
+
+class _Run:
+    def __init__(self, wide: Net, narrow: Net, dtype: DType, extremes: constants.Extremes) -> None:
+        self._narrow, self._dtype, self._masked = narrow, dtype, extremes.masked
+        self._exact = Watcher(wide)
+        self._rounded = None if narrow is wide else Watcher(narrow)
+        self._nodes = list(narrow.nodes())
+        self._harm = Budget(MIN_COSINES[dtype.name])
+        self._harmful: list[_Fault] = []
+        self._harmless: list[_Fault] = []
+        self._own_nan: list[Finding] = []
+        self._random: set[str] | None = None
+        self.ranges: Ranges = {}
+        self.fidelity = Fidelity()
+
+    def add(self, batch: Batch) -> None:
+        feeds = batch.load()
+        try:
+            expected, exact = self._exact(feeds)
+        except RunError as error:
+            message = f"the model fails on {batch.label}: {error.message}"
+            raise RunError(message, "pass inputs that the model accepts") from error
+        if self._random is None:
+            again, self.hardest = self._exact(feeds)[0], batch
+            drifts = {n: of_outputs({n: array}, again, {}) for n, array in expected.items()}
+            self._random = {n for n, each in drifts.items() if self._harm.spent(each) > 0.01}
+        self.ranges = merged(self.ranges, exact)
+        if not self._own_nan and any(
+            a.dtype.kind == "f" and np.isnan(a).any() for a in expected.values()
+        ):
+            self._own_nan = [*self._nan_in_float32(exact, batch)][:1]
+        if self._rounded is None:
+            return
+        expected = {name: array for name, array in expected.items() if name not in self._random}
+        try:
+            actual, rounded = self._rounded(feeds)
+        except RunError as error:
+            message = (
+                f"it runs in float32 and fails in {self._dtype}, on {batch.label}: {error.message}"
+            )
+            raise RunError(message, _KEEP.format(self._dtype)) from error
+        fidelity = of_outputs(expected, actual, feeds)
+        is_harmed = self._harm.spent(fidelity) > 1
+        if fault := next(self._faults(exact, rounded, fidelity, is_harmed, batch), None):
+            faults = self._harmful if is_harmed else self._harmless
+            faults[:] = [min([*faults, fault], key=lambda each: each[0])]
+        if fidelity.loss > self.fidelity.loss:
+            self.hardest = batch
+        self.fidelity += fidelity
+
+    def findings(self, layers: Sequence[Layer], is_broken: bool) -> list[Finding]:
+        found = [finding for _, finding in self._harmful or self._harmless]
+        if not self._harmful and not is_broken and _POOR.spent(self.fidelity) > 1:
+            found.append(self._loss(layers))
+        return found if is_broken else [*found, *self._own_nan]
+
+    def _faults(
+        self, exact: Ranges, rounded: Ranges, fidelity: Fidelity, is_harmed: bool, batch: Batch
+    ) -> Iterator[_Fault]:
+        outcome = f"then {fidelity}" if is_harmed else "the outputs are still right"
+        for place, node in enumerate(self._nodes):
+            for name in node.output:
+                if name not in exact or name not in rounded:
+                    continue
+                fault = self._fault(name, exact[name], rounded[name])
+                # Rounding may well turn a tiny difference into 0.
+                if fault and (is_harmed or fault[0] != "precision-collapse"):
+                    code = fault[0] if is_harmed else "precision-risk"
+                    message = f"on {batch.label}, `{shown(name)}` {fault[1]}; {outcome}"
+                    yield place, _at(node, code, message, _KEEP.format(self._dtype))
+
+    def _fault(self, name: str, exact: Range, rounded: Range) -> tuple[str, str] | None:
+        dtype = self._narrow.dtypes.get(name, FLOAT32)
+        if not (exact.is_seen and rounded.is_seen) or exact.has_nan:
+            return None
+        ends = [(exact.high, rounded.high)]
+        # A mask is meant to be as low as can be.
+        ends += [(exact.low, rounded.low)] * (name not in self._masked)
+        for right, found in ends:
+            if not math.isfinite(right) or constants.holds(dtype, found):
+                continue
+            if math.isfinite(found):
+                limit = f"{dtype}'s {float(dtype.max or 0):.5g}"
+                return "precision-overflow", f"reaches {found:.3g}, beyond {limit}"
+            if not rounded.has_nan:
+                return "precision-overflow", f"is infinite, and {right:.3g} in float32"
+        if rounded.has_nan:
+            return "precision-nan", f"has NaN in {dtype}, and none in float32"
+        with np.errstate(over="ignore"):
+            is_zero = not np.array([rounded.low, rounded.high]).astype(dtype.to("numpy")).any()
+        if is_zero and exact.peak:
+            return "precision-collapse", f"is all zero, and up to {exact.peak:.3g} in float32"
+        return None
+
+    def _nan_in_float32(self, exact: Mapping[str, Range], batch: Batch) -> Iterator[Finding]:
+        for node in self._nodes:
+            if names := [name for name in node.output if exact.get(name, Range()).has_nan]:
+                message = (
+                    f"on {batch.label}, `{shown(names[0])}` and an output have NaN even in float32"
+                )
+                yield _at(node, "not-finite", message, "correct the data, or guard that node")
+
+    def _loss(self, layers: Sequence[Layer]) -> Finding:
+        message = f"in {self._dtype}, {self.fidelity}"
+        hint = _KEEP.format(self._dtype)
+        errors, before, jumps = [each for each in layers if each.error is not None], 0.0, []
+        for layer in errors:
+            jumps.append(((layer.error or 0) - before, layer))
+            before = max(before, layer.error or 0)
+        if not jumps:
+            return Finding("precision-loss", message, hint)
+        layer = max(jumps, key=lambda pair: pair[0])[1]
+        return Finding(
+            "precision-loss",
+            message,
+            hint,
+            layer.name,
+            node=f"{layer.name}: the error grows most at this {layer.op}",
+        )
+
+
+def _at(node: Node, code: str, message: str, hint: str) -> Finding:
+    action = f"{node.op_type} of {listing(map(shown, filter(None, node.input)), 3)}"
+    return Finding(code, message, hint, node.name, node=f"{node.name}: {action}")

@@ -1,0 +1,196 @@
+"""Measure tensors inside the graph, subgraphs included, so that none has to be kept."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from dltypes.core.errors import RunError
+from dltypes.protocols import Array, Feeds
+from dltypes.protocols.precision import Batch
+from dltypes_onnx.precision.net import (
+    CONTROL,
+    FLOAT32,
+    Graph,
+    Net,
+    Node,
+    Writer,
+    op_of,
+    subgraphs_of,
+)
+from dltypes_onnx.precision.running import Outputs, Runner
+
+# How many values of a tensor stand for it, at least, when two nets are compared.
+_SKETCH = 1024
+
+# A tensor, and which of its measures.
+_Key = tuple[str, int]
+
+
+@dataclass(frozen=True)
+class Range:
+    """The default is that of a tensor that never had a value."""
+
+    low: float = math.inf
+    high: float = -math.inf
+    has_nan: bool = False
+
+    @property
+    def is_seen(self) -> bool:
+        return self.low <= self.high or self.has_nan
+
+    @property
+    def peak(self) -> float:
+        """Of the ends that are finite."""
+        return max((abs(end) for end in (self.low, self.high) if math.isfinite(end)), default=0.0)
+
+    def __or__(self, other: Range) -> Range:
+        low, high = min(self.low, other.low), max(self.high, other.high)
+        return Range(low, high, self.has_nan or other.has_nan)
+
+
+Ranges = dict[str, Range]
+
+
+def merged(a: Mapping[str, Range], b: Mapping[str, Range]) -> Ranges:
+    return {name: a.get(name, Range()) | each for name, each in b.items()}
+
+
+def sum_of(mean: str) -> str:
+    """The name under which the range of the sum behind a mean is given."""
+    return f"\0{mean}"
+
+
+class Watcher:
+    """Runs a net, and gives the range of each float tensor before it is rounded."""
+
+    def __init__(self, net: Net) -> None:
+        self._wanted = set(net.dtypes)
+        self._keys: list[_Key] = []
+        self._output = ""
+        self._run = Runner(net, self._extend)
+
+    def __call__(self, feeds: Feeds) -> tuple[Outputs, Ranges]:
+        outputs = self._run(feeds)
+        values = np.nan_to_num(
+            outputs.pop(self._output, []), nan=-np.inf, posinf=np.inf, neginf=-np.inf
+        )
+        found = dict(zip(self._keys, values.tolist(), strict=True))
+        names = (name for name, measure in self._keys if measure == 0)
+        return outputs, {n: Range(-found[n, 1], found[n, 0], found[n, 2] > 0) for n in names}
+
+    def _extend(self, net: Net, unrounded: dict[str, str]) -> None:
+        self._net, self._named = net, {before: name for name, before in unrounded.items()}
+        self._rounded = unrounded.keys()
+        self._flat = Writer(net).integers(-1)
+        self._keys, vector = self._watch(net.graph)
+        self._output = _add_output(net.graph, vector, len(self._keys)) if vector else ""
+        del self._net
+
+    def _watch(self, graph: Graph) -> tuple[list[_Key], str | None]:
+        """Every measure is one that a maximum combines: the top, minus the bottom, and any NaN."""
+        writer, keys, parts = Writer(self._net), [], []
+        tensors = dict(self._tensors(graph, writer))
+        if tensors:
+            flat = [writer.add("Reshape", [name, self._flat]) for name in tensors.values()]
+            tops, bottoms, sums = (
+                writer.add("Concat", [writer.add(op, [name]) for name in flat], axis=0)
+                for op in ("ReduceMax", "ReduceMin", "ReduceSum")
+            )
+            nans = writer.cast(writer.add("IsNaN", [sums]), FLOAT32)
+            parts += [tops, writer.add("Neg", [bottoms]), nans]
+            keys += [(name, measure) for measure in range(3) for name in tensors]
+        for node in [node for node in graph.node if op_of(node) in CONTROL]:
+            inner, vector = self._watch_inside(node, writer)
+            keys += inner
+            parts += [vector] if vector else []
+        result = writer.add("Concat", parts, axis=0) if parts else None
+        graph.node.extend(writer.nodes)
+        return keys, result
+
+    def _tensors(self, graph: Graph, writer: Writer) -> Iterator[tuple[str, str]]:
+        def is_watched(tensor: str) -> bool:
+            is_wanted = self._named.get(tensor, tensor) in self._wanted
+            return (
+                is_wanted
+                and tensor not in self._rounded
+                and self._net.dtypes.get(tensor) is FLOAT32
+            )
+
+        yield from ((value.name, value.name) for value in graph.input if is_watched(value.name))
+        for node in graph.node:
+            for tensor in filter(is_watched, node.output):
+                yield (name := self._named.get(tensor, tensor)), tensor
+                if op_of(node) == "ReduceMean":
+                    sizes = (
+                        writer.cast(writer.add("Size", [x]), FLOAT32)
+                        for x in (node.input[0], tensor)
+                    )
+                    yield sum_of(name), writer.add("Mul", [tensor, writer.add("Div", list(sizes))])
+
+    def _watch_inside(self, node: Node, writer: Writer) -> tuple[list[_Key], str | None]:
+        found = [(graph, *self._watch(graph)) for graph in subgraphs_of(node)]
+        keys = [key for _, own, _ in found for key in own]
+        if not keys:
+            return [], None
+
+        def nothing(*shape: int) -> str:
+            return self._net.constant("unseen", np.full(shape, -np.inf, np.float32))
+
+        for graph, *_ in found:
+            inner = Writer(self._net)
+            parts = [v if g is graph else nothing(len(own)) for g, own, v in found if v]
+            _add_output(graph, inner.add("Concat", parts, axis=0), len(keys))
+            graph.node.extend(inner.nodes)
+        node.output.append(result := self._net.fresh("measures"))
+        if node.op_type == "If":
+            return keys, result
+        for entry in node.attribute:
+            if entry.name in ("scan_output_axes", "scan_output_directions"):
+                entry.ints.append(0)
+        steps = writer.add("Reshape", [result, writer.integers(-1, len(keys))])
+        rows = writer.add("Concat", [steps, nothing(1, len(keys))], axis=0)
+        if self._net.opsets[""] >= 18:
+            return keys, writer.add("ReduceMax", [rows, writer.integers(0)], keepdims=0)
+        return keys, writer.add("ReduceMax", [rows], axes=[0], keepdims=0)
+
+
+def ranges_over(watcher: Watcher, batches: Iterable[Batch]) -> Ranges:
+    return reduce(merged, (watcher(batch.load())[1] for batch in batches), Ranges())
+
+
+def _add_output(graph: Graph, name: str, size: int | None) -> str:
+    graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, [size]))
+    return name
+
+
+def sketches(net: Net, feeds: Feeds) -> dict[str, tuple[int, Array]]:
+    """The size and evenly spaced values of each float tensor of the main graph, if it runs."""
+    names = net.floats([name for node in net.graph.node for name in node.output])
+    outputs: dict[str, tuple[str, str]] = {}
+
+    def extend(wide: Net, _: dict[str, str]) -> None:
+        writer = Writer(wide)
+        flat, zero, one, two, end, share = map(writer.integers, (-1, 0, 1, 2, 1 << 62, 2 * _SKETCH))
+        for name in names:
+            values = writer.add("Reshape", [name, flat])
+            size = writer.add("Shape", [values])
+            # An odd step does not stay in one channel.
+            step = writer.add(
+                "Add", [writer.add("Mul", [writer.add("Div", [size, share]), two]), one]
+            )
+            picked = writer.cast(writer.add("Slice", [values, zero, end, zero, step]), FLOAT32)
+            outputs[name] = size, _add_output(wide.graph, picked, None)
+            wide.graph.output.append(helper.make_tensor_value_info(size, TensorProto.INT64, [1]))
+        wide.graph.node.extend(writer.nodes)
+
+    try:
+        found = Runner(net, extend)(feeds)
+    except RunError:
+        return {}
+    return {name: (int(found[size][0]), found[values]) for name, (size, values) in outputs.items()}

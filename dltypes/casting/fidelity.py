@@ -1,0 +1,228 @@
+"""How near a narrow model's outputs are to its source's, by their worst row."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from dltypes.core.dtype_names import from_array_dtype
+from dltypes.core.finding import Finding
+from dltypes.core.precision import Precision, cosine_text
+from dltypes.protocols import Array, Feeds
+
+# dtype: the worst cosine that is accepted unless the caller says otherwise
+MIN_COSINES = {"float32": 0.999999, "float16": 0.9999, "bfloat16": 0.999, "int8": 0.99}
+# Some models are unstable on a few rows, which any rounding turns. Unless the caller sets a budget,
+# this share of the rows may miss the usual one of a 16-bit float, as far as this loss.
+SPARED, _SPARED_LOSS = 0.005, 0.1
+_STEPS_PER_DECADE = 20
+# Labels flip where scores nearly tie, however good the scores are.
+MAX_CHANGED = 0.01
+# A row this much shorter than the usual one has no direction worth the name.
+_NEGLIGIBLE = 0.01
+# Mask values, such as a logit of -1e9, say nothing of the rest of their row.
+_HUGE = 1e30
+
+
+@dataclass(frozen=True)
+class Fidelity:
+    """`loss` is 1 - cosine of the worst row, or as much for a row whose length is off instead."""
+
+    loss: float = 0.0
+    worst_cosine: float = 1.0
+    total_loss: float = 0.0
+    rows: int = 0
+    max_error: float = 0.0
+    # Of the values that are not floats.
+    changed: int = 0
+    discrete: int = 0
+    # The output that does worst, and what is wrong with it beyond rounding.
+    output: str | None = None
+    fault: str | None = None
+    # How many rows have a loss of up to each power of a step.
+    steps: Counter[int] = field(default_factory=Counter)
+
+    @staticmethod
+    def faulty(output: str, fault: str) -> Fidelity:
+        return Fidelity(math.inf, max_error=math.inf, output=output, fault=fault)
+
+    def loss_without(self, share: float) -> float:
+        """Of the worst row that is left without that share of the worst ones."""
+        left = int(share * self.rows)
+        for step in sorted(self.steps, reverse=True):
+            if (left := left - self.steps[step]) < 0:
+                return min(self.loss, 10 ** (step / _STEPS_PER_DECADE))
+        return 0.0
+
+    def rows_beyond(self, loss: float) -> int:
+        edge = _STEPS_PER_DECADE * math.log10(loss) + 1e-6
+        return sum(count for step, count in self.steps.items() if step > edge)
+
+    def stated_in(self, precision: Precision) -> Precision:
+        if self.fault or not self.rows:
+            return replace(precision, max_error=self.max_error)
+        mean = 1 - self.total_loss / self.rows
+        return replace(
+            precision, worst_cosine=self.worst_cosine, mean_cosine=mean, max_error=self.max_error
+        )
+
+    def __add__(self, other: Fidelity) -> Fidelity:
+        worse = max(self, other, key=lambda each: (bool(each.fault), each.loss, each.changed))
+        return replace(
+            worse,
+            worst_cosine=min(self.worst_cosine, other.worst_cosine),
+            total_loss=self.total_loss + other.total_loss,
+            rows=self.rows + other.rows,
+            steps=self.steps + other.steps,
+            max_error=max(self.max_error, other.max_error),
+            changed=self.changed + other.changed,
+            discrete=self.discrete + other.discrete,
+        )
+
+    def __str__(self) -> str:
+        return f"output `{self.output}` {self.shortfall}"
+
+    @property
+    def shortfall(self) -> str:
+        if self.fault:
+            return self.fault
+        parts = [f"a worst cosine of {cosine_text(self.worst_cosine)}"] * bool(self.rows)
+        if self.loss > 1.01 * (1 - self.worst_cosine) + 1e-12:
+            parts.append(f"a row whose length is off by {math.sqrt(2 * self.loss):.1%}")
+        parts += [f"{self.changed:,} of {self.discrete:,} integers changed"] * bool(self.changed)
+        return f"has {', '.join(parts)} and errors up to {self.max_error:.2g}"
+
+
+@dataclass(frozen=True)
+class Budget:
+    min_cosine: float | None
+    max_error: float | None = None
+    spared: float = 0.0
+
+    @staticmethod
+    def usual(dtype: str) -> Budget:
+        return Budget(MIN_COSINES[dtype], None, SPARED if dtype.endswith("16") else 0.0)
+
+    def spent(self, fidelity: Fidelity) -> float:
+        """Up to 1 is within it. It grows with the error's square, so that causes add up."""
+        if fidelity.fault:
+            return math.inf
+        shares = [0.0]
+        if self.min_cosine is not None:
+            loss = fidelity.loss_without(self.spared) if self.spared else fidelity.loss
+            shares.append(_share(loss, 1 - self.min_cosine))
+            shares.append(fidelity.loss / _SPARED_LOSS * bool(self.spared))
+            shares.append(_share(fidelity.changed, MAX_CHANGED * fidelity.discrete))
+        if self.max_error is not None:
+            shares.append(min(_share(fidelity.max_error, self.max_error), 1e100) ** 2)
+        return max(shares)
+
+    def findings(self, fidelity: Fidelity, what: str) -> list[Finding]:
+        """`what` says how the model was narrowed."""
+        if self.spent(fidelity) > 1:
+            message = f"with {what}, {fidelity}; the budget is {self}"
+            hint = "lower --min-cosine, raise --max-error, or choose a wider dtype"
+            return [Finding("budget-missed", message, hint, fidelity.output)]
+        if self.spared and self.min_cosine and fidelity.loss > 1 - self.min_cosine:
+            rows = f"{fidelity.rows_beyond(1 - self.min_cosine):,} of {fidelity.rows:,} rows"
+            message = f"{rows} miss a cosine of {self.min_cosine}: {fidelity}"
+            hint = "to hold every row to a cosine, state it with --min-cosine"
+            return [Finding("precision-loss", message, hint, fidelity.output)]
+        if fidelity.changed:
+            message = (
+                f"{fidelity.changed:,} of {fidelity.discrete:,} integers in the outputs changed"
+            )
+            return [
+                Finding("precision-loss", message, "make sure that near ties may go either way")
+            ]
+        return []
+
+    def __str__(self) -> str:
+        cosine = [f"a cosine of {self.min_cosine}"] * (self.min_cosine is not None)
+        return " and ".join(
+            [*cosine, *[f"an error of {self.max_error}"] * (self.max_error is not None)]
+        )
+
+
+def total(parts: Iterable[Fidelity]) -> Fidelity:
+    return sum(parts, Fidelity())
+
+
+def of_outputs(expected: Feeds, actual: Feeds, feeds: Feeds) -> Fidelity:
+    return total(of_output(name, array, actual[name], feeds) for name, array in expected.items())
+
+
+def of_output(name: str, expected: Array, actual: Array, feeds: Feeds) -> Fidelity:
+    if expected.shape != actual.shape:
+        return Fidelity.faulty(
+            name, f"has the shape {list(actual.shape)}, not {list(expected.shape)}"
+        )
+    if not expected.size:
+        return Fidelity()
+    kind = from_array_dtype(expected.dtype).kind
+    if kind == "floating":
+        want, have = expected.astype(np.float64), actual.astype(np.float64)
+        return _of_floats(name, want, have, _tokens(expected.shape, feeds))
+    changed = int((expected != actual).sum())
+    error = np.abs(expected.astype(float) - actual).max() if kind == "integer" else bool(changed)
+    return Fidelity(max_error=float(error), changed=changed, discrete=expected.size, output=name)
+
+
+def _tokens(shape: tuple[int, ...], feeds: Feeds) -> Array | None:
+    """Which rows are not padding, where an input masks the output's first two axes as padding does.
+
+    Nobody reads the other rows, and no training made them stable.
+    """
+    for name, mask in feeds.items():
+        is_named = "mask" in name.lower() and "pad" not in name.lower()
+        if is_named and len(shape) > 2 and mask.shape == shape[:2] and np.isin(mask, (0, 1)).all():
+            kept = mask.astype(bool)
+            if kept.any(1).all() and (np.diff(kept, axis=1).sum(1) <= 1).all():
+                return kept
+    return None
+
+
+def _of_floats(name: str, want: Array, have: Array, tokens: Array | None) -> Fidelity:
+    ordinary = np.abs(want) < _HUGE
+    if not ordinary.all():
+        same = (want == have) | (np.isnan(want) & np.isnan(have))
+        if not (
+            ordinary | same | ((np.abs(have) >= _HUGE) & (np.sign(want) == np.sign(have)))
+        ).all():
+            return Fidelity.faulty(name, "differs where its source is huge, infinite or NaN")
+        want, have = np.where(ordinary, want, 0), np.where(ordinary, have, 0)
+    if not np.isfinite(have).all():
+        return Fidelity.faulty(name, "has NaN" if np.isnan(have).any() else "has infinite values")
+    if tokens is not None:
+        want, have = want[tokens], have[tokens]
+    # A row is the last axis that has more than one value.
+    width = next((size for size in reversed(want.shape) if size > 1), 1)
+    want, have = want.reshape(-1, width), have.reshape(-1, width)
+    a, b, dot = (np.einsum("ij,ij->i", x, y) for x, y in ((want, want), (have, have), (want, have)))
+    floor = _NEGLIGIBLE**2 * float(np.median(a[a > 0])) if a.any() else 1e-12
+    with np.errstate(all="ignore"):
+        lengths = np.sqrt(a) * np.sqrt(b)
+        near_zero = np.maximum(1 - (a + b - 2 * dot) / (2 * floor), 0)
+        cosine = np.where(a < floor, near_zero, np.where(b > 0, dot / lengths, 0)).clip(-1, 1)
+        stretch = np.where(a < floor, 0, 1 - 2 * lengths / (a + b))
+    losses, error = np.maximum(1 - cosine, stretch), float(np.abs(want - have).max())
+    steps = np.ceil(_STEPS_PER_DECADE * np.log10(losses[losses > 0])).astype(int)
+    return Fidelity(
+        float(losses.max()),
+        float(cosine.min()),
+        float((1 - cosine).sum()),
+        len(a),
+        error,
+        output=name,
+        steps=Counter(
+            dict(zip(*(x.tolist() for x in np.unique(steps, return_counts=True)), strict=True))
+        ),
+    )
+
+
+def _share(used: float, allowed: float) -> float:
+    return used / allowed if allowed else math.inf if used else 0.0

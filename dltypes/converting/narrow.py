@@ -1,0 +1,157 @@
+"""Convert with a change of precision: to ONNX as it is, then to the dtype, then to the target."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from dltypes import formats, registry
+from dltypes.checking.arithmetic import graph_file
+from dltypes.checking.graph import Proof, prove_graph
+from dltypes.converting import from_onnx, narrow_steps, onward
+from dltypes.converting.jobs import UNVERIFIED, Job, Outcome, has_error
+from dltypes.converting.targets import Target
+from dltypes.core.device import CPU
+from dltypes.core.dtype import DTYPES
+from dltypes.core.errors import RunError
+from dltypes.core.finding import Finding
+from dltypes.core.signature import Signature, name_anonymous_dims
+from dltypes.isolate import Worker
+from dltypes.protocols import Tracing
+from dltypes.protocols.precision import Batch, GraphFile, Narrowing
+
+_PASS_DATA = "pass real inputs with --data, and several dozen at least"
+
+
+def run(job: Job, target: Target, load: bool, to_onnx: Callable[[Job, bool], Outcome]) -> Outcome:
+    # Beside the destination, where there is room for a model.
+    with tempfile.TemporaryDirectory(".tmp", ".dltypes-", job.staged.parent.parent) as folder:
+        first = to_onnx(_as_it_is(job, Path(folder) / "source.onnx"), False)
+        # A later step says these of the result itself.
+        stale = ("unverified", "float64", *["lost-limit"] * (target.name != "onnx"))
+        findings = [finding for finding in first.findings if finding.code not in stale]
+        if has_error(findings):
+            return Outcome(tuple(findings), first.trials)
+        try:
+            outcome = _narrow(job, target, load, Path(folder))
+        except RunError as error:
+            outcome = Outcome((Finding("run-failed", error.message, error.hint or _PASS_DATA),))
+    distinct = {(f.code, f.message): f for f in (*findings, *outcome.findings)}
+    return replace(outcome, findings=tuple(distinct.values()))
+
+
+def _as_it_is(job: Job, path: Path) -> Job:
+    from dltypes.verify.samples import first_batch
+
+    return replace(
+        job,
+        staged=path,
+        weights_name="source.data",
+        data=None if job.data is None else partial(first_batch, job.data),
+        verify=job.verify and job.framework != "onnx",
+        max_error=None,
+        device=CPU,
+        narrowing=None,
+        run_onnx=narrow_steps.run_faithfully,
+    )
+
+
+def _narrow(job: Job, target: Target, load: bool, folder: Path) -> Outcome:
+    assert job.narrowing is not None
+    source = _proved(folder / "source.onnx")
+    from_onnx.require_tensors(replace(job, verify=True), source)
+    wide = graph_file(folder / "source.onnx", source)
+    path = job.staged if target.name == "onnx" else folder / "narrow.onnx"
+    with Worker("ONNX Runtime") as worker:
+        narrowing, findings = _with_samples(job, wide, source.signature, worker)
+        # LiteRT's converter makes its own narrow types, from a float32 model.
+        is_later = target.name == "tflite" and str(narrowing.dtype) in ("float16", "int8")
+        now = replace(narrowing, dtype=DTYPES["float32"], verify=False) if is_later else narrowing
+        found, precision = worker.call(
+            narrow_steps.write, wide, now, path, job.weights_name, job.destination
+        )
+        findings += found
+        if is_later and str(narrowing.dtype) == "float16":
+            findings += worker.call(narrow_steps.risks_on_a_gpu, wide, narrowing)
+        if has_error(findings):
+            return Outcome(tuple(findings))
+        if target.name == "onnx":
+            findings += worker.call(narrow_steps.loading, path)
+    result = _proved(path)
+    findings += [f for f in result.findings if f.severity == "error" or f.code == "float64"]
+    judged = narrowing.held_out or narrowing.calibration
+    last = replace(
+        job,
+        framework="onnx",
+        source=path,
+        tracing=Tracing(require=source.signature.assumed),
+        data=[_retyped(batch, result.signature) for batch in judged],
+        narrowing=narrowing if is_later else replace(narrowing, dtype=None),
+        run_onnx=partial(narrow_steps.run_widened, wide, source.analysis.is_random),
+    )
+    if has_error(findings):
+        return Outcome(tuple(findings))
+    if target.name != "onnx":
+        outcome = onward.run(last, target, load)
+    elif job.verify and job.device.kind != "cpu":
+        outcome = from_onnx.on_device(last, result)
+    else:
+        outcome = Outcome(() if job.verify else (UNVERIFIED,), (), precision is not None)
+    if target.name == "onnx":
+        model = registry.hub_writer().load(path) if load else None
+        outcome = replace(outcome, signature=formats.read_signatures(path)[0], model=model)
+    findings += outcome.findings
+    if (precision := outcome.precision or precision) and not has_error(findings):
+        if outcome.fidelity:
+            precision = outcome.fidelity.stated_in(precision)
+        sizes = _size(folder.glob("source.*")), _size(job.staged.parent.rglob("*")) or None
+        precision = replace(
+            precision, is_generated=job.data is None, bytes_before=sizes[0], bytes_after=sizes[1]
+        )
+        if not precision.judged:
+            message = "too few samples were left to judge it on any that calibration had not used"
+            findings.append(Finding("few-samples", message, _PASS_DATA))
+    return replace(outcome, findings=tuple(findings), precision=precision)
+
+
+def _with_samples(
+    job: Job, wide: GraphFile, signature: Signature, worker: Worker
+) -> tuple[Narrowing, list[Finding]]:
+    from dltypes.verify.samples import hold_out, split
+
+    assert job.narrowing is not None
+    narrowing, findings = replace(job.narrowing, verify=job.verify), []
+    is_searched = narrowing.dtype is not None and (narrowing.dtype.bits or 0) < 32
+    batches: Sequence[Batch]
+    if job.data is not None:
+        batches = split(job.data, signature)
+    elif is_searched or job.verify:
+        batches = worker.call(narrow_steps.generate, wide, signature)
+    else:
+        return narrowing, []
+    if job.data is None and is_searched:
+        message = (
+            f"what can be {narrowing.dtype} was chosen on generated inputs; "
+            "real ones may overflow, or lose more"
+        )
+        findings.append(Finding("few-samples", message, _PASS_DATA))
+    calibration, held_out = hold_out(batches) if is_searched else (batches, [])
+    return replace(narrowing, calibration=calibration, held_out=held_out), findings
+
+
+def _retyped(batch: Any, signature: Signature) -> Any:
+    return replace(batch, dtypes={name: spec.dtype for name, spec in signature.inputs.items()})
+
+
+def _proved(path: Path) -> Proof:
+    proof = prove_graph(path, name_anonymous_dims(formats.read_signatures(path)[0]))
+    assert proof is not None
+    return proof
+
+
+def _size(paths: Iterable[Path]) -> int:
+    return sum(path.stat().st_size for path in paths if path.is_file())

@@ -1,0 +1,58 @@
+"""What a caller may ask of a model's precision."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from numbers import Real
+from typing import Any
+
+from dltypes import tensors
+from dltypes.converting.targets import Target
+from dltypes.core.errors import UsageError, listing
+from dltypes.protocols.precision import Narrowing
+
+
+def narrowing_from(
+    dtype: Any,
+    min_cosine: float | None,
+    max_error: float | None,
+    keep: str | Iterable[str],
+    cast_io: bool,
+    int32_inputs: bool,
+) -> Narrowing | None:
+    globs = (keep,) if isinstance(keep, str) else tuple(keep)
+    given = {"--min-cosine": min_cosine is not None, "--keep": globs, "--cast-io": cast_io}
+    if dtype is None and (flag := next((flag for flag in given if given[flag]), None)):
+        raise UsageError(f"{flag} is about a change of precision", "pass --dtype as well")
+    if dtype is None and not int32_inputs:
+        return None
+    from dltypes.casting.fidelity import MIN_COSINES, Budget
+
+    narrow = None if dtype is None else tensors.dtype(dtype)
+    name = narrow.name if narrow else "float32"
+    if name not in MIN_COSINES:
+        raise UsageError(
+            f"a model cannot be converted to {name}", f"choose among {listing(MIN_COSINES)}"
+        )
+    if min_cosine is not None and not (isinstance(min_cosine, Real) and 0 < float(min_cosine) <= 1):
+        raise UsageError(f"the least cosine is {min_cosine!r}", "give a number above 0, up to 1")
+    if globs and name == "float32":
+        raise UsageError("--keep leaves nodes in float32, as all will be", "leave it out")
+    if cast_io and name == "int8":
+        raise UsageError("an int8 model takes and returns floats", "leave out --cast-io")
+    is_usual = min_cosine is None and max_error is None
+    budget = Budget.usual(name) if is_usual else Budget(min_cosine, max_error)
+    return Narrowing(narrow, budget, keep=globs, cast_io=cast_io, int32_inputs=int32_inputs)
+
+
+def require_fit(narrowing: Narrowing, target: Target, has_data: bool) -> None:
+    name = str(narrowing.dtype)
+    if name == "int8" and not has_data:
+        raise UsageError("int8 needs real inputs to calibrate on", "pass them with --data")
+    if target.name != "tflite":
+        return
+    if name == "bfloat16":
+        raise UsageError("LiteRT has no bfloat16 models", "choose float16 or int8")
+    if narrowing.keep or (narrowing.cast_io and name == "float16"):
+        flag = "--keep" if narrowing.keep else "--cast-io"
+        raise UsageError(f"LiteRT's converter does not take {flag}", "leave it out")
