@@ -50,21 +50,19 @@ def _result(finding: Finding, rule: int, default_file: str | None) -> dict[str, 
         location["physicalLocation"] = {"artifactLocation": {"uri": _uri(file)}, "region": region}
     if finding.where and not finding.line:
         location["logicalLocations"] = [{"name": plain(finding.where)}]
-    # Without this, all the findings of one code in a binary file would count as one alert.
-    place = finding.source if finding.line else finding.where
-    identity = ascii((finding.code, finding.target, place, finding.message))
-    return {
+    result = {
         "ruleId": finding.code,
         "ruleIndex": rule,
         "level": finding.severity,
         "message": _message(in_lines(finding)),
         "locations": [location] if location else [],
-        "partialFingerprints": {"primaryLocationLineHash": _digest(identity)},
     }
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+    if not finding.line:
+        # Without this, all the findings of one code in a binary file would count as one alert.
+        identity = ascii((finding.code, finding.target, finding.where, finding.message))
+        digest = hashlib.sha256(identity.encode()).hexdigest()[:32]
+        result["partialFingerprints"] = {"primaryLocationLineHash": digest}
+    return result
 
 
 def _uri(file: str) -> str:
