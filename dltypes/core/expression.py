@@ -11,7 +11,7 @@ import re
 import threading
 import unicodedata
 from collections.abc import Callable, Collection, Mapping
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from dltypes.core import constraint as logic
 from dltypes.core.constraint import Constraint
@@ -68,12 +68,41 @@ def syntax_tree(text: str, max_length: int = MAX_TEXT) -> ast.expr:
         raise SpecError("it is not an expression", hint) from None
     except (RecursionError, MemoryError):
         raise _too_deep() from None
-    level: list[ast.AST] = [tree]
-    for _ in range(MAX_NESTING):
-        level = [child for node in level for child in ast.iter_child_nodes(node)]
-    if level:
+    if _is_too_deep(tree) and _is_too_deep(tree := _regrouped(tree, 0)):
         raise _too_deep()
     return tree
+
+
+def _is_too_deep(tree: ast.AST) -> bool:
+    level = [tree]
+    for _ in range(MAX_NESTING):
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+    return bool(level)
+
+
+def _regrouped(node: Any, depth: int) -> Any:
+    """Python nests a sum or a product one level for each term. This groups them in halves."""
+    if depth > MAX_NESTING:
+        raise _too_deep()
+    if isinstance(node, list):
+        return [_regrouped(item, depth) for item in node]
+    if not isinstance(node, ast.AST):
+        return node
+    if not (isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub | ast.Mult)):
+        return type(node)(**{k: _regrouped(v, depth + 1) for k, v in ast.iter_fields(node)})
+    kinds = (ast.Mult,) if isinstance(node.op, ast.Mult) else (ast.Add, ast.Sub)
+    terms: list[ast.expr] = []
+    while isinstance(node, ast.BinOp) and isinstance(node.op, kinds):
+        term = _regrouped(node.right, depth + 1)
+        terms.append(ast.UnaryOp(ast.USub(), term) if isinstance(node.op, ast.Sub) else term)
+        node = node.left
+    return _in_halves([_regrouped(node, depth + 1), *reversed(terms)], kinds[0]())
+
+
+def _in_halves(terms: list[ast.expr], op: ast.operator) -> ast.expr:
+    if not (half := len(terms) // 2):
+        return terms[0]
+    return ast.BinOp(_in_halves(terms[:half], op), op, _in_halves(terms[half:], op))
 
 
 def _too_deep() -> SpecError:

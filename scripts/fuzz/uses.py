@@ -13,6 +13,7 @@ from random import Random
 
 import dltypes
 from dltypes.cli import cli
+from dltypes.core.dim import MAX_TEXT
 from dltypes.core.expression import parse_constraint, parse_exported_dim
 from dltypes.formats import keras_screen, pt2_screen, saved_model_screen
 
@@ -113,8 +114,9 @@ def _use_text(model: Path) -> bool:
             continue
         if found is not None:
             is_read = True
-            with suppress(dltypes.DLTypesError):  # Multiplied out, it may be beyond a limit.
-                assert str(parse(str(found))) == str(found), f"`{found}` reads as something else"
+            # Multiplied out, a very long or deep one may be beyond the limits.
+            if len(printed := str(found)) <= MAX_TEXT and printed.count("(") < 20:
+                assert str(parse(printed)) == printed, f"`{printed}` reads as something else"
             with suppress(dltypes.DLTypesError):
                 _solve(text, found)
     return is_read

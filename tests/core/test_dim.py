@@ -141,3 +141,16 @@ def test_a_bad_dim_is_refused_with_its_cause(text, cause):
 def test_binding_does_not_depend_on_order(order):
     pairs = [("n + m", 12), ("n + 1", 6), ("2*k", 8), ("p*q", 6)][::order]
     assert bind((parse_dim(text), size) for text, size in pairs) == {"n": 5, "m": 7, "k": 4}
+
+
+@pytest.mark.parametrize("signs", [["+"], ["-", "+", "-"], ["*"], ["*", "-", "*", "+"]])
+def test_a_long_sum_or_product_is_not_deep(signs):
+    sizes = {f"n{i}": i + 2 for i in range(300)}
+    text = (
+        "min("
+        + "".join(f"{name} {signs[i % len(signs)]} " for i, name in enumerate(sizes))
+        + "7, n0*n1)//2"
+    )
+    dim = parse_dim(text)
+    assert dim.evaluate(sizes) == eval(text, {}, sizes)
+    assert parse_dim(str(dim)) == dim
