@@ -17,11 +17,12 @@ from typing import Any
 import numpy as np
 
 from dltypes.core.device import Device
-from dltypes.core.errors import RunError, UsageError, excerpt, listing, root_cause
+from dltypes.core.errors import DLTypesError, RunError, UsageError, excerpt, listing, root_cause
 from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature
 from dltypes.core.translate import identifiers
 from dltypes.protocols import Array
+from dltypes.protocols.precision import Measured, Narrowing, Progress
 
 _SIGNATURE = "serving_default"
 _HINT = "write that part with other ops or in float32, or convert --to tensorflow or onnx"
@@ -29,22 +30,44 @@ _HINT = "write that part with other ops or in float32, or convert --to tensorflo
 
 def write(source: Path, signature: Signature, destination: Path, device: Device) -> list[Finding]:
     _require_cpu(device)
+    return list(_written(source, destination, lambda new: (new().convert(), Measured(()))).findings)
+
+
+def write_narrow(
+    source: Path, signature: Signature, destination: Path, narrowing: Narrowing, progress: Progress
+) -> Measured:
+    from dltypes_litert.quantizing import Search
+
+    return _written(
+        source, destination, lambda new: Search(new, signature, narrowing, progress).run()
+    )
+
+
+def _written(
+    source: Path, destination: Path, convert: Callable[[Callable[[], Any]], tuple[bytes, Measured]]
+) -> Measured:
+    """`convert` is given a function that makes a converter."""
     import tensorflow as tf
 
     from dltypes_litert.rewriting import write_rewritten
 
+    def new_converter() -> Any:
+        converter = tf.lite.TFLiteConverter.from_saved_model(folder, [_SIGNATURE])
+        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
+        return converter
+
     try:
         with tempfile.TemporaryDirectory() as folder, _quietly():
             write_rewritten(source, Path(folder))
-            converter = tf.lite.TFLiteConverter.from_saved_model(folder, [_SIGNATURE])
-            converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
-            content = converter.convert()
+            content, measured = convert(new_converter)
+    except DLTypesError:
+        raise
     except Exception as error:
         if findings := _refused_ops(getattr(error, "errors", ())):
-            return findings
+            return Measured(findings)
         raise RunError(f"LiteRT's converter failed: {root_cause(error)}", _HINT) from error
     destination.write_bytes(content)
-    return []
+    return measured
 
 
 def load(

@@ -20,6 +20,11 @@ MIN_COSINES = {"float32": 0.999999, "float16": 0.9999, "bfloat16": 0.999, "int8"
 # this share of the rows may miss the usual one of a 16-bit float, as far as this loss.
 SPARED, _SPARED_LOSS = 0.005, 0.1
 _STEPS_PER_DECADE = 20
+# A search spends only this much of a budget, since other samples will have a worse worst row. The
+# later ones are for when they did.
+AIMS = (0.6, 0.45, 0.3)
+# With less of its weights narrow, a model is not what was asked for, however faithful it is.
+LEAST_SHARE = 0.25
 # Labels flip where scores nearly tie, however good the scores are.
 MAX_CHANGED = 0.01
 # A row this much shorter than the usual one has no direction worth the name.
@@ -92,7 +97,7 @@ class Fidelity:
             return self.fault
         parts = [f"a worst cosine of {cosine_text(self.worst_cosine)}"] * bool(self.rows)
         if self.loss > 1.01 * (1 - self.worst_cosine) + 1e-12:
-            parts.append(f"a row whose length is off by {math.sqrt(2 * self.loss):.1%}")
+            parts.append(f"a row whose length is off by {100 * math.sqrt(2 * self.loss):.2g}%")
         parts += [f"{self.changed:,} of {self.discrete:,} integers changed"] * bool(self.changed)
         return f"has {', '.join(parts)} and errors up to {self.max_error:.2g}"
 

@@ -174,7 +174,7 @@ def _check_signature(
         source, model, proof, findings, options.data, options.dtype, options.trust
     )
     findings += arithmetic.findings
-    tested |= arithmetic.precision is not None
+    tested |= arithmetic.precision is not None and not arithmetic.precision.is_generated
     targets: tuple[TargetResult, ...] = ()
     if options.targets:
         from dltypes.checking.targets import Question, judge_targets

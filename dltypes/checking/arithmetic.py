@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from dltypes import formats, registry, tensors
-from dltypes.checking.graph import Proof, prove_graph
+from dltypes.checking.converters import exported
+from dltypes.checking.graph import Proof
 from dltypes.core.dtype import DTYPES, DType
-from dltypes.core.errors import ConversionError, RunError, UsageError
+from dltypes.core.errors import RunError, UsageError
 from dltypes.core.finding import Finding
-from dltypes.core.signature import Signature, name_anonymous_dims
+from dltypes.core.signature import Signature
 from dltypes.core.signature_json import parameter_totals
 from dltypes.isolate import Worker, progress
-from dltypes.protocols import Tracing
 from dltypes.protocols.precision import Batch, GraphFile, Measured
 
 _HALVES = (DTYPES["float16"], DTYPES["bfloat16"])
@@ -60,16 +61,17 @@ def judge_arithmetic(
         return _unchecked("that takes ONNX Runtime", "run `pip install 'dltypes[onnxruntime]'`")
     elif size > MAX_READ:
         return _unchecked(f"its weights are over {MAX_READ >> 30} GiB", _PASS_DATA)
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            path, proof = _as_file(source, model, proof, Path(folder) / "model.onnx", trust)
-        except ConversionError as error:
-            return _unchecked(
-                f"it does not convert to ONNX: {error.report.errors[0].message}", "mend that first"
-            )
-        return _judge(
-            graph_file(path, proof), proof.signature, data, narrow, is_asked or size <= MAX_RUN
+    with ExitStack() as stack:
+        found = (
+            exported(source, model, trust, stack)
+            if proof is None
+            else (_as_file(source, stack), proof)
         )
+        if isinstance(found, Finding):
+            return _unchecked(found.message, found.hint)
+        path, proof = found
+        may_run = is_asked or size <= MAX_RUN
+        return _judge(graph_file(path, proof), proof.signature, data, narrow, may_run)
 
 
 def graph_file(path: Path, proof: Proof) -> GraphFile:
@@ -83,22 +85,12 @@ def _is_narrow(proof: Proof) -> bool:
     return any(dtype in _HALVES for dtype in (proof.coarsest_float, *stored))
 
 
-def _as_file(
-    source: Any, model: Signature, proof: Proof | None, spare: Path, trust: bool
-) -> tuple[Path, Proof]:
-    if proof is not None:
-        if formats.label(source) is not None:
-            return Path(source), proof
-        registry.hub_restating().write_as_it_is(source, spare)
-        return spare, proof
-    from dltypes.converting import Request, convert
-    from dltypes.models import with_hints
-
-    tracing = replace(with_hints(source, Tracing()), name=model.name if model.available else None)
-    convert(Request(source, spare, None, tracing, verify=False, trust=trust), load=False)
-    proof = prove_graph(spare, name_anonymous_dims(formats.read_signatures(spare)[0]))
-    assert proof is not None
-    return spare, proof
+def _as_file(source: Any, stack: ExitStack) -> Path:
+    if formats.label(source) is not None:
+        return Path(source)
+    path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "model.onnx"
+    registry.hub_restating().write_as_it_is(source, path)
+    return path
 
 
 def _judge(

@@ -34,7 +34,7 @@ def exported(
     except MissingPackageError:
         raise
     except DLTypesError as error:
-        message = f"a target is held to an ONNX graph, and this has none: {error.message}"
+        message = f"that takes an ONNX graph, and this has none: {error.message}"
         return Finding("target-unchecked", message, error.hint or "check its ONNX form")
     proof = prove_graph(path, name_anonymous_dims(formats.read_signatures(path)[0]))
     assert proof is not None

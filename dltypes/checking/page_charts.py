@@ -8,6 +8,7 @@ from html import escape
 
 from dltypes.core.dtype import DTYPES
 from dltypes.core.precision import Layer, Precision
+from dltypes.core.text import plain
 
 _WIDTH, _HEIGHT, _LEFT, _EDGE = 960, 280, 44, 10
 _MAX_TICKS = 8
@@ -19,8 +20,7 @@ _Mark = tuple[Layer, float, float]
 
 
 def text(value: str) -> str:
-    spelled = (c if c.isprintable() else c.encode("unicode_escape").decode() for c in value)
-    return escape("".join(spelled))
+    return escape(plain(value))
 
 
 def number(value: float | None) -> str:
@@ -77,8 +77,9 @@ def _chart(
 
     parts, kinds = [], {}
     for power in range(bottom, top + 1, math.ceil((top - bottom) / _MAX_TICKS)):
-        label = f'<text x="{_LEFT - 6}" y="{y(10.0**power) + 4}" text-anchor="end">{10.0**power:g}</text>'
-        parts += [rule("grid", 10.0**power), label]
+        at = 10.0**power
+        label = f'<text x="{_LEFT - 6}" y="{y(at) + 4:.1f}" text-anchor="end">{at:g}</text>'
+        parts += [rule("grid", at), label]
     for layer, low, high in marks:
         kind = "wide" if layer.dtype in ("float32", "float64") else "narrow"
         kind = "stored" if layer.dtype.endswith("weights") else kind

@@ -9,9 +9,6 @@ from dltypes.casting.fidelity import Fidelity
 from dltypes_onnx.precision.net import Net
 from dltypes_onnx.precision.watching import Range
 
-# With less of its weights narrow, a model is not what was asked for, however faithful it is.
-LEAST_SHARE = 0.25
-
 
 @dataclass(frozen=True)
 class Choice:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dltypes.casting.fidelity import Fidelity, total
+from dltypes.casting.fidelity import AIMS, Fidelity, total
 from dltypes.core.dtype import DType
 from dltypes.core.errors import listing
 from dltypes.core.finding import Finding
@@ -21,9 +21,6 @@ from dltypes_onnx.precision.narrowing import narrowed, with_int32_inputs
 from dltypes_onnx.precision.net import FLOAT32, FLOAT64, HALVES, Net, Wiring, op_of
 from dltypes_onnx.precision.quantizing import Quantizing
 from dltypes_onnx.precision.widening import widened, without_copies
-
-# The search spends only this much of the budget, since other samples will have a worse worst row.
-_AIMS = (0.6, 0.45, 0.3)
 
 
 def narrow(
@@ -51,7 +48,7 @@ def narrow(
     bench = Bench(reference, budget, calibration[0], fused=dtype not in HALVES)
     kind = Halving if dtype in HALVES else Quantizing
     chooser = kind(reference, narrowing, interface, bench, progress)
-    for aim in _AIMS:
+    for aim in AIMS:
         choice = chooser.choose(calibration, aim)
         if not choice.share:
             return Measured([_nothing_narrow(choice, dtype)])

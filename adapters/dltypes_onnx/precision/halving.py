@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from dltypes.casting.fidelity import Fidelity, total
+from dltypes.casting.fidelity import LEAST_SHARE, Fidelity, total
 from dltypes.core.dtype import DType
 from dltypes.protocols.precision import Batch, Narrowing, Progress
 from dltypes_onnx.precision import constants, placing
 from dltypes_onnx.precision.bench import Bench
-from dltypes_onnx.precision.choice import LEAST_SHARE, Choice
+from dltypes_onnx.precision.choice import Choice
 from dltypes_onnx.precision.narrowing import Ends, at_best_opset, narrowed
 from dltypes_onnx.precision.net import FLOAT64, Net, Wiring, op_of
 from dltypes_onnx.precision.watching import Watcher, ranges_over, sketches

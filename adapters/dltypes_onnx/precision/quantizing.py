@@ -7,14 +7,14 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 import numpy as np
 from onnx import TensorProto, helper
 
-from dltypes.casting.fidelity import Fidelity, total
+from dltypes.casting.fidelity import LEAST_SHARE, Fidelity, total
 from dltypes.core.dtype import DType
 from dltypes.core.errors import RunError
 from dltypes.protocols import Array
 from dltypes.protocols.precision import Batch, Narrowing, Progress
 from dltypes_onnx.precision import static
 from dltypes_onnx.precision.bench import Bench
-from dltypes_onnx.precision.choice import LEAST_SHARE, Choice
+from dltypes_onnx.precision.choice import Choice
 from dltypes_onnx.precision.files import at_opset
 from dltypes_onnx.precision.integers import Packer, Weight, weights_of, with_weights_folded
 from dltypes_onnx.precision.narrowing import narrowed

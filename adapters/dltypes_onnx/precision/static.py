@@ -62,6 +62,7 @@ def with_static(net: Net, weights: Collection[Weight], ranges: Mapping[str, Rang
         nodes_to_quantize=[node.name for node in chosen],
         nodes_to_exclude=[],
         op_types_to_quantize=["Conv", *_GLUE],
+        extra_options={},
     )
     result = adopt(quantizer.quantize_model(), net)
     # It signs the model, and marks it as inferred.

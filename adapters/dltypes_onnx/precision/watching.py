@@ -82,7 +82,12 @@ class Watcher:
         )
         found = dict(zip(self._keys, values.tolist(), strict=True))
         names = (name for name, measure in self._keys if measure == 0)
-        return outputs, {n: Range(-found[n, 1], found[n, 0], found[n, 2] > 0) for n in names}
+        ends = {name: (-found[name, 1], found[name, 0]) for name in names}
+        # NaN is found by a sum, which the two infinities also make NaN.
+        return outputs, {
+            name: Range(*pair, found[name, 2] > 0 and pair != (-math.inf, math.inf))
+            for name, pair in ends.items()
+        }
 
     def _extend(self, net: Net, unrounded: dict[str, str]) -> None:
         self._net, self._named = net, {before: name for name, before in unrounded.items()}

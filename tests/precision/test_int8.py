@@ -1,0 +1,138 @@
+"""Conversions to int8, judged in ONNX Runtime and LiteRT on inputs that they never saw."""
+
+import subprocess
+import sys
+from collections import Counter
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+from dltypes import ConversionError, convert_model
+from tests.precision.nets import (
+    attention,
+    codes,
+    conv_net,
+    evaluated,
+    model_of,
+    normal,
+    tokens,
+    worst_cosine,
+)
+
+
+def ran(model, feeds):
+    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)[0]
+
+
+def quantized(model, data, unseen, cosine=0.99, **options):
+    result = convert_model(model, to="onnx", dtype="int8", data=data, **options)
+    onnx.checker.check_model(result.model, full_check=True)
+    assert worst_cosine(ran(model, unseen), ran(result.model, unseen)) >= cosine
+    return result, Counter(node.op_type for node in result.model.graph.node)
+
+
+def test_products_are_in_integers_and_a_table_is_widened_only_where_it_is_read():
+    result, ops = quantized(attention(-1e9), tokens(), tokens(seed=7))
+    assert (ops["MatMulInteger"], ops["DequantizeLinear"]) == (2, 0)
+    assert all(np.prod(t.dims) <= 50 for t in result.model.graph.initializer if t.data_type == 1)
+    # The runtime's kernels give what the ops' definitions do, on this CPU as on any.
+    np.testing.assert_allclose(
+        ran(result.model, tokens()), evaluated(result.model, tokens())[0], atol=0.02
+    )
+
+
+IMAGES, UNSEEN_IMAGES = ({"x": normal(32, 3, 12, 12, seed=seed)} for seed in (1, 2))
+
+
+def test_convolutions_get_static_scales_that_the_runtime_fuses(tmp_path):
+    result, ops = quantized(conv_net(), IMAGES, UNSEEN_IMAGES)
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "fused.onnx")
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    onnxruntime.InferenceSession(result.model.SerializeToString(), options)
+    fused = Counter(node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node)
+    assert (fused["QLinearConv"], fused["Conv"], ops["MatMulInteger"]) == (2, 0, 1)
+    assert str(result.signature.inputs["x"]) == "float32[n, 3, 12, 12]"
+
+
+def chain(middle):
+    return model_of(
+        """g (float[n, 64] x) => (float[n, 64] y) {
+            a = MatMul(x, w1)  b = Mul(a, mute)  c = MatMul(b, w2)  y = MatMul(c, w3) }""",
+        w1=(64, 64),
+        mute=(np.arange(64) > 0).astype("f4"),
+        w2=middle,
+        w3=(64, 64),
+    )
+
+
+X, UNSEEN = ({"x": normal(64, 64, seed=seed)} for seed in (1, 2))
+
+
+def test_the_sensitive_weight_is_the_one_that_stays():
+    middle = normal(64, 64) / 8
+    middle[0] = 400  # It meets only zeros, and takes all of each column's steps.
+    result, ops = quantized(chain(middle), X, UNSEEN, 0.999, min_cosine=0.999)
+    assert [layer.name for layer in result.report.models[0].precision.kept] == ["MatMul_c"]
+    assert ops["MatMulInteger"] == 2
+
+
+def test_a_product_with_rows_of_very_different_sizes_keeps_only_its_weights_in_int8():
+    scales = np.where(np.arange(64) % 8, 1, 500).astype("f4")[:, None]
+    data, unseen = ({"x": each["x"] * scales} for each in (X, UNSEEN))
+    result, ops = quantized(chain((64, 64)), data, unseen)
+    assert (ops["MatMulInteger"], ops["DequantizeLinear"]) == (0, 3)
+    assert result.report.models[0].precision.bytes_after < 0.33 * chain((64, 64)).ByteSize()
+
+
+def test_one_large_channel_does_not_cost_the_integer_product():
+    model = model_of(
+        "g (float[n, 64] x) => (float[n, 64] y) { y = MatMul(x, w) }",
+        w=normal(64, 64) * np.where(np.arange(64), 1, 1 / 300).astype("f4")[:, None],
+    )
+    data, unseen = (
+        {"x": each["x"] * np.where(np.arange(64), 1, 300).astype("f4")} for each in (X, UNSEEN)
+    )
+    assert quantized(model, data, unseen)[1]["MatMulInteger"] == 1
+
+
+def test_an_impossible_budget_writes_nothing(tmp_path):
+    with pytest.raises(ConversionError, match=r"worst cosine of 0\.9999") as refusal:
+        convert_model(
+            chain((64, 64)), tmp_path / "m.onnx", dtype="int8", data=X, min_cosine=0.9999999
+        )
+    assert (codes(refusal.value.report), list(tmp_path.iterdir())) == (["budget-missed"], [])
+
+
+def test_a_single_sample_cannot_be_held_out():
+    result = convert_model(chain((64, 64)), to="onnx", dtype="int8", data={"x": X["x"][:1]})
+    assert codes(result.report) == ["few-samples"]
+
+
+def in_litert(path, x, tmp_path):
+    np.save(tmp_path / "x.npy", x)
+    code = f"""import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+model = Interpreter({str(path)!r})
+np.save("y.npy", model.get_signature_runner()(x=np.load("x.npy"))["y"])"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True, capture_output=True)
+    return np.load(tmp_path / "y.npy")
+
+
+def test_an_int8_convolutional_net_runs_in_litert(tmp_path):
+    result = convert_model(conv_net(), path := tmp_path / "m.tflite", dtype="int8", data=IMAGES)
+    layers = result.report.models[0].precision.layers
+    assert [layer.dtype for layer in layers if layer.op == "CONV_2D"] == ["int8", "int8"]
+    have = in_litert(path, UNSEEN_IMAGES["x"], tmp_path)
+    assert worst_cosine(ran(conv_net(), UNSEEN_IMAGES), have) >= 0.99
+
+
+@pytest.mark.full
+def test_litert_backs_off_its_sensitive_op(tmp_path):
+    middle = normal(64, 64) / 8
+    middle[0] = 400
+    result = convert_model(chain(middle), path := tmp_path / "m.tflite", dtype="int8", data=X)
+    assert len(result.report.models[0].precision.kept) == 1
+    assert worst_cosine(ran(chain(middle), UNSEEN), in_litert(path, UNSEEN["x"], tmp_path)) >= 0.99
