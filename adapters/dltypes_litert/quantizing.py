@@ -75,12 +75,13 @@ class Search:
             return
         wide = self._optimizing(calibrated=True)
         wide.target_spec.supported_ops = [_WIDE_ACTIVATIONS, tf.lite.OpsSet.TFLITE_BUILTINS]
-        for how, convert in (
+        ways: tuple[tuple[str, Callable[[], tuple[bytes, Mapping[str, str]]]], ...] = (
             ("weights and activations in int8", lambda: _candidate(self._optimizing(True))),
             ("int8 weights and int16 activations", lambda: _candidate(wide)),
             ("int8 weights and dynamic scales", lambda: _candidate(self._optimizing(False))),
             ("its most sensitive ops in float32", self._backed_off),
-        ):
+        )
+        for how, convert in ways:
             self._progress(f"trying {how}")
             try:
                 content, reasons = convert()

@@ -91,7 +91,7 @@ def _model(model: ModelResult) -> Iterator[str]:
         yield '<p class="dim">Relative to float32, on some values of the hardest batch.</p>'
         yield page_charts.errors(precision)
     if kept := precision.kept:
-        yield f"<h3>Computed in float32: {len(kept):,} of {len(precision.layers):,} nodes</h3>"
+        yield "<h3>What stayed in float32</h3>"
         yield _table(("node", "op", "why"), ((k.name, k.op, k.reason or "") for k in kept))
     rows = (
         (

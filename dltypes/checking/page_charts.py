@@ -15,6 +15,9 @@ _MAX_TICKS = 8
 # Beyond this many decades of the usual values, a limit would squeeze the marks into a line.
 _DECADES = 13
 
+# In an int8 model a mask keeps its huge value, which says nothing of the layer.
+_MASK = 1e30
+
 # A layer, and the two ends of its mark.
 _Mark = tuple[Layer, float, float]
 
@@ -60,6 +63,8 @@ def _chart(
     limits: Mapping[str, float],
     too_high: float,
 ) -> str:
+    if precision.dtype == "int8":
+        marks = [mark for mark in marks if (mark[0].peak or 0) < _MASK]
     powers = [
         math.log10(at) for at in (*(at for _, *ends in marks for at in ends), *limits.values())
     ]
@@ -78,7 +83,7 @@ def _chart(
     parts, kinds = [], {}
     for power in range(bottom, top + 1, math.ceil((top - bottom) / _MAX_TICKS)):
         at = 10.0**power
-        label = f'<text x="{_LEFT - 6}" y="{y(at) + 4:.1f}" text-anchor="end">{at:g}</text>'
+        label = f'<text x="{_LEFT - 6}" y="{y(at) + 4:.1f}" text-anchor="end">1e{power}</text>'
         parts += [rule("grid", at), label]
     for layer, low, high in marks:
         kind = "wide" if layer.dtype in ("float32", "float64") else "narrow"

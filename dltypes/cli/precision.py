@@ -34,7 +34,7 @@ def print_precision(result: ModelResult) -> None:
     rows = [(layer.name, layer.reason) for layer in kept[:_MAX_REASONS]]
     if rest := len(kept) - len(rows):
         rows.append((f"... and {rest:,} more", "--report or --format json lists all"))
-    print_section(f"computed in float32: {plural(len(kept), 'node')}", rows)
+    print_section(f"kept in float32: {plural(len(kept), 'node')}", rows)
 
 
 def _measures(precision: Precision) -> str:
