@@ -28,6 +28,7 @@ benchmark: $(VENV)/.dev
 	$(BIN)/python benchmarks/typed_cost.py
 	$(BIN)/python benchmarks/converted_cost.py
 	$(BIN)/python benchmarks/conversion_memory.py
+	$(BIN)/python benchmarks/precision_cost.py
 
 # torch goes in first and alone, so that no other package's range picks a different build.
 $(VENV)/.torch: constraints.txt
