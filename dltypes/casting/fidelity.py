@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -29,8 +29,12 @@ LEAST_SHARE = 0.25
 MAX_CHANGED = 0.01
 # A row this much shorter than the usual one has no direction worth the name.
 _NEGLIGIBLE = 0.01
-# Mask values, such as a logit of -1e9, say nothing of the rest of their row.
+# From here on, one value is as good as another of its sign.
 _HUGE = 1e30
+# A mask in an output is at least this low, and this many times larger than all other values.
+_MASK, _MASK_GAP = -1e4, 100
+# Threads may add up in another order from run to run.
+_NOISE = 1e-9
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,7 @@ class Fidelity:
     # Of the values that are not floats.
     changed: int = 0
     discrete: int = 0
+    changed_in: str | None = None
     # The output that does worst, and what is wrong with it beyond rounding.
     output: str | None = None
     fault: str | None = None
@@ -86,6 +91,7 @@ class Fidelity:
             max_error=max(self.max_error, other.max_error),
             changed=self.changed + other.changed,
             discrete=self.discrete + other.discrete,
+            changed_in=self.changed_in or other.changed_in,
         )
 
     def __str__(self) -> str:
@@ -98,7 +104,9 @@ class Fidelity:
         parts = [f"a worst cosine of {cosine_text(self.worst_cosine)}"] * bool(self.rows)
         if self.loss > 1.01 * (1 - self.worst_cosine) + 1e-12:
             parts.append(f"a row whose length is off by {100 * math.sqrt(2 * self.loss):.2g}%")
-        parts += [f"{self.changed:,} of {self.discrete:,} integers changed"] * bool(self.changed)
+        if self.changed:
+            place = f" in `{self.changed_in}`" * (self.changed_in != self.output)
+            parts.append(f"{self.changed:,} of {self.discrete:,} integers changed{place}")
         return f"has {', '.join(parts)} and errors up to {self.max_error:.2g}"
 
 
@@ -157,8 +165,33 @@ def total(parts: Iterable[Fidelity]) -> Fidelity:
     return sum(parts, Fidelity())
 
 
-def of_outputs(expected: Feeds, actual: Feeds, feeds: Feeds) -> Fidelity:
-    return total(of_output(name, array, actual[name], feeds) for name, array in expected.items())
+def random_among(once: Feeds, again: Feeds) -> list[str]:
+    """The outputs that differ between two runs on the same inputs."""
+    drifts = {name: of_output(name, array, again[name], {}) for name, array in once.items()}
+    return [name for name, each in drifts.items() if each.loss > _NOISE or each.changed]
+
+
+def of_outputs(
+    expected: Feeds, actual: Feeds, feeds: Feeds, random: Collection[str] = ()
+) -> Fidelity:
+    return total(
+        _of_random(name, array, actual[name])
+        if name in random
+        else of_output(name, array, actual[name], feeds)
+        for name, array in expected.items()
+    )
+
+
+def _of_random(name: str, expected: Array, actual: Array) -> Fidelity:
+    """No draw excuses an overflow."""
+    is_float = from_array_dtype(expected.dtype).kind == "floating"
+    if is_float and np.isfinite(expected).all() and not np.isfinite(actual).all():
+        return _not_finite(name, actual)
+    return Fidelity()
+
+
+def _not_finite(name: str, actual: Array) -> Fidelity:
+    return Fidelity.faulty(name, "has NaN" if np.isnan(actual).any() else "has infinite values")
 
 
 def of_output(name: str, expected: Array, actual: Array, feeds: Feeds) -> Fidelity:
@@ -174,7 +207,14 @@ def of_output(name: str, expected: Array, actual: Array, feeds: Feeds) -> Fideli
         return _of_floats(name, want, have, _tokens(expected.shape, feeds))
     changed = int((expected != actual).sum())
     error = np.abs(expected.astype(float) - actual).max() if kind == "integer" else bool(changed)
-    return Fidelity(max_error=float(error), changed=changed, discrete=expected.size, output=name)
+    place = name if changed else None
+    return Fidelity(
+        max_error=float(error),
+        changed=changed,
+        discrete=expected.size,
+        changed_in=place,
+        output=name,
+    )
 
 
 def _tokens(shape: tuple[int, ...], feeds: Feeds) -> Array | None:
@@ -201,9 +241,11 @@ def _of_floats(name: str, want: Array, have: Array, tokens: Array | None) -> Fid
             return Fidelity.faulty(name, "differs where its source is huge, infinite or NaN")
         want, have = np.where(ordinary, want, 0), np.where(ordinary, have, 0)
     if not np.isfinite(have).all():
-        return Fidelity.faulty(name, "has NaN" if np.isnan(have).any() else "has infinite values")
+        return _not_finite(name, have)
     if tokens is not None:
         want, have = want[tokens], have[tokens]
+    error = float(np.abs(want - have).max())
+    want, have = _without_masks(want, have)
     # A row is the last axis that has more than one value.
     width = next((size for size in reversed(want.shape) if size > 1), 1)
     want, have = want.reshape(-1, width), have.reshape(-1, width)
@@ -214,7 +256,7 @@ def _of_floats(name: str, want: Array, have: Array, tokens: Array | None) -> Fid
         near_zero = np.maximum(1 - (a + b - 2 * dot) / (2 * floor), 0)
         cosine = np.where(a < floor, near_zero, np.where(b > 0, dot / lengths, 0)).clip(-1, 1)
         stretch = np.where(a < floor, 0, 1 - 2 * lengths / (a + b))
-    losses, error = np.maximum(1 - cosine, stretch), float(np.abs(want - have).max())
+    losses = np.maximum(1 - cosine, stretch)
     steps = np.ceil(_STEPS_PER_DECADE * np.log10(losses[losses > 0])).astype(int)
     return Fidelity(
         float(losses.max()),
@@ -227,6 +269,17 @@ def _of_floats(name: str, want: Array, have: Array, tokens: Array | None) -> Fid
             dict(zip(*(x.tolist() for x in np.unique(steps, return_counts=True)), strict=True))
         ),
     )
+
+
+def _without_masks(want: Array, have: Array) -> tuple[Array, Array]:
+    """A logit of -1e9 would give its row a cosine of 1, whatever became of the other logits."""
+    if (low := want.min()) > _MASK:
+        return want, have
+    masked = want < low / 2
+    if not 0 < _MASK_GAP * np.abs(want[~masked]).max(initial=0) < -low:
+        return want, have
+    masked &= np.abs(have - want) < -low / _MASK_GAP
+    return np.where(masked, 0, want), np.where(masked, 0, have)
 
 
 def _share(used: float, allowed: float) -> float:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -103,7 +103,7 @@ def _judge(
         with Worker("ONNX Runtime") as worker:
             return worker.call(_judge_there, file, model, batches if may_run else [], dtype)
     except RunError as error:
-        if data is None or error.message.startswith("ONNX Runtime cannot load"):
+        if data is None:
             return _unchecked(error.message, error.hint or _PASS_DATA)
         return Measured([Finding("run-failed", error.message, error.hint or "change the data")])
 
@@ -111,22 +111,33 @@ def _judge(
 def _judge_there(
     file: GraphFile, model: Signature, batches: Sequence[Batch] | None, dtype: DType | None
 ) -> Measured:
+    """Only a model that fails on the user's own data is at fault."""
+    adapter, of_constants = registry.hub_precision(), list[Finding]()
+    progress("reading its weights")
+    try:
+        net = adapter.load(file)
+    except RunError as error:
+        return _unchecked(error.message, error.hint)
+    try:
+        if batches is None:
+            return _on_generated(net, model, dtype)
+        return adapter.judge(net, dtype, batches, progress)
+    except RunError as error:
+        with suppress(RunError):  # It has the cause that is reported below.
+            of_constants += adapter.judge(net, dtype, (), progress).findings
+        is_asked = batches is not None or dtype is not None
+        note = _unchecked(error.message, error.hint or _PASS_DATA).findings if is_asked else ()
+        return Measured([*of_constants, *note])
+
+
+def _on_generated(net: Any, model: Signature, dtype: DType | None) -> Measured:
     from dltypes.verify.samples import generated
 
     adapter = registry.hub_precision()
-    progress("reading its weights")
-    net = adapter.load(file)
-    if batches is not None:
-        return adapter.judge(net, dtype, batches, progress)
-    try:
-        made = generated(model, adapter.runnable(net, widen=True), _GENERATED_BATCHES)
-        findings, precision = adapter.judge(net, dtype, made, progress)
-    except RunError as error:
-        constants = adapter.judge(net, dtype, (), progress).findings
-        return Measured(
-            [*constants, *(_unchecked(error.message, _PASS_DATA).findings if dtype else ())]
-        )
-    assert precision is not None
+    made = generated(model, adapter.runnable(net, widen=True), _GENERATED_BATCHES)
+    findings, precision = adapter.judge(net, dtype, made, progress)
+    if precision is None:
+        raise RunError(findings[-1].message, _PASS_DATA)
     # Real inputs may be nothing like these, so what they show is a risk at most.
     findings = [
         replace(f, code="precision-risk", hint=f"{_PASS_DATA}; if it stays, {f.hint}")

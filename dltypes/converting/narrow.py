@@ -68,6 +68,7 @@ def _narrow(job: Job, target: Target, load: bool, folder: Path) -> Outcome:
     path = job.staged if target.name == "onnx" else folder / "narrow.onnx"
     with Worker("ONNX Runtime") as worker:
         narrowing, findings = _with_samples(job, wide, source.signature, worker)
+        narrowing = _with_fair_budget(narrowing, source)
         # LiteRT's converter makes its own narrow types, from a float32 model.
         is_later = target.name == "tflite" and str(narrowing.dtype) in ("float16", "int8")
         now = replace(narrowing, dtype=DTYPES["float32"], verify=False) if is_later else narrowing
@@ -91,7 +92,9 @@ def _narrow(job: Job, target: Target, load: bool, folder: Path) -> Outcome:
         tracing=Tracing(require=source.signature.assumed),
         data=[_retyped(batch, result.signature) for batch in judged],
         narrowing=narrowing if is_later else replace(narrowing, dtype=None),
-        run_onnx=partial(narrow_steps.run_widened, wide, source.analysis.is_random),
+        run_onnx=partial(
+            narrow_steps.run_source, wide, narrowing.dtype is not None, source.analysis.is_random
+        ),
     )
     if has_error(findings):
         return Outcome(tuple(findings))
@@ -141,6 +144,17 @@ def _with_samples(
         findings.append(Finding("few-samples", message, _PASS_DATA))
     calibration, held_out = hold_out(batches) if is_searched else (batches, [])
     return replace(narrowing, calibration=calibration, held_out=held_out), findings
+
+
+def _with_fair_budget(narrowing: Narrowing, source: Proof) -> Narrowing:
+    """Where 16-bit floats remain, float32's own budget cannot be met."""
+    from dltypes.casting.fidelity import Budget
+
+    outputs = [spec.dtype for spec in source.signature.outputs.values() if not narrowing.cast_io]
+    left = {str(dtype) for dtype in (outputs if narrowing.dtype else [source.coarsest_float])}
+    half = next((name for name in ("bfloat16", "float16") if name in left), None)
+    is_usual = narrowing.budget == Budget.usual("float32")
+    return replace(narrowing, budget=Budget.usual(half)) if half and is_usual else narrowing
 
 
 def _retyped(batch: Any, signature: Signature) -> Any:

@@ -78,8 +78,8 @@ def run_faithfully(path: Path, feeds: Feeds, *_: object) -> list[Array]:
     return _runnable(path, False).run(feeds)
 
 
-def run_widened(file: GraphFile, is_random: bool, _: Path, feeds: Feeds) -> list[Array]:
+def run_source(file: GraphFile, widen: bool, is_random: bool, _: Path, feeds: Feeds) -> list[Array]:
     if is_random:  # Only fresh numbers show which outputs cannot be compared.
         return run_file(file.path, feeds)
     _net(file)
-    return _runnable(file.path, True).run(feeds)
+    return _runnable(file.path, widen).run(feeds)

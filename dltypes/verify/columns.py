@@ -98,7 +98,7 @@ def columns_of(file: Path) -> dict[str, Column]:
                     if (tensor.dtype.bits or 0) >= 8:
                         dtype = np.dtype(tensor.dtype.to("numpy"))
                         columns[tensor.name] = _Stored(
-                            file.absolute(), None, tensor.data._start, tensor.shape, dtype
+                            file.absolute(), None, tensor.data.span[0], tensor.shape, dtype
                         )
             return columns
         if stored.format != "npz":

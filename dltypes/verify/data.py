@@ -68,8 +68,11 @@ def fit(label: str, batch: Feeds, signature: Signature) -> tuple[Feeds, dict[str
         if not fits or actual.dtype not in spec.dtypes:
             hint = f"save it as {spec.dtype_text}" if fits else "equal names mean equal sizes"
             raise UsageError(f"{label}: `{name}` is {actual}, but the model takes {spec}", hint)
+    # An empty cache is a real input. No limit was proved for size 0, so the run decides.
+    is_empty = not any(array.size for array in feeds.values() if array.ndim)
+    zeros = {name for name, size in sizes.items() if not size and not is_empty}
     for limit in input_domain(signature, with_assumed=False):
-        if not limit.holds(sizes):
+        if zeros.isdisjoint(limit.symbols) and not limit.holds(sizes):
             given = ", ".join(f"{name} = {sizes[name]}" for name in sorted(limit.symbols))
             raise UsageError(
                 f"{label}: it has {given}, but the model needs `{limit}`",

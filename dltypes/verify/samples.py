@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice
@@ -27,6 +28,7 @@ _MAX_VALUES = 1 << 19
 _VALUES_PER_INTEGER = 256
 _HELD_OUT_EVERY = 4
 _LARGEST_GENERATED = 128
+_LENGTH = re.compile("seq|time|len|frame|token|node", re.IGNORECASE)
 
 T = TypeVar("T")
 
@@ -105,8 +107,19 @@ def _split(label: str, columns: Mapping[str, Column], signature: Signature) -> l
     if total and all(len(own[name].shape) == (inputs[name].rank or 0) + 1 for name in cut):
         check(cut, ())
         return [Batch(f"sample {row} of {label}", 1, own, dtypes, cut, row) for row in range(total)]
-    if total > 1:
-        step = _step([own[name] for name in cut], (inputs[cut[0]].shape or (None,))[0])
+    # Such as the edges of a graph, which would point beyond a part of its nodes.
+    is_indexed = any(
+        own[name].dtype.kind in "iu" and not all(isinstance(d, int) for d in spec.shape or ())
+        for name, spec in inputs.items()
+        if name in own and name not in cut
+    )
+    if total > 1 and not is_indexed:
+        stated = (inputs[cut[0]].shape or (None,))[0]
+        step = _step([own[name] for name in cut], stated)
+        if isinstance(stated, int) and total > step and total % step:
+            check(cut, (step,))
+            message = f"{label}: it has {total} samples, and the model takes {step} at a time"
+            raise UsageError(message, f"save a multiple of {step}")
         starts = range(0, total - total % step, step)
         spans = list(zip(starts, [*starts[1:], total], strict=False))
         try:
@@ -122,19 +135,23 @@ def _split(label: str, columns: Mapping[str, Column], signature: Signature) -> l
                 for start, stop in spans
             ]
     check((), ())
-    if any(0 in own[name].shape[:1] for name in cut):
-        raise UsageError(f"{label}: it has no samples")
     return [Batch(label, 1, own, dtypes)]
 
 
 def _has_samples(name: str, column: Column, signature: Signature) -> bool:
-    """Not where the model reduces over the first axis, or calls another one its batch."""
+    """Not where the model reduces over the first axis, calls it a length, or another its batch."""
     shape = signature.inputs[name].shape
     if not column.shape or shape is None:
         return False
     if len(column.shape) != len(shape) or not isinstance(shape[0], Expr):
         return column.shape[:1] != shape[:1] or len(column.shape) != len(shape)
     if any("batch" in symbol.lower() for dim in shape[1:] for symbol in symbols_of(dim)):
+        return False
+    if any(
+        _LENGTH.search(name) and "batch" not in name.lower()
+        for name in symbols_of(shape[0])
+        if not name.endswith("_0")
+    ):
         return False
     outputs = (spec.shape for spec in signature.outputs.values() if spec.shape is not None)
     return all(any(not isinstance(dim, int) for dim in shape) for shape in outputs)

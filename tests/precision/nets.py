@@ -1,15 +1,55 @@
 """Small models, and what ONNX's own evaluator makes of them in true 16-bit arithmetic."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
+import onnxruntime
 from onnx import numpy_helper, parser
 from onnx.reference import ReferenceEvaluator
+
+from dltypes import dtype as dtype_of
+from dltypes import signature
+from dltypes.converting.narrow_options import narrowing_from
+from dltypes.protocols.precision import GraphFile
+from dltypes.verify.samples import hold_out, split
+from dltypes_onnx import precision
+
+
+def _loaded(model, data, folder):
+    onnx.save(model, path := folder / "m.onnx")
+    return precision.load(GraphFile(path)), split(data, signature(path)) if data else ()
+
+
+def judged(model, data, folder, dtype=None):
+    """In this process, which is quicker than `check`."""
+    net, batches = _loaded(model, data, folder)
+    found = precision.judge(net, dtype and dtype_of(dtype), batches, lambda _: None).findings
+    return [(finding.code, finding.where) for finding in found]
+
+
+def narrowed(model, data, folder, dtype="float16", keep=(), cast_io=False, int32_inputs=False):
+    """In this process too. The model is None if it was refused."""
+    net, batches = _loaded(model, data, folder)
+    calibration, held_out = hold_out(batches)
+    narrowing = narrowing_from(dtype, None, None, keep, cast_io, int32_inputs)
+    narrowing = replace(narrowing, calibration=calibration, held_out=held_out)
+    measured = precision.narrow(net, narrowing, path := folder / "n.onnx", "n.data", lambda _: None)
+    if any(finding.severity == "error" for finding in measured.findings):
+        return None, measured
+    onnx.checker.check_model(path, full_check=True)
+    return onnx.load(path), measured
+
+
+def ran(model, feeds):
+    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
 
 
 def model_of(text, opset=18, **weights):
     """A tuple stands for seeded weights of that shape, and a float for a float32 constant."""
     random = np.random.default_rng(0)
-    model = parser.parse_model(f'<ir_version: 9, opset_import: ["": {opset}]> {text}')
+    imports = f'"": {opset}' + ', "com.microsoft": 1' * ("com.microsoft" in text)
+    model = parser.parse_model(f"<ir_version: 9, opset_import: [{imports}]> {text}")
     for name, value in weights.items():
         if isinstance(value, tuple):
             fan_in = value[0] if len(value) == 2 else np.prod(value[1:])

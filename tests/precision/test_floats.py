@@ -2,7 +2,6 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 import torch
 
@@ -14,52 +13,65 @@ from tests.precision.nets import (
     dtypes_by_node,
     evaluated,
     model_of,
+    narrowed,
     normal,
+    ran,
     rms_net,
     tokens,
     worst_cosine,
 )
 
 
-def converted(model, data, unseen, dtype="float16", cosine=0.9999, **options):
-    result = convert_model(model, to="onnx", dtype=dtype, data=data, **options)
-    onnx.checker.check_model(result.model, full_check=True)
-    for want, have in zip(evaluated(model, unseen), evaluated(result.model, unseen), strict=True):
+def hold_against(model, result, unseen, cosine=0.9999):
+    for want, have in zip(evaluated(model, unseen), evaluated(result, unseen), strict=True):
         assert have.dtype == want.dtype
         assert worst_cosine(want, have) >= cosine
-    if dtype == "float16":
-        onnxruntime.InferenceSession(result.model.SerializeToString())
-    return result
 
 
-def kept(result):
-    return {layer.name for layer in result.report.models[0].precision.kept}
+@pytest.fixture
+def converted(tmp_path):
+    """The `Precision` of a conversion that holds on inputs that it never saw."""
+
+    def convert(model, data, unseen, dtype="float16", cosine=0.9999):
+        result, measured = narrowed(model, data, tmp_path, dtype)
+        hold_against(model, result, unseen, cosine)
+        if dtype == "float16":
+            ran(result, unseen)
+        return measured.precision
+
+    return convert
+
+
+def kept(precision):
+    return {layer.name for layer in precision.kept}
 
 
 X, UNSEEN = {"x": normal(32, 48)}, {"x": normal(20, 48, seed=5)}
 
 
 def test_only_what_overflows_stays_in_float32():
-    result = converted(rms_net(300), X, UNSEEN)
-    assert kept(result) == {"Mul_square", "ReduceMean_mean", "Sqrt_rms"}
+    result = convert_model(rms_net(300), to="onnx", dtype="float16", data=X)
+    onnx.checker.check_model(result.model, full_check=True)
+    hold_against(rms_net(300), result.model, UNSEEN)
+    measured = result.report.models[0].precision
+    assert kept(measured) == {"Mul_square", "ReduceMean_mean", "Sqrt_rms"}
     dtypes = dtypes_by_node(result.model)
     assert (dtypes["MatMul_h"], dtypes["Mul_square"], dtypes["Div_normed"]) == (
         "float16",
         "float",
         "float16",
     )
-    measured = result.report.models[0].precision
     assert (measured.casts, measured.samples, measured.judged) == (4, 32, 8)
     assert measured.bytes_after < 0.55 * measured.bytes_before
     assert measured.headroom >= 4
     assert result.report.findings == check(result.model, data=UNSEEN).findings == ()
 
 
-def test_the_same_ops_are_narrow_where_their_values_fit():
+def test_the_same_ops_are_narrow_where_their_values_fit(converted):
     assert kept(converted(rms_net(3), X, UNSEEN)) == set()
 
 
-def test_a_node_between_wide_ones_stays_wide_to_save_casts():
+def test_a_node_between_wide_ones_stays_wide_to_save_casts(converted):
     model = model_of(
         """g (float[n, 48] x) => (float[n, 48] y) {
             h = MatMul(x, w)  a = Mul(h, k)  b = Div(a, k)  c = Tanh(b)  d = Mul(c, k)
@@ -69,10 +81,10 @@ def test_a_node_between_wide_ones_stays_wide_to_save_casts():
     )
     result = converted(model, X, UNSEEN)
     assert "Tanh_c" in kept(result)
-    assert result.report.models[0].precision.casts == 4
+    assert result.casts == 4
 
 
-def test_a_node_that_is_in_range_but_loses_its_digits_is_found_by_measuring():
+def test_a_node_that_is_in_range_but_loses_its_digits_is_found_by_measuring(converted):
     model = model_of(
         """g (float[n, 48] x) => (float[n, 48] y) {
             h = MatMul(x, w1)  t = Tanh(h)  up = Add(t, k)  down = Sub(up, k)  r = Sin(down)
@@ -87,22 +99,22 @@ def test_a_node_that_is_in_range_but_loses_its_digits_is_found_by_measuring():
 
 
 @pytest.mark.parametrize(("dtype", "cosine"), [("float16", 0.9999), ("bfloat16", 0.998)])
-def test_a_mask_is_clamped(dtype, cosine):
+def test_a_mask_is_clamped(dtype, cosine, converted):
     result = converted(attention(np.finfo("f4").min), tokens(), tokens(seed=7), dtype, cosine)
-    assert (result.report.models[0].precision.clamped, kept(result)) == (("low",), set())
+    assert (result.clamped, kept(result)) == (("low",), set())
 
 
-def test_a_huge_factor_before_a_softmax_is_not_taken_for_a_mask():
+def test_a_huge_factor_before_a_softmax_is_not_taken_for_a_mask(converted):
     model = model_of(
         "g (float[n, 48] x) => (float[n, 48] y) { s = Mul(x, k)  p = Softmax(s)  y = MatMul(p, w) }",
         w=(48, 48),
         k=1e5,
     )
     data, unseen = ({"x": each["x"] * 1e-5} for each in (X, UNSEEN))
-    assert converted(model, data, unseen).report.models[0].precision.clamped == ()
+    assert converted(model, data, unseen).clamped == ()
 
 
-def test_sizes_stay_exact_at_lengths_that_no_sample_had():
+def test_sizes_stay_exact_at_lengths_that_no_sample_had(converted):
     model = model_of(
         """g (float[n, s, 48] x) => (float[n, s, 48] y) {
             shape = Shape(x)  length = Gather(shape, one)  places = Range(zero, length, one)
@@ -117,7 +129,7 @@ def test_sizes_stay_exact_at_lengths_that_no_sample_had():
     converted(model, {"x": normal(8, 5, 48)}, {"x": normal(1, 3000, 48)})
 
 
-def test_subgraphs_are_converted_and_a_branch_that_no_sample_took_is_not():
+def test_subgraphs_are_converted_and_a_branch_that_no_sample_took_is_not(tmp_path):
     model = model_of(
         """g (float[n, 48] x, bool up) => (float[n, 48] y, float[3, n, 48] all) {
             h, all = Loop(steps, go, x) <body = b (int64 i, bool c, float[n, 48] s)
@@ -131,14 +143,13 @@ def test_subgraphs_are_converted_and_a_branch_that_no_sample_took_is_not():
         k=40000.0,
     )
     up = {"up": np.array(True)}
-    result = convert_model(model, to="onnx", dtype="float16", data=X | up)
-    onnx.checker.check_model(result.model, full_check=True)
-    dtypes = dtypes_by_node(result.model)
+    result, _ = narrowed(model, X | up, tmp_path)
+    dtypes = dtypes_by_node(result)
     assert [dtypes[n] for n in ("MatMul_m", "Mul_big", "MatMul_a", "Mul_e")] == [
         "float16",
         "float",
     ] * 2
-    want, have = (evaluated(each, UNSEEN | up)[0] for each in (model, result.model))
+    want, have = (evaluated(each, UNSEEN | up)[0] for each in (model, result))
     assert worst_cosine(want, have) > 0.9999
 
 
@@ -174,7 +185,7 @@ def test_options_change_the_interface_and_keep_nodes():
     )
     assert [str(spec.dtype) for spec in result.signature.inputs.values()] == ["int32", "int32"]
     assert str(result.signature.outputs["y"]) == "float16[n, s, 40]"
-    assert "MatMul_q" in kept(result)
+    assert "MatMul_q" in kept(result.report.models[0].precision)
     assert codes(result.report) == ["few-samples"]
     narrow = {name: array.astype(np.int32) for name, array in tokens().items()}
     assert (
@@ -216,7 +227,7 @@ def test_a_budget_that_cannot_be_met_writes_nothing_and_says_how_near_it_came(tm
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_held_out_sample_that_overflows_is_learned_from():
+def test_a_held_out_sample_that_overflows_is_learned_from(converted):
     x = normal(64, 48)
     x[60] *= 40
     assert "Mul_square" in kept(converted(rms_net(3), {"x": x}, {"x": UNSEEN["x"] * 40}))

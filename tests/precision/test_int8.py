@@ -17,19 +17,20 @@ from tests.precision.nets import (
     evaluated,
     model_of,
     normal,
+    ran,
     tokens,
     worst_cosine,
 )
 
 
-def ran(model, feeds):
-    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)[0]
+def first(model, feeds):
+    return ran(model, feeds)[0]
 
 
 def quantized(model, data, unseen, cosine=0.99, **options):
     result = convert_model(model, to="onnx", dtype="int8", data=data, **options)
     onnx.checker.check_model(result.model, full_check=True)
-    assert worst_cosine(ran(model, unseen), ran(result.model, unseen)) >= cosine
+    assert worst_cosine(first(model, unseen), first(result.model, unseen)) >= cosine
     return result, Counter(node.op_type for node in result.model.graph.node)
 
 
@@ -39,7 +40,7 @@ def test_products_are_in_integers_and_a_table_is_widened_only_where_it_is_read()
     assert all(np.prod(t.dims) <= 50 for t in result.model.graph.initializer if t.data_type == 1)
     # The runtime's kernels give what the ops' definitions do, on this CPU as on any.
     np.testing.assert_allclose(
-        ran(result.model, tokens()), evaluated(result.model, tokens())[0], atol=0.02
+        first(result.model, tokens()), evaluated(result.model, tokens())[0], atol=0.02
     )
 
 
@@ -126,7 +127,7 @@ def test_an_int8_convolutional_net_runs_in_litert(tmp_path):
     layers = result.report.models[0].precision.layers
     assert [layer.dtype for layer in layers if layer.op == "CONV_2D"] == ["int8", "int8"]
     have = in_litert(path, UNSEEN_IMAGES["x"], tmp_path)
-    assert worst_cosine(ran(conv_net(), UNSEEN_IMAGES), have) >= 0.99
+    assert worst_cosine(first(conv_net(), UNSEEN_IMAGES), have) >= 0.99
 
 
 @pytest.mark.full
@@ -135,4 +136,6 @@ def test_litert_backs_off_its_sensitive_op(tmp_path):
     middle[0] = 400
     result = convert_model(chain(middle), path := tmp_path / "m.tflite", dtype="int8", data=X)
     assert len(result.report.models[0].precision.kept) == 1
-    assert worst_cosine(ran(chain(middle), UNSEEN), in_litert(path, UNSEEN["x"], tmp_path)) >= 0.99
+    assert (
+        worst_cosine(first(chain(middle), UNSEEN), in_litert(path, UNSEEN["x"], tmp_path)) >= 0.99
+    )

@@ -14,22 +14,18 @@ import torch
 from dltypes import DLTypesError, check
 from dltypes.protocols.precision import GraphFile
 from dltypes_onnx import precision
-from tests.precision.nets import attention, codes, evaluated, model_of, normal, rms_net, tokens
+from tests.precision.nets import (
+    attention,
+    codes,
+    evaluated,
+    judged,
+    model_of,
+    normal,
+    rms_net,
+    tokens,
+)
 
 H = np.float16
-
-
-def judged(model, data, tmp_path, dtype=None):
-    """In this process, which is quicker than `check`."""
-    from dltypes import dtype as dtype_of
-    from dltypes import signature
-    from dltypes.verify.samples import split
-
-    onnx.save(model, path := tmp_path / "m.onnx")
-    batches = split(data, signature(path)) if data else ()
-    net = precision.load(GraphFile(path))
-    found = precision.judge(net, dtype and dtype_of(dtype), batches, lambda _: None).findings
-    return [(finding.code, finding.where) for finding in found]
 
 
 @pytest.mark.parametrize(("text", "dtype"), [("float16", H), ("bfloat16", ml_dtypes.bfloat16)])

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from dltypes.casting.fidelity import Budget, Fidelity, of_output, of_outputs, total
+from dltypes.casting.fidelity import Budget, Fidelity, of_outputs, random_among, total
 from dltypes.core.errors import RunError
 from dltypes.protocols import Feeds
 from dltypes.protocols.precision import Batch
 from dltypes_onnx.precision.net import Net
-from dltypes_onnx.precision.running import Outputs, Runner
+from dltypes_onnx.precision.running import Outputs, Runner, blamed_on
 
 # Beyond this, the reference is run again, so that memory does not grow with the samples.
 _CACHE_BYTES = 32 << 20
-# Threads may add up in another order from run to run.
-_NOISE = 1e-9
+# What a net with a fault has spent, as a number that can be added and sorted.
+BROKEN = 1e6
 
 
 class Bench:
@@ -24,10 +24,7 @@ class Bench:
         self._run = Runner(reference, fused=fused)
         self._cache: dict[int, Outputs] = {}
         self._room = _CACHE_BYTES
-        self.random: list[str] = []
-        once, again = self._reference(first), self._reference(first)
-        drifts = {name: of_output(name, array, again[name], {}) for name, array in once.items()}
-        self.random = [name for name, each in drifts.items() if each.loss > _NOISE or each.changed]
+        self.random = random_among(self._reference(first), self._reference(first))
 
     def expected(self, batch: Batch) -> Outputs:
         if (outputs := self._cache.get(id(batch))) is None:
@@ -44,23 +41,19 @@ class Bench:
     def fidelity(self, net: Net, batches: Sequence[Batch]) -> Fidelity:
         return total(self.each(net, batches))
 
-    def hardest(
-        self, batches: Sequence[Batch], found: Sequence[Fidelity], count: int
-    ) -> list[Batch]:
-        order = sorted(range(len(batches)), key=lambda index: -self.budget.spent(found[index]))
-        return [batches[index] for index in sorted(order[:count])]
+    def cost(self, net: Net, batch: Batch) -> float:
+        return min(self.budget.spent(self.fidelity(net, [batch])), BROKEN)
+
+    def hardest(self, batches: Sequence[Batch], found: Sequence[Fidelity]) -> Batch:
+        return max(zip(batches, found, strict=True), key=lambda p: self.budget.spent(p[1]))[0]
 
     def _of(self, run: Callable[[Feeds], Outputs], batch: Batch) -> Fidelity:
         expected, feeds = self.expected(batch), batch.load()
         try:
-            return of_outputs(expected, run(feeds), feeds)
+            return of_outputs(expected, run(feeds), feeds, self.random)
         except RunError as error:
             return Fidelity.faulty(next(iter(expected), ""), f"cannot be computed: {error.message}")
 
     def _reference(self, batch: Batch) -> Outputs:
-        try:
-            outputs = self._run(batch.load())
-        except RunError as error:
-            message = f"the source model fails on {batch.label}: {error.message}"
-            raise RunError(message, "pass inputs that the model accepts with --data") from error
-        return {name: array for name, array in outputs.items() if name not in self.random}
+        with blamed_on(batch):
+            return self._run(batch.load())

@@ -15,9 +15,11 @@ from dltypes.protocols.precision import Batch, GraphFile, Measured, Narrowing, P
 from dltypes_onnx.precision import constants, files
 from dltypes_onnx.precision.bench import Bench
 from dltypes_onnx.precision.choice import Choice
-from dltypes_onnx.precision.halving import Halving
+from dltypes_onnx.precision.halving import Halving, has_weights
+from dltypes_onnx.precision.indices import with_int32_inputs
 from dltypes_onnx.precision.layers import layers_of, least_headroom
-from dltypes_onnx.precision.narrowing import narrowed, with_int32_inputs
+from dltypes_onnx.precision.misfits import misfits
+from dltypes_onnx.precision.narrowing import narrowed
 from dltypes_onnx.precision.net import FLOAT32, FLOAT64, HALVES, Net, Wiring, op_of
 from dltypes_onnx.precision.quantizing import Quantizing
 from dltypes_onnx.precision.widening import widened, without_copies
@@ -28,7 +30,7 @@ def narrow(
 ) -> Measured:
     dtype, budget = narrowing.dtype, narrowing.budget
     calibration, held_out = list(narrowing.calibration), list(narrowing.held_out)
-    reference, interface = widened(source), _interface(source, narrowing)
+    reference, interface = widened(source) if dtype else source, _interface(source, narrowing)
 
     def written(net: Net) -> Net:
         progress("writing it")
@@ -43,8 +45,9 @@ def narrow(
         batches = [*calibration, *held_out]
         bench = Bench(reference, budget, batches[0])
         fidelity, count = bench.fidelity(result, batches), _count(batches)
+        what = str(dtype or "int32 inputs")
         precision = fidelity.stated_in(Precision(str(dtype or "int32"), count, count))
-        return Measured([*findings, *_findings(fidelity, bench, str(dtype))], precision)
+        return Measured([*findings, *_findings(fidelity, bench, what)], precision)
     bench = Bench(reference, budget, calibration[0], fused=dtype not in HALVES)
     kind = Halving if dtype in HALVES else Quantizing
     chooser = kind(reference, narrowing, interface, bench, progress)
@@ -70,7 +73,7 @@ def narrow(
     if choice.share < 0.5:
         message = f"it has only {_how_much(choice, dtype)}"
         findings.append(Finding("mostly-wide", message, "see what stayed in float32, and why"))
-    feeds = bench.hardest(judged, found, 1)[0].load()
+    feeds = bench.hardest(judged, found).load()
     layers = layers_of(
         choice.wide, choice.net, choice.ranges, feeds, choice.masked, choice.reasons, choice.dtypes
     )
@@ -98,11 +101,13 @@ def _in_float32(reference: Net, interface: dict[str, DType]) -> tuple[Net, list[
     source = constants.with_fills_as_weights(reference)
     extremes = constants.find_extremes(Wiring(source), FLOAT32)
     only = [name for name in (*extremes.masks, *extremes.bounds) if source.dtypes[name] is FLOAT64]
-    source = constants.clamped(source, extremes, FLOAT32, only)
+    masks = [name for name in only if name in extremes.masks]
+    source = constants.clamped(source, masks, constants.MASK_SIZES["float32"])
+    source = constants.clamped(source, only, float(FLOAT32.max or 0))
     net = narrowed(without_copies(widened(source, (FLOAT64,))), FLOAT32, (), interface)
-    misfits = constants.misfits(net, source.weights, extremes)
+    found = misfits(net, source.weights, extremes)
     findings = [
-        replace(f, hint="leave out --dtype") for f in misfits if f.code == "constant-overflow"
+        replace(f, hint="leave out --dtype") for f in found if f.code == "constant-overflow"
     ]
     if wide := [name for name, dtype in interface.items() if dtype is FLOAT64]:
         message = f"{listing(wide)} {'is' if len(wide) == 1 else 'are'} still float64"
@@ -118,16 +123,20 @@ def _findings(fidelity: Fidelity, bench: Bench, what: str) -> Iterator[Finding]:
 
 
 def _how_much(choice: Choice, dtype: DType) -> str:
-    return f"{choice.share:.0%} of its weights in {dtype}"
+    parts = "weights" if has_weights(choice.wide) or dtype not in HALVES else "nodes"
+    return f"{choice.share:.0%} of its {parts} in {dtype}"
 
 
 def _nothing_narrow(choice: Choice, dtype: DType) -> Finding:
     node, reason = next(iter(choice.reasons.items()), (None, None))
-    cause = (
-        f"`{node}` stays because {reason}"
-        if node
-        else "it has no float weights that are large enough"
-    )
+    if node:
+        cause = f"`{node}` stays because {reason}"
+    elif dtype not in HALVES:
+        cause = "it has no float weights that are large enough"
+    elif has_weights(choice.wide):
+        cause = "its weights are outputs too, which keep their dtype without --cast-io"
+    else:
+        cause = "no node computes a float"
     hint = "leave out --dtype" + ", or try bfloat16" * (dtype is HALVES[0])
     return Finding("budget-missed", f"nothing in it can be {dtype}: {cause}", hint, node)
 

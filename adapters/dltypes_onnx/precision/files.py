@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +11,12 @@ import onnx_ir as ir
 from onnx import helper
 from onnx_ir.passes import common as passes
 
-from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import ONNX_CODES, from_array_dtype
 from dltypes.core.errors import RunError
 from dltypes.protocols import Array
 from dltypes.protocols.precision import GraphFile
 from dltypes_onnx import writing
+from dltypes_onnx.precision.dtypes import find_dtypes
 from dltypes_onnx.precision.net import (
     INNER,
     Net,
@@ -25,12 +25,12 @@ from dltypes_onnx.precision.net import (
     graphs_of,
     op_of,
     rewrite,
-    shown,
-    stated_dtype,
 )
 
 # In earlier ones, each weight must be an input too.
 _OLDEST_IR = 4
+# The first that has every op with which tensors are measured.
+OLDEST_OPSET = 11
 
 
 def load(file: GraphFile) -> Net:
@@ -46,13 +46,15 @@ def load(file: GraphFile) -> Net:
         passes.TopologicalSortPass,
     ):
         step()(model)
+    model.opset_imports.setdefault("", OLDEST_OPSET)
+    _name_nodes(model)
     _separate_outputs(model)
     passes.RemoveUnusedNodesPass()(model)
     names = _make_names_unique(model)
     weights = _take_weights(model)
     dtypes = {name: from_array_dtype(array.dtype) for name, array in weights.items()}
     net = Net(ir.to_proto(model), weights, dtypes, names)
-    _find_dtypes(net, file.dtypes)
+    find_dtypes(net, file.dtypes)
     rewrite(net, _simplify)
     net.drop_unused_weights()
     return net
@@ -86,7 +88,7 @@ def adopt(model: onnx.ModelProto, net: Net) -> Net:
     for graph in graphs_of(result.graph):
         del graph.value_info[:]
     result.drop_unused_weights()
-    _find_dtypes(result, net.dtypes)
+    find_dtypes(result, net.dtypes)
     return result
 
 
@@ -146,16 +148,20 @@ def _drop_last_identities(model: ir.Model) -> None:
                 value.name = name
 
 
+def _name_nodes(model: ir.Model) -> None:
+    for node in model.graph.all_nodes():
+        node.name = node.name or f"{node.op_type}_{node.outputs[0].name}"
+
+
 def _make_names_unique(model: ir.Model) -> set[str]:
     values: dict[ir.Value, None] = dict.fromkeys([*model.graph.inputs, *model.graph.outputs])
     nodes = [node for graph in model.graphs() for node in graph]
     for graph in model.graphs():
         values |= dict.fromkeys([*graph.inputs, *graph.initializers.values()])
     values |= dict.fromkeys(value for node in nodes for value in node.outputs)
-    for node in nodes:
-        node.name = node.name or f"{node.op_type}_{node.outputs[0].name}"
-    taken = {each.name for each in (*values, *nodes) if each.name}
+    _name_nodes(model)
     groups: list[Iterable[ir.Value | ir.Node]] = [values, nodes]
+    taken = {each.name for group in groups for each in group if each.name}
     for group in groups:
         seen = set()
         for each in group:
@@ -184,24 +190,6 @@ def _take_weights(model: ir.Model) -> dict[str, Array]:
             else:
                 del graph.initializers[str(value.name)]
     return weights
-
-
-def _find_dtypes(net: Net, known: Mapping[str, DType]) -> None:
-    """What the file states is believed only of ops that ONNX does not know."""
-    for graph in graphs_of(net.graph):
-        foreign = {name for node in graph.node if node.domain for name in node.output if name}
-        stated = {value.name: stated_dtype(value) for value in graph.value_info}
-        del graph.value_info[:]
-        for name in sorted(foreign):
-            if dtype := known.get(name) or known.get(shown(name)) or stated.get(name):
-                graph.value_info.append(helper.make_tensor_value_info(name, dtype.to("onnx"), None))
-    for graph in graphs_of(onnx.shape_inference.infer_shapes(net.outline()).graph):
-        for value in (*graph.value_info, *graph.input, *graph.output):
-            if dtype := ONNX_CODES.get(value.type.tensor_type.elem_type):
-                net.dtypes[value.name] = dtype
-        net.dtypes |= {tensor.name: ONNX_CODES[tensor.data_type] for tensor in graph.initializer}
-    for graph in graphs_of(net.graph):
-        del graph.value_info[:]
 
 
 def _simplify(node: Node, writer: Writer) -> bool:

@@ -9,8 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import numpy_helper
 
-from dltypes.core.dtype import DTYPES, DType
+from dltypes.core.dtype import DType
 from dltypes_onnx.infer.signatures import signature_of, variable_at
+from dltypes_onnx.precision.constants import saturated
+from dltypes_onnx.precision.dtypes import signature_at
 from dltypes_onnx.precision.files import at_opset
 from dltypes_onnx.precision.net import (
     CONTROL,
@@ -24,7 +26,6 @@ from dltypes_onnx.precision.net import (
     attribute,
     graphs_of,
     op_of,
-    rename_inputs,
     rewrite,
     set_attribute,
     set_nodes,
@@ -95,9 +96,10 @@ class Ends:
     def _movable(self, node: Node) -> tuple[Collection[int], Collection[int], str | None]:
         """The inputs and outputs that take the node's dtype, and what stops it from changing."""
         net, op, opset = self._net, op_of(node), self._net.opsets.get(node.domain, 0)
-        signature = signature_of(node.domain, node.op_type, opset)
-        if signature is None:
+        if (signature := signature_at(net, node)) is None:
             return (), (), f"the dtypes that {node.op_type} takes are not known"
+        if op == "BitCast":
+            return (), (), "it reads or writes a float's bits"
         if any(name and name not in net.dtypes for name in (*node.input, *node.output)):
             return (), (), "it takes or gives a sequence, or a value of unknown dtype"
 
@@ -111,7 +113,8 @@ class Ends:
         inputs = {i: v for i, v in inputs.items() if i not in _EXACT_INPUTS.get(op, ())}
         is_stated = op in (*_STATED_BY, *CONTROL, "ConstantOfShape")
         outputs = movable(node.output, signature.outputs)
-        outputs = {i: v for i, v in outputs.items() if is_stated or v in inputs.values()}
+        if not is_stated and not set(outputs.values()) <= set(inputs.values()):
+            return (), (), f"no input of {node.op_type} decides the dtype of each output"
         first = next((i for i, name in enumerate(node.output) if net.floats([name])), None)
         takes_floats = bool(net.floats(node.input)) and op not in (*MEASURERS, "Cast")
         if (first is not None and first not in outputs) or (
@@ -141,8 +144,17 @@ def at_best_opset(net: Net, dtype: DType) -> Net:
     return raised
 
 
-def narrowed(wide: Net, dtype: DType, kept: Collection[str], interface: Mapping[str, DType]) -> Net:
-    """The nodes in `kept` stay in float32, as do inputs and outputs that `interface` lacks."""
+def narrowed(
+    wide: Net,
+    dtype: DType,
+    kept: Collection[str],
+    interface: Mapping[str, DType],
+    bounds: Collection[str] = (),
+) -> Net:
+    """The nodes in `kept` stay in float32, as do inputs and outputs that `interface` lacks.
+
+    The constants in `bounds` stop at the dtype's largest value, for its own nodes alone.
+    """
     net = wide.copy()
     ends = Ends(net, dtype)
 
@@ -167,7 +179,12 @@ def narrowed(wide: Net, dtype: DType, kept: Collection[str], interface: Mapping[
                     casts[name][needed] = net.fresh(f"{name}_{needed}")
                 assert end.node is not None
                 end.node.input[end.index] = casts[name][needed]
+    copies = [(name, copy) for name in bounds for copy in (name, *casts[name].values())]
     _place_casts(net, casts)
+    for name, copy in copies:
+        if copy in net.weights and net.dtypes[copy] is dtype:
+            array = saturated(wide.weights[name], float(dtype.max or 0))
+            net.weights[copy] = array.astype(dtype.to("numpy"))
     for value in (v for graph in graphs_of(net.graph) for v in (*graph.input, *graph.output)):
         if net.floats([value.name]) and stated_dtype(value):
             tensor_type(value).elem_type = net.dtypes[value.name].to("onnx")
@@ -216,26 +233,3 @@ def _place_casts(net: Net, casts: dict[str, dict[DType, str]]) -> None:
     start(net.graph, list(net.weights))
     for graph in graphs_of(net.graph):
         start(graph, [value.name for value in graph.input])
-
-
-def with_int32_inputs(net: Net) -> Net:
-    """Each is widened again inside, except for the nodes that take it as it is."""
-    net, int32, int64 = net.copy(), DTYPES["int32"], DTYPES["int64"]
-    outputs = {value.name for value in net.graph.output}
-    writer = Writer(net)
-    for value in net.graph.input:
-        if net.dtypes.get(name := value.name) is not int64 or name in outputs:
-            continue
-        tensor_type(value).elem_type, net.dtypes[name] = int32.to("onnx"), int32
-        readers = [n for n in net.nodes() if name in n.input and not _takes_int32(n, name)]
-        if readers:
-            wide = {name: writer.cast(name, int64)}
-            for node in readers:
-                rename_inputs(node, wide)
-    set_nodes(net.graph, [*writer.nodes, *net.graph.node])
-    return net
-
-
-def _takes_int32(node: Node, name: str) -> bool:
-    is_index = op_of(node) in ("Gather", "GatherElements") and node.input[0] != name
-    return is_index or op_of(node) in (*MEASURERS, "Cast")

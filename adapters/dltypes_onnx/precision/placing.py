@@ -11,7 +11,17 @@ from dltypes.core.dtype import DType
 from dltypes.core.errors import UsageError
 from dltypes_onnx.precision.constants import Extremes, peak_of
 from dltypes_onnx.precision.narrowing import INTERFACE, Ends
-from dltypes_onnx.precision.net import MEASURERS, MOVERS, SMALL, Node, Wiring, op_of, shown
+from dltypes_onnx.precision.net import (
+    MEASURERS,
+    MOVERS,
+    SMALL,
+    Node,
+    Wiring,
+    nodes_of,
+    op_of,
+    shown,
+    subgraphs_of,
+)
 from dltypes_onnx.precision.watching import Range, sum_of
 
 # Values may be this many times larger or smaller than any that was seen. A mask does not vary.
@@ -25,18 +35,27 @@ Reasons = dict[str, str]
 
 
 def asked_to_keep(wiring: Wiring, globs: Sequence[str]) -> Reasons:
+    """A weight stands for the nodes that compute with it, and a node for those inside it."""
     reasons: Reasons = {}
     for glob in globs:
-        found = [
-            node.name
-            for node in wiring.nodes
-            for name in (node.name, *(name for name in node.input if name in wiring.net.weights))
-            if name == glob or fnmatchcase(name, glob)
-        ]
+        tensors = [name for name in wiring.net.weights if _matches(name, glob)]
+        nodes = [node for node in wiring.nodes if _matches(node.name, glob)]
+        for name in tensors:
+            readers = wiring.readers[name]
+            nodes += readers
+            # No input's value has come in yet, so this is still the weight.
+            made = (out for node in readers if op_of(node) in MOVERS for out in node.output)
+            tensors += [out for out in made if out not in wiring.from_values and out not in tensors]
+        inner = (each for node in nodes for g in subgraphs_of(node) for each in nodes_of(g))
+        found = [node.name for node in (*nodes, *inner)]
         if not found:
             raise UsageError(f"--keep {glob} matches no node and no weight", "correct it")
         reasons |= dict.fromkeys(found, f"--keep {glob}")
     return reasons
+
+
+def _matches(name: str, glob: str) -> bool:
+    return name == glob or fnmatchcase(name, glob)
 
 
 def out_of_range(
@@ -64,7 +83,7 @@ def out_of_range(
             reasons[end.leader] = f"its sum reaches {total:.3g}"
     for name in net.floats(list(net.weights)):
         peak = peak_of(net.weights[name])
-        if peak > largest:
+        if peak > largest and name not in extremes.bounds:
             keep(name, f"`{name}` reaches {peak:.3g}")
         elif 0 < peak < 2 * least * MARGIN:
             # An epsilon is all that is left where its other operand is 0.

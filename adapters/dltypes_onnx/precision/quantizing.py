@@ -13,7 +13,7 @@ from dltypes.core.errors import RunError
 from dltypes.protocols import Array
 from dltypes.protocols.precision import Batch, Narrowing, Progress
 from dltypes_onnx.precision import static
-from dltypes_onnx.precision.bench import Bench
+from dltypes_onnx.precision.bench import BROKEN, Bench
 from dltypes_onnx.precision.choice import Choice
 from dltypes_onnx.precision.files import at_opset
 from dltypes_onnx.precision.integers import Packer, Weight, weights_of, with_weights_folded
@@ -26,8 +26,6 @@ from dltypes_onnx.precision.widening import widened, without_copies
 
 # The first with a scale for each channel.
 _OPSET = 13
-_PROBES = 1
-_BROKEN = 1e6
 
 
 class Quantizing:
@@ -39,16 +37,16 @@ class Quantizing:
         bench: Bench,
         progress: Progress,
     ) -> None:
-        plain = with_weights_folded(without_copies(widened(reference, (FLOAT64,))))
+        plain = without_copies(widened(reference, (FLOAT64,)))
+        self._asked = asked_to_keep(Wiring(plain), narrowing.keep)
+        plain = with_weights_folded(plain)
         self._wide = narrowed(at_opset(plain, _OPSET), FLOAT32, (), interface)
         if self._wide.opsets[""] < _OPSET:
             raise RunError(
                 f"ONNX cannot raise it to opset {_OPSET}", f"export it at opset {_OPSET} or later"
             )
         self._bench, self._progress = bench, progress
-        wiring = Wiring(self._wide)
-        self._asked = asked_to_keep(wiring, narrowing.keep)
-        weights = weights_of(wiring)
+        weights = weights_of(Wiring(self._wide))
         self._weights = [w for w in weights if not any(n.name in self._asked for n in w.readers)]
         self._costs: dict[tuple[Weight, bool], float] = {}
 
@@ -61,15 +59,13 @@ class Quantizing:
         stored, computed = self._weights, [w for w in self._weights if self._can_compute(w)]
         if not self._meets(stored, computed):
             found = self._measure(stored, computed)
-            self._probes = self._bench.hardest(batches, found, _PROBES)
+            self._probe = self._bench.hardest(batches, found)
             if not self._meets(stored, ()):
                 order = sorted(stored, key=lambda w: self._cost(w, False) / w.array.size)
                 stored = _longest(order, lambda first: self._meets(first, ()))
-                if self._share(stored) < LEAST_SHARE * self._share(order):
-                    enough = LEAST_SHARE * self._share(order)
-                    stored = order[
-                        : len(_longest(order, lambda first: self._share(first) < enough)) + 1
-                    ]
+                if self._share(stored) < (enough := LEAST_SHARE * self._share(order)):
+                    too_few = _longest(order, lambda first: self._share(first) < enough)
+                    stored = order[: len(too_few) + 1]
             computed = [w for w in computed if w in stored and self._meets(stored, ())]
             computed.sort(key=lambda w: self._cost(w, True))
             computed = _longest(computed, lambda first: self._meets(stored, first))
@@ -87,7 +83,7 @@ class Quantizing:
     def _reason(self, what: str, key: tuple[Weight, bool]) -> str:
         if key not in self._costs:
             return f"the budget has no room for {what} in 8 bits"
-        if self._costs[key] >= _BROKEN:
+        if self._costs[key] >= BROKEN:
             return f"{what} in 8 bits would break an output"
         return f"{what} in 8 bits would use {self._costs[key]:.0%} of the budget"
 
@@ -121,12 +117,11 @@ class Quantizing:
         return self._bench.budget.spent(total(self._measure(stored, computed))) <= self._aim
 
     def _cost(self, weight: Weight, is_computed: bool) -> float:
-        """On the hardest batches, when nothing else is in 8 bits."""
+        """On the hardest batch, when nothing else is in 8 bits."""
         if (weight, is_computed) not in self._costs:
             self._progress(f"measuring what `{weight.name}` costs in 8 bits")
             net = self._built([weight], [weight] * is_computed)
-            spent = self._bench.budget.spent(self._bench.fidelity(net, self._probes))
-            self._costs[weight, is_computed] = min(spent, _BROKEN)
+            self._costs[weight, is_computed] = self._bench.cost(net, self._probe)
         return self._costs[weight, is_computed]
 
     def _channel_peaks(self) -> dict[str, Array]:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
 
-from dltypes.core.errors import RunError, root_cause
+from dltypes.core.dtype import DType
+from dltypes.core.errors import RunError, UsageError, root_cause
 from dltypes.protocols import Array, Feeds
+from dltypes.protocols.precision import Batch
 from dltypes_onnx import runtime
 from dltypes_onnx.precision.net import (
+    FLOAT32,
     FLOAT64,
     HALVES,
     SMALL,
@@ -21,7 +25,10 @@ from dltypes_onnx.precision.net import (
     Writer,
     attribute,
     op_of,
+    rename_inputs,
     rewrite,
+    set_nodes,
+    tensor_type,
 )
 from dltypes_onnx.precision.widening import faithful
 
@@ -36,6 +43,7 @@ class Runner:
 
     `extend` may add outputs to the float32 graph; it is told each tensor's name before rounding.
     With `fused`, the runtime optimizes the graph, as it does for its users.
+    With `unbounded`, results are rounded and never overflow or vanish.
     """
 
     def __init__(
@@ -43,12 +51,14 @@ class Runner:
         net: Net,
         extend: Callable[[Net, dict[str, str]], object] | None = None,
         fused: bool = False,
+        unbounded: bool = False,
     ) -> None:
         self._inputs = {value.name: net.dtypes.get(value.name) for value in net.graph.input}
-        wide, unrounded = faithful(net)
+        wide, unrounded = faithful(net, unbounded)
         if extend:
             extend(wide, unrounded)
         rewrite(wide, _fix_noise)
+        _with_plain_ends(wide)
         self._names = list(dict.fromkeys(value.name for value in wide.graph.output))
         large = {name: array for name, array in wide.weights.items() if array.size > SMALL}
         # The runtime reads NumPy's own types in place.
@@ -74,14 +84,17 @@ class Runner:
             results = self._session.run(self._names, given | self._weights)
         except Exception as error:
             raise RunError(root_cause(error)) from error
-        return {n: a for n, a in zip(self._names, results, strict=True) if hasattr(a, "dtype")}
+        return {name: _joined(each) for name, each in zip(self._names, results, strict=True)}
 
     def _fed(self, name: str, array: Array) -> Array:
         if (dtype := self._inputs[name]) is None or dtype.kind == "string":
             return array
         with np.errstate(over="ignore"):
             own = np.asarray(array, dtype.to("numpy"), order="C")
-        return own.astype(np.float32) if dtype in HALVES else own
+        if dtype.kind == "integer" and (lost := own != array).any():
+            message = f"the input `{name}` has {array[lost].ravel()[0]}, which {dtype} cannot hold"
+            raise UsageError(message, "leave out --int32-inputs")
+        return own if _is_plain(dtype) else own.astype(np.float32)
 
     def _open(self, model: onnx.ModelProto, fused: bool) -> Any:
         options = runtime.quiet_options()
@@ -94,8 +107,58 @@ class Runner:
         providers = ["CPUExecutionProvider"]
         session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers)
         if fused:
-            self._weights = {}
+            # They are no longer fed, but the session may still point into them.
+            self._constants, self._weights = (values, self._weights), {}
         return session
+
+
+@contextmanager
+def blamed_on(batch: Batch, subject: str = "the source model") -> Iterator[None]:
+    try:
+        yield
+    except RunError as error:
+        message = f"{subject} fails on {batch.label}: {error.message}"
+        raise RunError(message, "pass inputs that the model accepts with --data") from error
+
+
+def _is_plain(dtype: DType) -> bool:
+    """Whether it goes in and out of a session as it is."""
+    return dtype.kind == "string" or (
+        dtype not in HALVES and np.dtype(dtype.to("numpy")).isbuiltin == 1
+    )
+
+
+def _with_plain_ends(net: Net) -> None:
+    """float32 holds every value of the 8-bit floats and packed integers that NumPy lacks."""
+    inputs = {value.name for value in net.graph.input}
+    ports = (*net.graph.input, *net.graph.output)
+    odd = {v.name: own for v in ports if (own := net.dtypes.get(v.name)) and not _is_plain(own)}
+    if not odd:
+        return
+    for value in (value for value in ports if value.name in odd):
+        tensor_type(value).elem_type = FLOAT32.to("onnx")
+    start = Writer(net)
+    inner = {name: start.cast(name, dtype) for name, dtype in odd.items() if name in inputs}
+
+    def edit(node: Node, writer: Writer) -> bool:
+        rename_inputs(node, inner)
+        if is_last := node.output[0] in odd:
+            writer.cast(node.input[0], FLOAT32, node.output[0])
+            inner[node.output[0]] = node.input[0]
+        return is_last
+
+    rewrite(net, edit)
+    set_nodes(net.graph, [*start.nodes, *net.graph.node])
+
+
+def _joined(result: Any) -> Array:
+    """The values of a sequence, a map or an optional, in one row."""
+    if isinstance(result, dict):
+        return np.array(list(result.values()))
+    if result is None or isinstance(result, list):
+        parts = [_joined(part).ravel() for part in result or ()]
+        return np.concatenate(parts) if parts else np.empty(0, np.float32)
+    return np.asarray(result)
 
 
 def _as_constants(model: onnx.ModelProto, names: Sequence[str]) -> None:

@@ -5,25 +5,31 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
-from dltypes.casting.fidelity import MIN_COSINES, SPARED, Budget, Fidelity, of_outputs
+from dltypes.casting.fidelity import MIN_COSINES, SPARED, Budget, Fidelity, of_outputs, random_among
 from dltypes.core.dtype import DType
 from dltypes.core.errors import RunError, listing
 from dltypes.core.finding import Finding
 from dltypes.core.precision import Layer, Precision
+from dltypes.protocols import Feeds
 from dltypes.protocols.precision import Batch, Measured, Progress
 from dltypes_onnx.precision import constants
 from dltypes_onnx.precision.layers import layers_of, least_headroom
+from dltypes_onnx.precision.misfits import misfits
 from dltypes_onnx.precision.narrowing import Ends, at_best_opset, narrowed
 from dltypes_onnx.precision.net import FLOAT32, FLOAT64, HALVES, Net, Node, Wiring, shown
 from dltypes_onnx.precision.placing import counting
+from dltypes_onnx.precision.running import Outputs, Runner, blamed_on
 from dltypes_onnx.precision.watching import Range, Ranges, Watcher, merged
 from dltypes_onnx.precision.widening import widened, without_copies
 
 # With no fault to blame, this much error is still worth a warning.
 _POOR = Budget(0.99, None, SPARED)
+# Two runs that round in slightly different ways may differ so much in their worst row.
+_SPREAD = 4
 _KEEP = "keep it in float32: `dltypes convert --dtype {} --data ...` finds all such nodes"
 
 # A node's place in the graph, and what it did.
@@ -35,22 +41,25 @@ def judge(net: Net, dtype: DType | None, batches: Sequence[Batch], progress: Pro
     if dtype is None:
         dtype = next((half for half in HALVES if half in net.dtypes.values()), FLOAT32)
         extremes = constants.find_extremes(Wiring(net), dtype)
-        found = [*constants.misfits(net, net.weights, extremes)] if dtype in HALVES else []
+        found = [*misfits(net, net.weights, extremes)] if dtype in HALVES else []
         wide, narrow = widened(net) if dtype in HALVES else net, net
     else:
         wide = at_best_opset(without_copies(widened(net, (*HALVES, FLOAT64))), dtype)
         extremes = constants.find_extremes(wiring := Wiring(wide), dtype)
         kept = counting(wiring, Ends(wide, dtype), {})
-        found = [*constants.misfits(narrowed(wide, dtype, kept, {}), wide.weights, extremes)]
+        found = [*misfits(narrowed(wide, dtype, kept, {}), wide.weights, extremes)]
         # An infinite mask is reported, and would hide all that comes after it.
-        wide = constants.clamped(wide, extremes, dtype)
-        narrow = narrowed(wide, dtype, kept, {})
+        wide = constants.clamped(wide, extremes.masks, constants.MASK_SIZES[dtype.name])
+        narrow = narrowed(wide, dtype, kept, {}, extremes.bounds)
     if not batches:
         return Measured(found)
     run = _Run(wide, narrow, dtype, extremes)
     for number, batch in enumerate(batches):
         progress(f"running it in {dtype}: batch {number + 1} of {len(batches)}")
-        run.add(batch)
+        try:
+            run.add(batch)
+        except RunError as error:
+            return Measured([*found, Finding("run-failed", error.message, error.hint)])
     layers = layers_of(wide, narrow, run.ranges, run.hardest.load(), extremes.masked)
     has_errors = any(finding.severity == "error" for finding in found)
     places = {finding.where for finding in found if finding.severity == "error"}
@@ -73,21 +82,16 @@ class _Run:
         self._harmful: list[_Fault] = []
         self._harmless: list[_Fault] = []
         self._own_nan: list[Finding] = []
-        self._random: set[str] | None = None
+        self._random: list[str] | None = None
         self.ranges: Ranges = {}
         self.fidelity = Fidelity()
 
     def add(self, batch: Batch) -> None:
         feeds = batch.load()
-        try:
+        with blamed_on(batch, "the model"):
             expected, exact = self._exact(feeds)
-        except RunError as error:
-            message = f"the model fails on {batch.label}: {error.message}"
-            raise RunError(message, "pass inputs that the model accepts") from error
         if self._random is None:
-            again, self.hardest = self._exact(feeds)[0], batch
-            drifts = {n: of_outputs({n: array}, again, {}) for n, array in expected.items()}
-            self._random = {n for n, each in drifts.items() if self._harm.spent(each) > 0.01}
+            self._random, self.hardest = random_among(expected, self._exact(feeds)[0]), batch
         self.ranges = merged(self.ranges, exact)
         if not self._own_nan and any(
             a.dtype.kind == "f" and np.isnan(a).any() for a in expected.values()
@@ -95,7 +99,6 @@ class _Run:
             self._own_nan = [*self._nan_in_float32(exact, batch)][:1]
         if self._rounded is None:
             return
-        expected = {name: array for name, array in expected.items() if name not in self._random}
         try:
             actual, rounded = self._rounded(feeds)
         except RunError as error:
@@ -103,14 +106,27 @@ class _Run:
                 f"it runs in float32 and fails in {self._dtype}, on {batch.label}: {error.message}"
             )
             raise RunError(message, _KEEP.format(self._dtype)) from error
-        fidelity = of_outputs(expected, actual, feeds)
+        fidelity = of_outputs(expected, actual, feeds, self._random)
         is_harmed = self._harm.spent(fidelity) > 1
+        if is_harmed and any(self._faults(exact, rounded, fidelity, is_harmed, batch)):
+            is_harmed = not self._is_only_rounding(fidelity, expected, feeds)
         if fault := next(self._faults(exact, rounded, fidelity, is_harmed, batch), None):
             faults = self._harmful if is_harmed else self._harmless
             faults[:] = [min([*faults, fault], key=lambda each: each[0])]
         if fidelity.loss > self.fidelity.loss:
             self.hardest = batch
         self.fidelity += fidelity
+
+    def _is_only_rounding(self, fidelity: Fidelity, expected: Outputs, feeds: Feeds) -> bool:
+        """Whether a mild error is about as large where nothing overflows or vanishes."""
+        if _POOR.spent(fidelity) > 1:
+            return False
+        control = of_outputs(expected, self._unbounded(feeds), feeds, self._random or ())
+        return self._harm.spent(fidelity) <= _SPREAD * self._harm.spent(control)
+
+    @cached_property
+    def _unbounded(self) -> Runner:
+        return Runner(self._narrow, unbounded=True)
 
     def findings(self, layers: Sequence[Layer], is_broken: bool) -> list[Finding]:
         found = [finding for _, finding in self._harmful or self._harmless]
@@ -121,7 +137,9 @@ class _Run:
     def _faults(
         self, exact: Ranges, rounded: Ranges, fidelity: Fidelity, is_harmed: bool, batch: Batch
     ) -> Iterator[_Fault]:
-        outcome = f"then {fidelity}" if is_harmed else "the outputs are still right"
+        outcome = f"then {fidelity}" if is_harmed else "that does not harm the outputs"
+        if self._random and not is_harmed:
+            outcome = f"whether that harms the random {listing(self._random)} is not known"
         for place, node in enumerate(self._nodes):
             for name in node.output:
                 if name not in exact or name not in rounded:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 from onnx import TensorProto, helper
@@ -23,7 +22,7 @@ from dltypes_onnx.precision.net import (
     op_of,
     subgraphs_of,
 )
-from dltypes_onnx.precision.running import Outputs, Runner
+from dltypes_onnx.precision.running import Outputs, Runner, blamed_on
 
 # How many values of a tensor stand for it, at least, when two nets are compared.
 _SKETCH = 1024
@@ -166,7 +165,11 @@ class Watcher:
 
 
 def ranges_over(watcher: Watcher, batches: Iterable[Batch]) -> Ranges:
-    return reduce(merged, (watcher(batch.load())[1] for batch in batches), Ranges())
+    ranges = Ranges()
+    for batch in batches:
+        with blamed_on(batch):
+            ranges = merged(ranges, watcher(batch.load())[1])
+    return ranges
 
 
 def _add_output(graph: Graph, name: str, size: int | None) -> str:

@@ -9,6 +9,7 @@ from onnx import numpy_helper
 
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import ONNX_CODES
+from dltypes.core.errors import RunError
 from dltypes_onnx.precision.net import (
     CONTROL,
     FLOAT32,
@@ -32,6 +33,13 @@ _DTYPE_ATTRIBUTES = frozenset(
 
 
 def widened(net: Net, dtypes: Collection[DType] = HALVES) -> Net:
+    for node in (node for node in net.nodes() if op_of(node) == "BitCast"):
+        for dtype in (net.dtypes.get(name) for name in (*node.input, *node.output)):
+            if dtype in dtypes:
+                message = (
+                    f"`{node.name}` needs the bits of a {dtype}, so no other dtype can stand in"
+                )
+                raise RunError(message, "move that BitCast out of the model")
     net, code = net.copy(), FLOAT32.to("onnx")
     for name in [name for name, dtype in net.dtypes.items() if dtype in dtypes]:
         net.dtypes[name] = FLOAT32
@@ -52,10 +60,11 @@ def widened(net: Net, dtypes: Collection[DType] = HALVES) -> Net:
     return net
 
 
-def faithful(narrow: Net) -> tuple[Net, dict[str, str]]:
+def faithful(narrow: Net, unbounded: bool = False) -> tuple[Net, dict[str, str]]:
     """Each node computes in float32, and its result is rounded once to its own dtype.
 
     Also returns, for each tensor that is rounded, the name of its value before that.
+    With `unbounded`, a result loses its digits and keeps float32's range.
     """
     net, unrounded = widened(narrow), {}
 
@@ -67,11 +76,22 @@ def faithful(narrow: Net) -> tuple[Net, dict[str, str]]:
             if (dtype := narrow.dtypes.get(name)) in HALVES:
                 node.output[index] = unrounded[name] = net.fresh(f"{name}_unrounded")
                 net.dtypes[unrounded[name]] = FLOAT32
-                writer.cast(writer.cast(unrounded[name], dtype), FLOAT32, name)
+                if unbounded:
+                    _shorten(unrounded[name], dtype, name, writer)
+                else:
+                    writer.cast(writer.cast(unrounded[name], dtype), FLOAT32, name)
         return True
 
     rewrite(net, round_outputs)
     return net, unrounded
+
+
+def _shorten(name: str, dtype: DType, into: str, writer: Writer) -> None:
+    """By Veltkamp's splitting, which gives NaN for a value that is huge or infinite."""
+    factor = np.array(float(dtype.eps or 0) / np.finfo(np.float32).eps + 1, np.float32)
+    scaled = writer.add("Mul", [name, writer.net.constant("splitter", factor)])
+    short = writer.add("Sub", [scaled, writer.add("Sub", [scaled, name])])
+    writer.add("Where", [writer.add("IsNaN", [short]), name, short], into)
 
 
 def without_copies(net: Net) -> Net:
