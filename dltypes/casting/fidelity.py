@@ -139,6 +139,13 @@ class Budget:
         if self.spent(fidelity) > 1:
             message = f"with {what}, {fidelity}; the budget is {self}"
             hint = "lower --min-cosine, raise --max-error, or choose a wider dtype"
+            if fidelity.fault:
+                hint = (
+                    "leave the nodes that cause it in float32 with --keep, or choose a wider dtype"
+                )
+            elif self.min_cosine and fidelity.changed > MAX_CHANGED * fidelity.discrete:
+                message += f", with at most {MAX_CHANGED:.0%} of the integers changed"
+                hint = "return the scores and choose outside the model, or pass --max-error alone"
             return [Finding("budget-missed", message, hint, fidelity.output)]
         if self.spared and self.min_cosine and fidelity.loss > 1 - self.min_cosine:
             rows = f"{fidelity.rows_beyond(1 - self.min_cosine):,} of {fidelity.rows:,} rows"

@@ -71,7 +71,11 @@ def judge_arithmetic(
             return _unchecked(found.message, found.hint)
         path, proof = found
         may_run = is_asked or size <= MAX_RUN
-        return _judge(graph_file(path, proof), proof.signature, data, narrow, may_run)
+        measured = _judge(graph_file(path, proof), proof.signature, data, narrow, may_run)
+    if may_run:
+        return measured
+    message = f"only its constants were checked: its weights are over {MAX_RUN >> 20} MiB"
+    return Measured([*measured.findings, Finding("precision-unchecked", message, _PASS_DATA)])
 
 
 def graph_file(path: Path, proof: Proof) -> GraphFile:

@@ -211,3 +211,47 @@ def test_an_overflow_that_does_mild_harm_is_still_an_error(tmp_path):
     x = np.abs(X["x"]) * 10 + 100
     x[3, 3] = 300
     assert judged(model, {"x": x}, tmp_path) == [("precision-overflow", "Mul_b")]
+
+
+def test_an_input_that_overflows_is_named_at_its_first_reader():
+    model = net("h = Div(x, k)  y = MatMul(h, w)", k=1e3)
+    (finding,) = check(model, data={"x": X["x"] * 1e6}, dtype="float16").findings
+    assert (finding.code, finding.node) == ("precision-overflow", "Div_h: Div of `x`, `k`")
+    assert "`x` reaches" in finding.message
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "hint"),
+    [
+        (net("h = MatMul(x, w)  y = Mul(h, k)", k=4e4), {"cast_io": True}, "leave out --cast-io"),
+        (half("y = Mul(x, k)", k=np.array(4e4, H)), {"dtype": "float32"}, "float32 --cast-io"),
+    ],
+)
+def test_an_output_too_large_for_its_own_dtype_is_the_cause(model, options, hint, tmp_path):
+    (finding,) = narrowed(model, X, tmp_path, **options)[1].findings
+    assert (finding.code, finding.where) == ("precision-overflow", "y")
+    assert hint in finding.hint
+
+
+def test_random_numbers_are_drawn_where_the_runtime_can(tmp_path):
+    model = net("r = RandomUniform<shape = [48]>()  h = Mul(x, r)  y = MatMul(h, w)")
+    assert np.isfinite(ran(narrowed(model, X, tmp_path)[0], X)[0]).all()
+
+
+def test_samples_that_give_only_zeros_prove_nothing(tmp_path):
+    _, measured = narrowed(net("y = MatMul(x, w)"), {"x": X["x"] * 0}, tmp_path)
+    assert [finding.code for finding in measured.findings] == ["few-samples"]
+
+
+def test_the_hint_for_changed_integers_is_one_that_helps(tmp_path):
+    model = net("h = MatMul(x, w)  m = Mul(h, k)  y = Cast<to = 7>(m)", "int64[n, 48] y", k=1e3)
+    (finding,) = narrowed(model, X, tmp_path, "int8")[1].findings
+    assert "at most 1% of the integers" in finding.message
+    assert "--max-error alone" in finding.hint
+
+
+@pytest.mark.full
+def test_a_model_too_large_to_run_unasked_says_so(monkeypatch):
+    monkeypatch.setattr("dltypes.checking.arithmetic.MAX_RUN", 100)
+    model = half("y = MatMul(x, w)", w=normal(48, 48, dtype=H))
+    assert codes(check(model)) == ["precision-unchecked"]

@@ -22,7 +22,8 @@ def cases():
         if op in seen or len(arrays) < len(given) + len(wanted):
             continue
         if not any(a.dtype == np.float32 for a in given) or not all(
-            a.dtype.kind in "fiub" and 0 < a.size < 30_000 for a in arrays
+            a.dtype.kind in "fiub" and a.dtype.isbuiltin == 1 and 0 < a.size < 30_000
+            for a in arrays
         ):
             continue
         feeds = {

@@ -22,6 +22,7 @@ from dltypes_onnx.precision.misfits import misfits
 from dltypes_onnx.precision.narrowing import narrowed
 from dltypes_onnx.precision.net import FLOAT32, FLOAT64, HALVES, Net, Wiring, op_of
 from dltypes_onnx.precision.quantizing import Quantizing
+from dltypes_onnx.precision.watching import Range, Watcher, ranges_over
 from dltypes_onnx.precision.widening import widened, without_copies
 
 
@@ -46,6 +47,8 @@ def narrow(
         bench = Bench(reference, budget, batches[0])
         fidelity, count = bench.fidelity(result, batches), _count(batches)
         what = str(dtype or "int32 inputs")
+        if fidelity.fault and (beyond := _beyond_interface(reference, source, interface, batches)):
+            return Measured(beyond)
         precision = fidelity.stated_in(Precision(str(dtype or "int32"), count, count))
         return Measured([*findings, *_findings(fidelity, bench, what)], precision)
     bench = Bench(reference, budget, calibration[0], fused=dtype not in HALVES)
@@ -56,7 +59,10 @@ def narrow(
         if not choice.share:
             return Measured([_nothing_narrow(choice, dtype)])
         if budget.spent(choice.fidelity) > 1:
-            return Measured([*_findings(choice.fidelity, bench, _how_much(choice, dtype))])
+            beyond = _beyond_interface(reference, source, interface, calibration)
+            return Measured(
+                beyond or [*_findings(choice.fidelity, bench, _how_much(choice, dtype))]
+            )
         result, judged = written(choice.net), held_out or calibration
         progress("judging it on samples that were held out")
         found = bench.each(result, judged)
@@ -73,6 +79,10 @@ def narrow(
     if choice.share < 0.5:
         message = f"it has only {_how_much(choice, dtype)}"
         findings.append(Finding("mostly-wide", message, "see what stayed in float32, and why"))
+    outputs = [choice.ranges.get(value.name, Range()) for value in reference.graph.output]
+    if all(seen.low == seen.high == 0 for seen in outputs):
+        message = "every output is zero on the samples, so they show no error"
+        findings.append(Finding("few-samples", message, "pass real inputs with --data"))
     feeds = bench.hardest(judged, found).load()
     layers = layers_of(
         choice.wide, choice.net, choice.ranges, feeds, choice.masked, choice.reasons, choice.dtypes
@@ -95,6 +105,23 @@ def _interface(net: Net, narrowing: Narrowing) -> dict[str, DType]:
     names = net.floats([value.name for value in (*net.graph.input, *net.graph.output)])
     asked = narrowing.dtype if narrowing.cast_io else None
     return {name: asked or net.dtypes[name] for name in names}
+
+
+def _beyond_interface(
+    reference: Net, source: Net, interface: dict[str, DType], batches: Sequence[Batch]
+) -> list[Finding]:
+    """No choice of nodes helps an input or an output whose own dtype cannot hold it."""
+    halves = {name: dtype for name, dtype in interface.items() if dtype in HALVES}
+    ranges = ranges_over(Watcher(reference), batches) if halves else {}
+    for name, dtype in halves.items():
+        if not constants.holds(dtype, peak := ranges.get(name, Range()).peak):
+            message = (
+                f"`{name}` reaches {peak:.3g}, and {dtype} ends at {float(dtype.max or 0):.5g}"
+            )
+            is_own = source.dtypes[name] is dtype
+            hint = "widen it with --dtype float32 --cast-io" if is_own else "leave out --cast-io"
+            return [Finding("precision-overflow", message, hint, name)]
+    return []
 
 
 def _in_float32(reference: Net, interface: dict[str, DType]) -> tuple[Net, list[Finding]]:

@@ -100,6 +100,8 @@ class Ends:
             return (), (), f"the dtypes that {node.op_type} takes are not known"
         if op == "BitCast":
             return (), (), "it reads or writes a float's bits"
+        if op in ("RandomNormal", "RandomUniform"):
+            return (), (), f"runtimes draw no {self._dtype} numbers"
         if any(name and name not in net.dtypes for name in (*node.input, *node.output)):
             return (), (), "it takes or gives a sequence, or a value of unknown dtype"
 

@@ -20,7 +20,7 @@ from dltypes_onnx.precision import constants
 from dltypes_onnx.precision.layers import layers_of, least_headroom
 from dltypes_onnx.precision.misfits import misfits
 from dltypes_onnx.precision.narrowing import Ends, at_best_opset, narrowed
-from dltypes_onnx.precision.net import FLOAT32, FLOAT64, HALVES, Net, Node, Wiring, shown
+from dltypes_onnx.precision.net import FLOAT32, FLOAT64, HALVES, Net, Node, Wiring, op_of, shown
 from dltypes_onnx.precision.placing import counting
 from dltypes_onnx.precision.running import Outputs, Runner, blamed_on
 from dltypes_onnx.precision.watching import Range, Ranges, Watcher, merged
@@ -78,6 +78,7 @@ class _Run:
         self._exact = Watcher(wide)
         self._rounded = None if narrow is wide else Watcher(narrow)
         self._nodes = list(narrow.nodes())
+        self._sources = {node.name: node for node in wide.nodes()}
         self._harm = Budget(MIN_COSINES[dtype.name])
         self._harmful: list[_Fault] = []
         self._harmless: list[_Fault] = []
@@ -142,17 +143,27 @@ class _Run:
             outcome = f"whether that harms the random {listing(self._random)} is not known"
         for place, node in enumerate(self._nodes):
             for name in node.output:
-                if name not in exact or name not in rounded:
+                # A Cast that the model lacks rounds one of its own tensors, for the next node.
+                own = node.input[0] if name not in exact and op_of(node) == "Cast" else name
+                if own not in exact or name not in rounded:
                     continue
-                fault = self._fault(name, exact[name], rounded[name])
+                dtype = self._narrow.dtypes.get(name, FLOAT32)
+                fault = self._fault(own, dtype, exact[own], rounded[name])
                 # Rounding may well turn a tiny difference into 0.
                 if fault and (is_harmed or fault[0] != "precision-collapse"):
                     code = fault[0] if is_harmed else "precision-risk"
-                    message = f"on {batch.label}, `{shown(name)}` {fault[1]}; {outcome}"
-                    yield place, _at(node, code, message, _KEEP.format(self._dtype))
+                    message = f"on {batch.label}, `{shown(own)}` {fault[1]}; {outcome}"
+                    at = node if own == name else next(n for n in self._nodes if name in n.input)
+                    yield (
+                        place,
+                        _at(
+                            self._sources.get(at.name, at), code, message, _KEEP.format(self._dtype)
+                        ),
+                    )
 
-    def _fault(self, name: str, exact: Range, rounded: Range) -> tuple[str, str] | None:
-        dtype = self._narrow.dtypes.get(name, FLOAT32)
+    def _fault(
+        self, name: str, dtype: DType, exact: Range, rounded: Range
+    ) -> tuple[str, str] | None:
         if not (exact.is_seen and rounded.is_seen) or exact.has_nan:
             return None
         ends = [(exact.high, rounded.high)]
