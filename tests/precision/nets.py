@@ -28,11 +28,20 @@ def judged(model, data, folder, dtype=None):
     return [(finding.code, finding.where) for finding in found]
 
 
-def narrowed(model, data, folder, dtype="float16", keep=(), cast_io=False, int32_inputs=False):
+def narrowed(
+    model,
+    data,
+    folder,
+    dtype="float16",
+    keep=(),
+    cast_io=False,
+    int32_inputs=False,
+    min_cosine=None,
+):
     """In this process too. The model is None if it was refused."""
     net, batches = _loaded(model, data, folder)
     calibration, held_out = hold_out(batches)
-    narrowing = narrowing_from(dtype, None, None, keep, cast_io, int32_inputs)
+    narrowing = narrowing_from(dtype, min_cosine, None, keep, cast_io, int32_inputs)
     narrowing = replace(narrowing, calibration=calibration, held_out=held_out)
     measured = precision.narrow(net, narrowing, path := folder / "n.onnx", "n.data", lambda _: None)
     if any(finding.severity == "error" for finding in measured.findings):

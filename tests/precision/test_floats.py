@@ -153,7 +153,7 @@ def test_subgraphs_are_converted_and_a_branch_that_no_sample_took_is_not(tmp_pat
     assert worst_cosine(want, have) > 0.9999
 
 
-def test_existing_casts_and_an_overflowing_float16_source_are_mended():
+def test_existing_casts_and_an_overflowing_float16_source_are_mended(tmp_path):
     model = model_of(
         """g (float16[n, 48] x) => (float16[n, 48] y) {
             h = MatMul(x, w)  wide = Cast<to = 1>(h)  back = CastLike(wide, x)  big = Mul(back, k)
@@ -163,10 +163,10 @@ def test_existing_casts_and_an_overflowing_float16_source_are_mended():
     )
     x = UNSEEN["x"].astype(np.float16)
     assert np.isinf(evaluated(model, {"x": x})[0]).any()
-    result = convert_model(model, to="onnx", dtype="float16", data=X)
+    result, measured = narrowed(model, X, tmp_path)
     want = x.astype("f8") @ (normal(48, 48, dtype=np.float16) / 7).astype("f8")
-    assert worst_cosine(want, evaluated(result.model, {"x": x})[0]) > 0.9999
-    assert result.report.models[0].precision.casts == 2
+    assert worst_cosine(want, evaluated(result, {"x": x})[0]) > 0.9999
+    assert measured.precision.casts == 2
 
 
 def test_bfloat16_raises_the_opset_that_convolutions_need():
@@ -194,7 +194,7 @@ def test_options_change_the_interface_and_keep_nodes():
     )
 
 
-@pytest.mark.parametrize("cast_io", [False, True])
+@pytest.mark.parametrize("cast_io", [False, pytest.param(True, marks=pytest.mark.full)])
 def test_float32_removes_float64(cast_io):
     model = model_of(
         """g (double[n, 48] x) => (float[n, 48] y) {
@@ -210,15 +210,16 @@ def test_float32_removes_float64(cast_io):
     np.testing.assert_allclose(have, evaluated(model, {"x": x})[0], 1e-4, 1e-4)
 
 
-def test_a_random_model_is_compared_on_the_same_noise():
+def test_a_random_model_is_compared_on_the_same_noise(tmp_path):
     model = model_of(
         """g (float[n, 48] x) => (float[n, 48] y) {
             noise = RandomNormalLike(x)  h = Add(x, noise)  y = MatMul(h, w) }""",
         w=(48, 48),
     )
-    result = convert_model(model, to="onnx", dtype="float16", data=X)
-    assert result.report.models[0].precision.worst_cosine > 0.9999
-    assert "RandomNormalLike_noise" in dtypes_by_node(result.model)
+    result, measured = narrowed(model, X, tmp_path)
+    assert measured.precision.worst_cosine > 0.9999
+    assert "RandomNormalLike_noise" in dtypes_by_node(result)
+    assert np.isfinite(ran(result, X)[0]).all()
 
 
 def test_a_budget_that_cannot_be_met_writes_nothing_and_says_how_near_it_came(tmp_path):
@@ -240,7 +241,9 @@ def test_a_held_out_sample_that_overflows_is_learned_from(converted):
         ({"dtype": "int8"}, "needs real inputs"),
         ({"min_cosine": 0.9}, "pass --dtype"),
         ({"dtype": "float16", "min_cosine": 1.5}, "least cosine"),
-        ({"dtype": "float16", "keep": "nothing*"}, "matches no node"),
+        pytest.param(
+            {"dtype": "float16", "keep": "nothing*"}, "matches no node", marks=pytest.mark.full
+        ),
     ],
 )
 def test_options_that_make_no_sense_are_refused(options, message):

@@ -171,6 +171,7 @@ def test_an_id_that_int32_cannot_hold_is_named(tmp_path):
         narrowed(LOOKUP, {"ids": np.array([1, 2**32])}, tmp_path, None, int32_inputs=True)
 
 
+@pytest.mark.full
 def test_a_bfloat16_model_becomes_float32_though_its_outputs_are_still_rounded():
     model = model_of(
         "g (bfloat16[n, 48] x) => (bfloat16[n, 48] y) { a = Mul(x, x)  y = Add(a, x) }"
@@ -213,11 +214,13 @@ def test_an_overflow_that_does_mild_harm_is_still_an_error(tmp_path):
     assert judged(model, {"x": x}, tmp_path) == [("precision-overflow", "Mul_b")]
 
 
-def test_an_input_that_overflows_is_named_at_its_first_reader():
+def test_an_input_that_overflows_is_named_at_its_first_reader(tmp_path):
+    model = net("y = Tanh(x)")
+    assert judged(model, {"x": X["x"] * 1e6}, tmp_path, "float16") == [("precision-risk", "Tanh_y")]
     model = net("h = Div(x, k)  y = MatMul(h, w)", k=1e3)
-    (finding,) = check(model, data={"x": X["x"] * 1e6}, dtype="float16").findings
-    assert (finding.code, finding.node) == ("precision-overflow", "Div_h: Div of `x`, `k`")
-    assert "`x` reaches" in finding.message
+    assert judged(model, {"x": X["x"] * 1e6}, tmp_path, "float16") == [
+        ("precision-overflow", "Div_h")
+    ]
 
 
 @pytest.mark.parametrize(

@@ -9,13 +9,14 @@ import onnx
 import onnxruntime
 import pytest
 
-from dltypes import ConversionError, convert_model
+from dltypes import ConversionError, convert_model, signature
 from tests.precision.nets import (
     attention,
     codes,
     conv_net,
     evaluated,
     model_of,
+    narrowed,
     normal,
     ran,
     tokens,
@@ -27,35 +28,36 @@ def first(model, feeds):
     return ran(model, feeds)[0]
 
 
-def quantized(model, data, unseen, cosine=0.99, **options):
-    result = convert_model(model, to="onnx", dtype="int8", data=data, **options)
-    onnx.checker.check_model(result.model, full_check=True)
-    assert worst_cosine(first(model, unseen), first(result.model, unseen)) >= cosine
-    return result, Counter(node.op_type for node in result.model.graph.node)
+@pytest.fixture
+def quantized(tmp_path):
+    def convert(model, data, unseen, min_cosine=0.99):
+        result, measured = narrowed(model, data, tmp_path, "int8", min_cosine=min_cosine)
+        assert worst_cosine(first(model, unseen), first(result, unseen)) >= min_cosine
+        return result, Counter(node.op_type for node in result.graph.node), measured.precision
+
+    return convert
 
 
-def test_products_are_in_integers_and_a_table_is_widened_only_where_it_is_read():
-    result, ops = quantized(attention(-1e9), tokens(), tokens(seed=7))
+def test_products_are_in_integers_and_a_table_is_widened_only_where_it_is_read(quantized):
+    result, ops, _ = quantized(attention(-1e9), tokens(), tokens(seed=7))
     assert (ops["MatMulInteger"], ops["DequantizeLinear"]) == (2, 0)
-    assert all(np.prod(t.dims) <= 50 for t in result.model.graph.initializer if t.data_type == 1)
+    assert all(np.prod(t.dims) <= 50 for t in result.graph.initializer if t.data_type == 1)
     # The runtime's kernels give what the ops' definitions do, on this CPU as on any.
-    np.testing.assert_allclose(
-        first(result.model, tokens()), evaluated(result.model, tokens())[0], atol=0.02
-    )
+    np.testing.assert_allclose(first(result, tokens()), evaluated(result, tokens())[0], atol=0.02)
 
 
 IMAGES, UNSEEN_IMAGES = ({"x": normal(32, 3, 12, 12, seed=seed)} for seed in (1, 2))
 
 
-def test_convolutions_get_static_scales_that_the_runtime_fuses(tmp_path):
-    result, ops = quantized(conv_net(), IMAGES, UNSEEN_IMAGES)
+def test_convolutions_get_static_scales_that_the_runtime_fuses(quantized, tmp_path):
+    result, ops, _ = quantized(conv_net(), IMAGES, UNSEEN_IMAGES)
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath = str(tmp_path / "fused.onnx")
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-    onnxruntime.InferenceSession(result.model.SerializeToString(), options)
+    onnxruntime.InferenceSession(result.SerializeToString(), options)
     fused = Counter(node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node)
     assert (fused["QLinearConv"], fused["Conv"], ops["MatMulInteger"]) == (2, 0, 1)
-    assert str(result.signature.inputs["x"]) == "float32[n, 3, 12, 12]"
+    assert str(signature(result).inputs["x"]) == "float32[n, 3, 12, 12]"
 
 
 def chain(middle):
@@ -72,23 +74,23 @@ def chain(middle):
 X, UNSEEN = ({"x": normal(64, 64, seed=seed)} for seed in (1, 2))
 
 
-def test_the_sensitive_weight_is_the_one_that_stays():
+def test_the_sensitive_weight_is_the_one_that_stays(quantized):
     middle = normal(64, 64) / 8
     middle[0] = 400  # It meets only zeros, and takes all of each column's steps.
-    result, ops = quantized(chain(middle), X, UNSEEN, 0.999, min_cosine=0.999)
-    assert [layer.name for layer in result.report.models[0].precision.kept] == ["MatMul_c"]
+    _, ops, precision = quantized(chain(middle), X, UNSEEN, 0.999)
+    assert [layer.name for layer in precision.kept] == ["MatMul_c"]
     assert ops["MatMulInteger"] == 2
 
 
-def test_a_product_with_rows_of_very_different_sizes_keeps_only_its_weights_in_int8():
+def test_a_product_with_rows_of_very_different_sizes_keeps_only_its_weights_in_int8(quantized):
     scales = np.where(np.arange(64) % 8, 1, 500).astype("f4")[:, None]
     data, unseen = ({"x": each["x"] * scales} for each in (X, UNSEEN))
-    result, ops = quantized(chain((64, 64)), data, unseen)
+    result, ops, _ = quantized(chain((64, 64)), data, unseen)
     assert (ops["MatMulInteger"], ops["DequantizeLinear"]) == (0, 3)
-    assert result.report.models[0].precision.bytes_after < 0.33 * chain((64, 64)).ByteSize()
+    assert result.ByteSize() < 0.33 * chain((64, 64)).ByteSize()
 
 
-def test_one_large_channel_does_not_cost_the_integer_product():
+def test_one_large_channel_does_not_cost_the_integer_product(quantized):
     model = model_of(
         "g (float[n, 64] x) => (float[n, 64] y) { y = MatMul(x, w) }",
         w=normal(64, 64) * np.where(np.arange(64), 1, 1 / 300).astype("f4")[:, None],

@@ -204,9 +204,8 @@ def test_a_question_that_cannot_be_put_is_refused():
         check(norm(1), data={"x": normal(4, 8) * 1e6})
 
 
-@pytest.mark.parametrize(
-    "save", [np.savez, pytest.param(np.savez_compressed, marks=pytest.mark.full)]
-)
+@pytest.mark.full
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_memory_does_not_grow_with_the_samples(save, tmp_path):
     model = model_of("g (float16[n, 32768] x) => (float16[n, 32768] y) { y = Add(x, x) }")
     onnx.save(model, tmp_path / "m.onnx")
