@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -172,9 +172,13 @@ def total(parts: Iterable[Fidelity]) -> Fidelity:
     return sum(parts, Fidelity())
 
 
-def random_among(once: Feeds, again: Feeds) -> list[str]:
-    """The outputs that differ between two runs on the same inputs."""
-    drifts = {name: of_output(name, array, again[name], {}) for name, array in once.items()}
+def random_among(run: Callable[[], Feeds]) -> list[str]:
+    """The outputs that differ from run to run. Seeded with 0, Dropout repeats its first draw."""
+    first, others = run(), (run(), run())
+    drifts = {
+        name: total(of_output(name, array, other[name], {}) for other in others)
+        for name, array in first.items()
+    }
     return [name for name, each in drifts.items() if each.loss > _NOISE or each.changed]
 
 

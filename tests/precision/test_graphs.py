@@ -258,3 +258,20 @@ def test_a_model_too_large_to_run_unasked_says_so(monkeypatch):
     monkeypatch.setattr("dltypes.checking.arithmetic.MAX_RUN", 100)
     model = half("y = MatMul(x, w)", w=normal(48, 48, dtype=H))
     assert codes(check(model)) == ["precision-unchecked"]
+
+
+def test_a_seeded_dropout_is_known_to_be_random(tmp_path):
+    model = net("h = MatMul(x, w)  y = Dropout<seed = 0>(h, rate, on)", rate=0.5, on=True)
+    assert [f.code for f in narrowed(model, X, tmp_path)[1].findings] == ["random-output"]
+
+
+def test_an_op_with_thresholds_in_its_attributes_keeps_their_dtype(tmp_path):
+    model = net(
+        """h = MatMul(x, w)  y = ai.onnx.ml.TreeEnsemble<n_targets = 1, tree_roots = [0],
+            nodes_modes = uint8[1] {0}, nodes_featureids = [0], nodes_splits = float[1] {100},
+            nodes_truenodeids = [0], nodes_trueleafs = [1], nodes_falsenodeids = [1],
+            nodes_falseleafs = [1], leaf_targetids = [0, 0], leaf_weights = float[2] {1, 2}>(h)""",
+        "float[n, 1] y",
+    )
+    model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 5))
+    np.testing.assert_array_equal(ran(narrowed(model, X, tmp_path)[0], X)[0], ran(model, X)[0])

@@ -24,7 +24,7 @@ class Bench:
         self._run = Runner(reference, fused=fused)
         self._cache: dict[int, Outputs] = {}
         self._room = _CACHE_BYTES
-        self.random = random_among(self._reference(first), self._reference(first))
+        self.random = random_among(lambda: self._reference(first))
 
     def expected(self, batch: Batch) -> Outputs:
         if (outputs := self._cache.get(id(batch))) is None:

@@ -102,6 +102,10 @@ class Ends:
             return (), (), "it reads or writes a float's bits"
         if op in ("RandomNormal", "RandomUniform"):
             return (), (), f"runtimes draw no {self._dtype} numbers"
+        if op != "ConstantOfShape" and any(
+            a.t.data_type == FLOAT32.to("onnx") for a in node.attribute
+        ):
+            return (), (), "it holds float32 tensors in its attributes"
         if any(name and name not in net.dtypes for name in (*node.input, *node.output)):
             return (), (), "it takes or gives a sequence, or a value of unknown dtype"
 

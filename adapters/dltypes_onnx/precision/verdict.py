@@ -92,7 +92,7 @@ class _Run:
         with blamed_on(batch, "the model"):
             expected, exact = self._exact(feeds)
         if self._random is None:
-            self._random, self.hardest = random_among(expected, self._exact(feeds)[0]), batch
+            self._random, self.hardest = random_among(lambda: self._exact(feeds)[0]), batch
         self.ranges = merged(self.ranges, exact)
         if not self._own_nan and any(
             a.dtype.kind == "f" and np.isnan(a).any() for a in expected.values()
