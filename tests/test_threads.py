@@ -133,6 +133,15 @@ def test_tracing_one_live_model():
     assert model.training
 
 
+@pytest.mark.full
+def test_live_models_convert_at_once():
+    def convert():
+        model = torch.nn.Linear(4, 2).eval()
+        return dltypes.convert_model(model, to="onnx", inputs=["float32[n, 4]"]).report.ok
+
+    assert_same_together(convert)
+
+
 def test_the_first_calls_may_come_at_once(files):
     code = """
 import sys, threading

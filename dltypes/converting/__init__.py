@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from numbers import Real
 from pathlib import Path
@@ -23,7 +24,7 @@ from dltypes.core.finding import Finding, ModelResult, Report, Verdict
 from dltypes.core.signature import Signature, name_anonymous_dims, symbol_places, worth_stating
 from dltypes.formats.detect import FORMATS, is_torchscript
 from dltypes.formats.pt2_screen import screen
-from dltypes.isolate import Worker
+from dltypes.isolate import Worker, in_process
 from dltypes.models import tracing_from, with_hints
 from dltypes.protocols import Tracing
 from dltypes.protocols.precision import Narrowing
@@ -128,7 +129,8 @@ def convert(request: Request, *, load: bool) -> Conversion:
     runtime = ("onnxruntime",) if is_run else ()
     needed = (*_EXPORTERS.get(framework, ()), "onnx", "onnx_ir", *target.packages, *runtime)
     registry.require(tuple(dict.fromkeys(needed)), "this conversion")
-    with staging.staging_folder(destination) as folder:
+    turn = in_process if load or file is None else nullcontext()
+    with turn, staging.staging_folder(destination) as folder:
         final = destination or folder / f"model{target.suffix}"
         job = Job(
             framework,
