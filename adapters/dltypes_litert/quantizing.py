@@ -53,8 +53,8 @@ class Search:
             tried.append((budget.spent(fidelity), fidelity, candidate))
             if tried[-1][0] <= AIMS[0]:
                 break
-        spent, fidelity, best = min(tried, key=lambda each: each[0])
-        if spent > 1:
+        _, fidelity, best = min(tried, key=lambda each: each[0])
+        if budget.lenient.spent(fidelity) > 1:
             return b"", Measured(budget.findings(fidelity, best.how))
         counts = (
             sum(batch.count for batch in part)

@@ -19,6 +19,8 @@ MIN_COSINES = {"float32": 0.999999, "float16": 0.9999, "bfloat16": 0.999, "int8"
 # Some models are unstable on a few rows, which any rounding turns. Unless the caller sets a budget,
 # this share of the rows may miss the usual one of a 16-bit float, as far as this loss.
 SPARED, _SPARED_LOSS = 0.005, 0.1
+# Others lose a little at every node. They may miss it as far as this, if the rest is too dear.
+FAIR_COSINE = 0.99
 _STEPS_PER_DECADE = 20
 # A search spends only this much of a budget, since other samples will have a worse worst row. The
 # later ones are for when they did.
@@ -120,6 +122,11 @@ class Budget:
     def usual(dtype: str) -> Budget:
         return Budget(MIN_COSINES[dtype], None, SPARED if dtype.endswith("16") else 0.0)
 
+    @property
+    def lenient(self) -> Budget:
+        """What a result must meet. The usual budget of a 16-bit float is only an aim."""
+        return replace(self, min_cosine=FAIR_COSINE) if self.spared else self
+
     def spent(self, fidelity: Fidelity) -> float:
         """Up to 1 is within it. It grows with the error's square, so that causes add up."""
         if fidelity.fault:
@@ -136,8 +143,8 @@ class Budget:
 
     def findings(self, fidelity: Fidelity, what: str) -> list[Finding]:
         """`what` says how the model was narrowed."""
-        if self.spent(fidelity) > 1:
-            message = f"with {what}, {fidelity}; the budget is {self}"
+        if self.lenient.spent(fidelity) > 1:
+            message = f"with {what}, {fidelity}; the budget is {self.lenient}"
             hint = "lower --min-cosine, raise --max-error, or choose a wider dtype"
             if fidelity.fault:
                 hint = (

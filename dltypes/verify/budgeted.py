@@ -37,7 +37,7 @@ class Budgeted:
         found = of_output(name, expected, actual, feeds)
         # The shares of changed integers and of spared rows are those of all the samples.
         slack = 1 if is_real and not self.budget.spared else _SLACK
-        if self.budget.spent(replace(found, changed=0)) > slack:
+        if self.budget.lenient.spent(replace(found, changed=0)) > slack:
             return Difference(found.max_error, f"{found.shortfall}; the budget is {self.budget}")
         if is_real:
             self.fidelity += found

@@ -59,6 +59,8 @@ def narrow(
         if not choice.share:
             return Measured([_nothing_narrow(choice, dtype)])
         if budget.spent(choice.fidelity) > 1:
+            budget = budget.lenient
+        if budget.spent(choice.fidelity) > 1:
             beyond = _beyond_interface(reference, source, interface, calibration)
             return Measured(
                 beyond or [*_findings(choice.fidelity, bench, _how_much(choice, dtype))]
@@ -73,7 +75,7 @@ def narrow(
         calibration, held_out = [*calibration, *failed], [b for b in held_out if b not in failed]
     fidelity = total(found)
     # A row that misses is worth a warning among the calibration samples too.
-    is_apart = judged is not calibration and budget.spent(fidelity) <= 1
+    is_apart = judged is not calibration and budget.lenient.spent(fidelity) <= 1
     whole = fidelity + choice.fidelity if is_apart else fidelity
     findings = [*_findings(whole, bench, _how_much(choice, dtype))]
     if choice.share < 0.5:

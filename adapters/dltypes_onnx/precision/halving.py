@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from dltypes.casting.fidelity import LEAST_SHARE, Fidelity, total
+from dltypes.casting.fidelity import LEAST_SHARE, total
 from dltypes.core.dtype import DType
 from dltypes.protocols.precision import Batch, Narrowing, Progress
 from dltypes_onnx.precision import constants, placing
-from dltypes_onnx.precision.bench import BROKEN, Bench
+from dltypes_onnx.precision.bench import Bench
+from dltypes_onnx.precision.blaming import Blame
 from dltypes_onnx.precision.choice import Choice
 from dltypes_onnx.precision.narrowing import Ends, at_best_opset, narrowed
-from dltypes_onnx.precision.net import FLOAT64, Net, Wiring, op_of, shown
-from dltypes_onnx.precision.watching import Watcher, ranges_over, sketches
+from dltypes_onnx.precision.net import FLOAT64, Net, Wiring, op_of
+from dltypes_onnx.precision.watching import Watcher, ranges_over
 from dltypes_onnx.precision.widening import widened, without_copies
 
-# Runs of the hardest batch, after which whole stretches of nodes are kept, not single ones.
-_MAX_TRIALS = 120
 _MAX_ROUNDS = 12
+# The usual budget is not worth more of a fair model's narrow weights than to leave this share.
+_WORTH = 0.75
 # The share of the budget that clamping the masks may use.
 _CLAMPING = 0.1
 # A constant with no more values is a setting, such as the scales of a Resize.
@@ -47,38 +48,41 @@ class Halving:
         self._progress("measuring the range of each tensor")
         ranges = ranges_over(Watcher(self._wide), batches)
         wiring, ends = Wiring(self._wide), Ends(self._wide, dtype)
-        self._wiring = wiring
         reasons = placing.counting(wiring, ends, ranges) | ends.unable
         reasons |= placing.out_of_range(wiring, ends, ranges, extremes, dtype)
         reasons |= placing.asked_to_keep(wiring, self._keep)
-        self._parts: list[tuple[float, list[str]]] = []
-        self._probe: Batch | None = None
-        self._trials = 0
-        best: Choice | None = None
+        blame, tried = Blame(wiring, dtype, self._bounds, bench, self._progress), list[Choice]()
+        # The narrowest that misses the usual budget by little.
+        fair: Choice | None = None
         for _ in range(_MAX_ROUNDS):
             self._progress(f"running it in {dtype}, with {len(reasons)} nodes in float32")
             kept = placing.with_fewest_casts(wiring, ends, reasons)
             net = narrowed(self._wide, dtype, kept, self._interface, self._bounds)
             share = _share(net, dtype)
-            if best is None:
-                allowed = share
-            elif share < LEAST_SHARE * allowed or not share:
+            if tried and share <= (_WORTH * fair.share if fair else LEAST_SHARE * tried[0].share):
                 break
             found = bench.each(net, batches)
-            fidelity = total(found)
-            spent = bench.budget.spent(fidelity)
-            if best is None or spent < bench.budget.spent(best.fidelity):
-                names = [*masks, *self._saturated(net)]
-                best = Choice(
-                    self._wide, net, fidelity, share, ranges, kept, {}, extremes.masked, names
+            names = [*masks, *self._saturated(net)]
+            tried.append(
+                Choice(
+                    self._wide, net, total(found), share, ranges, kept, {}, extremes.masked, names
                 )
-            if spent <= aim:
+            )
+            if (spent := bench.budget.spent(tried[-1].fidelity)) <= aim:
                 break
-            if not (more := self._blame(net, batches, found, kept, aim / min(spent, BROKEN))):
+            if fair is None and bench.budget.lenient.spent(tried[-1].fidelity) <= aim:
+                fair = tried[-1]
+            probe = bench.hardest(batches, found)
+            more = blame.steps(net, probe, kept) or blame.rounding(
+                probe, kept, spent / aim, bool(fair)
+            )
+            if not more:
                 break
             reasons |= more
-        assert best is not None
-        return best
+            # Each holds a copy of the weights.
+            tried[1:] = sorted(tried[1:], key=lambda each: bench.budget.spent(each.fidelity))[:1]
+        best = min(tried, key=lambda each: bench.budget.spent(each.fidelity))
+        return best if bench.budget.spent(best.fidelity) <= 1 else fair or best
 
     def _harmless_to_clamp(self, masks: Sequence[str], batches: Sequence[Batch]) -> list[str]:
         source, limit = self._source, constants.MASK_SIZES[self._dtype.name]
@@ -101,58 +105,6 @@ class Halving:
             if dtype in (net.dtypes.get(name), net.dtypes.get(f"{name}_{dtype}"))
             and constants.peak_of(weights[name]) > float(dtype.max or 0)
         ]
-
-    def _blame(
-        self,
-        net: Net,
-        batches: Sequence[Batch],
-        found: Sequence[Fidelity],
-        kept: Mapping[str, str],
-        factor: float,
-    ) -> placing.Reasons:
-        """The nodes to keep wide, if the error is to shrink by `factor`."""
-        probe = self._bench.hardest(batches, found)
-        if any(each.fault for each in found) and (sizing := self._sizing(net, probe, kept)):
-            return sizing
-        if probe is not self._probe:
-            self._probe = probe
-            names = [node.name for node in self._wiring.nodes if node.name not in kept]
-            self._parts = [self._measured(names)]
-        goal, reasons = 0.9 * factor * sum(spent for spent, _ in self._parts), placing.Reasons()
-        while self._parts and (not reasons or sum(spent for spent, _ in self._parts) > goal):
-            self._parts.sort(key=lambda part: (part[0], len(part[1])))
-            spent, names = self._parts.pop()
-            if len(names) > 1 and self._trials < _MAX_TRIALS:
-                half = len(names) // 2
-                self._parts += [self._measured(names[:half]), self._measured(names[half:])]
-                continue
-            who = (
-                "rounding it"
-                if len(names) == 1
-                else f"rounding it and {len(names) - 1} nodes near it"
-            )
-            effect = "breaks an output" if spent >= BROKEN else f"uses {spent:.0%} of the budget"
-            reasons |= dict.fromkeys(names, f"{who} {effect}")
-        return reasons
-
-    def _measured(self, names: list[str]) -> tuple[float, list[str]]:
-        """What these nodes cost when they alone are narrow."""
-        self._trials += 1
-        self._progress(f"looking for the sensitive nodes: trial {self._trials}")
-        others = {node.name for node in self._wiring.nodes}.difference(names)
-        net = narrowed(self._wide, self._dtype, others, {}, self._bounds)
-        assert self._probe is not None
-        return self._bench.cost(net, self._probe), names
-
-    def _sizing(self, net: Net, probe: Batch, kept: Mapping[str, str]) -> placing.Reasons:
-        """Where values decide a size, the least rounding anywhere before can change it."""
-        exact, rounded = sketches(self._wide, probe.load()), sketches(net, probe.load())
-        for name in (name for name in exact if name in rounded):
-            if exact[name][0] != rounded[name][0]:
-                nodes = placing.ancestors(self._wiring, [name], through_shapes=True)
-                reason = f"it decides the size of `{shown(name)}`"
-                return {n.name: reason for n in nodes if n.name not in kept}
-        return {}
 
 
 def has_weights(net: Net) -> bool:

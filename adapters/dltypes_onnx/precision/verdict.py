@@ -9,7 +9,15 @@ from functools import cached_property
 
 import numpy as np
 
-from dltypes.casting.fidelity import MIN_COSINES, SPARED, Budget, Fidelity, of_outputs, random_among
+from dltypes.casting.fidelity import (
+    FAIR_COSINE,
+    MIN_COSINES,
+    SPARED,
+    Budget,
+    Fidelity,
+    of_outputs,
+    random_among,
+)
 from dltypes.core.dtype import DType
 from dltypes.core.errors import RunError, listing
 from dltypes.core.finding import Finding
@@ -27,7 +35,7 @@ from dltypes_onnx.precision.watching import Range, Ranges, Watcher, merged
 from dltypes_onnx.precision.widening import widened, without_copies
 
 # With no fault to blame, this much error is still worth a warning.
-_POOR = Budget(0.99, None, SPARED)
+_POOR = Budget(FAIR_COSINE, None, SPARED)
 # Two runs that round in slightly different ways may differ so much in their worst row.
 _SPREAD = 4
 _KEEP = "keep it in float32: `dltypes convert --dtype {} --data ...` finds all such nodes"
