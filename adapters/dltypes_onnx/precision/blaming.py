@@ -8,7 +8,7 @@ import numpy as np
 
 from dltypes.core.dtype import DType
 from dltypes.protocols.precision import Batch, Progress
-from dltypes_onnx.precision.bench import Bench
+from dltypes_onnx.precision.bench import BROKEN, Bench
 from dltypes_onnx.precision.narrowing import narrowed
 from dltypes_onnx.precision.net import Net, Wiring, op_of, shown
 from dltypes_onnx.precision.placing import Reasons, ancestors
@@ -16,13 +16,20 @@ from dltypes_onnx.precision.watching import sketches
 
 # Runs after which whole stretches of nodes are kept, not single ones.
 _MAX_TRIALS, _MAX_OPTIONAL_TRIALS = 120, 32
-_BROKEN = 1e6
 _STEPS = ("Ceil", "Floor", "Round")
 
 
 class Blame:
-    def __init__(self, wiring: Wiring, dtype: DType, bench: Bench, progress: Progress) -> None:
+    def __init__(
+        self,
+        wiring: Wiring,
+        dtype: DType,
+        bounds: Collection[str],
+        bench: Bench,
+        progress: Progress,
+    ) -> None:
         self._wiring, self._dtype, self._bench, self._progress = wiring, dtype, bench, progress
+        self._bounds = bounds
         # Stretches of nodes, and how much of the budget each uses when it alone is narrow.
         self._parts: list[tuple[float, list[str]]] = []
         self._probe: Batch | None = None
@@ -61,7 +68,7 @@ class Blame:
             self._parts = [
                 self._measured([n.name for n in self._wiring.nodes if n.name not in kept])
             ]
-        goal, reasons = 0.9 * self._total() / min(excess, _BROKEN), Reasons()
+        goal, reasons = 0.9 * self._total() / min(excess, BROKEN), Reasons()
         while self._parts and (not reasons or self._total() > goal):
             self._parts.sort(key=lambda part: (part[0], len(part[1])))
             spent, names = self._parts.pop()
@@ -70,7 +77,7 @@ class Blame:
                 self._parts += [self._measured(names[:half]), self._measured(names[half:])]
                 continue
             company = f" and {len(names) - 1} nodes near it" * (len(names) > 1)
-            effect = "breaks an output" if spent >= _BROKEN else f"uses {spent:.0%} of the budget"
+            effect = "breaks an output" if spent >= BROKEN else f"uses {spent:.0%} of the budget"
             reasons |= dict.fromkeys(names, f"rounding it{company} {effect}")
         return reasons
 
@@ -82,7 +89,5 @@ class Blame:
         self._trials += 1
         self._progress(f"looking for the sensitive nodes: trial {self._trials}")
         others = {node.name for node in self._wiring.nodes}.difference(names)
-        net = narrowed(self._wiring.net, self._dtype, others, {})
-        return min(
-            self._bench.budget.spent(self._bench.fidelity(net, [self._probe])), _BROKEN
-        ), names
+        net = narrowed(self._wiring.net, self._dtype, others, {}, self._bounds)
+        return self._bench.cost(net, self._probe), names
