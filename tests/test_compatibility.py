@@ -68,10 +68,10 @@ def test_the_public_surface_is_the_pinned_one():
 
 
 @pytest.mark.parametrize("path", sorted(STORED.glob("report-*.json")), ids=lambda path: path.name)
-def test_a_stored_report_fits_the_schema_and_each_field_is_still_written(path, validate, run):
+def test_a_stored_report_fits_the_schema_and_each_field_is_still_written(path, validate):
     stored = validate("report", json.loads(path.read_text()))
-    report = dltypes.check(STORED / "signature-1.json", against=dltypes.signature(inputs=["f64[1]"]))
-    written = report.to_dict()
+    model, other = (dltypes.signature(inputs=[spec]) for spec in ("f32[1]", "f64[1]"))
+    written = dltypes.check(model, against=other).to_dict()
     assert stored.keys() <= written.keys()
     for part in ("findings", "models"):
         assert stored[part][0].keys() <= written[part][0].keys()
