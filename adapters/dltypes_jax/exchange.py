@@ -93,6 +93,9 @@ def _present(kind: str) -> dict[Device, Any]:
     except RuntimeError:  # JAX_PLATFORMS leaves the CPU out.
         hosts = []
     others = [] if kind == "cpu" and hosts else jax.local_devices()
+    if kind == "cuda":
+        with suppress(RuntimeError):  # It need not be the default backend.
+            others = jax.local_devices(backend="gpu")
     return {_neutral(device): device for device in (*hosts, *others)}
 
 
@@ -144,7 +147,14 @@ def _host(device: Device) -> tuple[Any, Any]:
 
 
 def compact(x: Any) -> tuple[Any, str | None]:
-    return x, None
+    if (resident := kernels.in_device_memory(x)) is not x:
+        return resident, "it is kept in host memory"
+    # An array may have a layout of its own, and one that came by DLPack has its source's address.
+    order = [axis for axis in x.format.layout.major_to_minor if x.shape[axis] > 1]
+    if not x.size or (order == sorted(order) and not x.unsafe_buffer_pointer() % buffers.ALIGNMENT):
+        return x, None
+    reason = f"it is not in C order and aligned to {buffers.ALIGNMENT} bytes"
+    return copy(x, _dtype_of(x.dtype)), reason
 
 
 def capsule(x: Any, stream: int | None) -> Any:

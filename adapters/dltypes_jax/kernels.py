@@ -30,7 +30,7 @@ _NATIVE = {
 _SMALL = 1 << 30
 _ROW = 1 << 15
 
-left, right, where, clip = jnp.left_shift, jnp.right_shift, jnp.where, jnp.clip
+left, right, clip = jnp.left_shift, jnp.right_shift, jnp.clip
 any_of, count, largest, truth = jnp.any, jnp.count_nonzero, jnp.max, bool
 copy = jnp.copy
 
@@ -77,6 +77,15 @@ def computing_on(x: Any) -> Iterator[Any]:
         yield x
 
 
+def in_device_memory(x: Any) -> Any:
+    """An array that is offloaded to pinned host memory still names its GPU as its device."""
+    kind = next(iter(x.devices())).default_memory().kind
+    if x.sharding.memory_kind == kind:
+        return x
+    with computing_on(x):
+        return jax.device_put(x, x.sharding.with_memory_kind(kind))
+
+
 @cache
 def fuse(function: Callable[..., Any]) -> Callable[..., Any]:
     return jax.jit(function, static_argnums=(0, 1))  # type: ignore[no-any-return]
@@ -88,6 +97,12 @@ def cast(x: Any, dtype: DType) -> Any:
 
 def view(x: Any, dtype: DType) -> Any:
     return lax.bitcast_convert_type(x, _NATIVE[dtype])
+
+
+def where(condition: Any, a: Any, b: Any) -> Any:
+    if isinstance(a, float) and math.isnan(a):
+        a = np.array(a, b.dtype)  # A GPU that narrows a NaN sets all of its bits.
+    return jnp.where(condition, a, b)
 
 
 def detach(x: Any) -> Any:

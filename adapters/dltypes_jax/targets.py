@@ -118,7 +118,8 @@ class JaxModel:
 
     def tensors(self, inputs: Sequence[Array]) -> dict[str, Array]:
         found: dict[str, Array] = {}
-        self._run(inputs, self.params, observe=found.__setitem__)
+        with jax.default_device(self._device):
+            self._run(inputs, self.params, observe=found.__setitem__)
         return found
 
     def save(self, path: Path) -> None:

@@ -82,6 +82,7 @@ def quiet_options() -> Any:
 def _session(path: Path, device: Device) -> Any:
     provider: Any = "CPUExecutionProvider"
     if device.kind != "cpu":
+        onnxruntime.preload_dlls()  # Or it finds the CUDA that pip installed only after torch has.
         provider = _CUDA, {"device_id": device.number or 0, "use_tf32": 0}
     try:
         session = onnxruntime.InferenceSession(str(path), quiet_options(), providers=[provider])
@@ -90,11 +91,16 @@ def _session(path: Path, device: Device) -> Any:
         fix = "change the op that it names"
         if "NOT_IMPLEMENTED" in cause or "bfloat16" in cause:
             fix = "its CPU provider lacks most bfloat16 and some float64 kernels: export in float32"
+            if device.kind != "cpu":
+                fix = "change the nodes that `dltypes check --target onnxruntime-cuda` lists"
         hint = f"{fix}, or call convert_model with verify=False"
         raise RunError(f"ONNX Runtime cannot load it: {cause}", hint) from error
-    # It falls back to the CPU by itself where CUDA does not start.
-    if device.kind != "cpu" and _CUDA not in session.get_providers():
+    if device.kind == "cpu":
+        return session
+    # It falls back to the CPU by itself where CUDA does not start, and again where a run fails.
+    if _CUDA not in session.get_providers():
         raise UsageError(f"ONNX Runtime finds no {device}", "`dltypes doctor` lists the devices")
+    session.disable_fallback()
     return session
 
 

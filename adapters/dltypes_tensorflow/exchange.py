@@ -117,7 +117,8 @@ def from_host(array: Array, dtype: DType, device: Device | None) -> Any:
 
 def compact(x: Any) -> tuple[Any, str | None]:
     _require_same_numbers()
-    return tf.convert_to_tensor(x), None
+    with kernels.computing_on(x) as plain:
+        return plain, None
 
 
 def capsule(x: Any, stream: int | None) -> Any:

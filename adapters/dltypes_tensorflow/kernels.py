@@ -67,7 +67,7 @@ def computing_on(x: Any) -> Iterator[Any]:
             return
         # An eager tensor stays eager while a function is traced, and TensorFlow would otherwise
         # run each operation on its favourite device.
-        with nullcontext() if tf.executing_eagerly() else tf.init_scope(), tf.device(x.device):
+        with nullcontext() if tf.executing_eagerly() else tf.init_scope(), tf.device(_place(x)):
             yield tf.convert_to_tensor(x)
     except OverflowError as error:
         if not is_auto_dtype_conversion_enabled():
@@ -76,6 +76,11 @@ def computing_on(x: Any) -> Iterator[Any]:
             "this needs 64-bit constants, which TensorFlow's `dtype_conversion_mode` refuses",
             'leave that at "legacy", or convert the tensor to NumPy first',
         ) from error
+
+
+def _place(x: Any) -> Any:
+    """A GPU's op may leave its result in host memory, and that is then a CPU tensor."""
+    return x.backing_device if type(x) is EagerTensor and "GPU" in x.device else x.device
 
 
 def fuse(function: Callable[..., Any]) -> Callable[..., Any]:

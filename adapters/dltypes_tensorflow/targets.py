@@ -21,7 +21,7 @@ from dltypes_onnx.lowering.program import ORDINARY, untraceable
 from dltypes_tensorflow.exchange import find
 from dltypes_tensorflow.primitives import TensorFlowPrimitives
 from dltypes_tensorflow.sizes import fixed
-from dltypes_tensorflow.tensors import to_numpy
+from dltypes_tensorflow.tensors import to_numpy, without_tf32
 
 DTYPES = ORDINARY
 
@@ -66,12 +66,12 @@ class TensorFlowModel:
         self.model.function = function
 
     def call(self, inputs: Sequence[Array]) -> list[Array]:
-        with tf.device(self._device), _without_tf32(self._device):
+        with tf.device(self._device), without_tf32("GPU" in self._device):
             return [to_numpy(x) for x in self.model(*map(tf.constant, inputs))]
 
     def tensors(self, inputs: Sequence[Array]) -> dict[str, Array]:
         found: dict[str, Array] = {}
-        with tf.device(self._device), _without_tf32(self._device):
+        with tf.device(self._device), without_tf32("GPU" in self._device):
             self._run(*inputs, observe=found.__setitem__)
         return found
 
@@ -96,7 +96,7 @@ def load(path: Path, signature: Signature, device: Device) -> Call:
         loaded = tf.saved_model.load(str(path))
 
     def call(inputs: Sequence[Array]) -> list[Array]:
-        with tf.device(place), _without_tf32(place):
+        with tf.device(place), without_tf32("GPU" in place):
             given = zip(identifiers(signature.inputs), map(tf.constant, inputs), strict=True)
             results = loaded.signatures["serving_default"](**dict(given))
         return [to_numpy(results[name]) for name in signature.outputs]
@@ -107,19 +107,6 @@ def load(path: Path, signature: Signature, device: Device) -> Call:
 def _name(device: Device) -> str:
     found = find(device)
     return f"/{'GPU' if found.kind == 'cuda' else found.kind.upper()}:{found.number}"
-
-
-@contextmanager
-def _without_tf32(device: str) -> Iterator[None]:
-    switches = tf.config.experimental
-    is_switched = "GPU" in device and switches.tensor_float_32_execution_enabled()
-    try:
-        if is_switched:
-            switches.enable_tensor_float_32_execution(False)
-        yield
-    finally:
-        if is_switched:
-            switches.enable_tensor_float_32_execution(True)
 
 
 @contextmanager

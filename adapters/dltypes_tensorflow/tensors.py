@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -31,3 +33,17 @@ def to_numpy(value: Any) -> Array:
 
 def devices() -> list[str]:
     return [d.name.removeprefix("/physical_device:") for d in tf.config.list_physical_devices()]
+
+
+@contextmanager
+def without_tf32(on_gpu: bool) -> Iterator[None]:
+    """By default a GPU rounds float32 operands to 10 bits, which no comparison would survive."""
+    switches = tf.config.experimental
+    is_switched = on_gpu and switches.tensor_float_32_execution_enabled()
+    try:
+        if is_switched:
+            switches.enable_tensor_float_32_execution(False)
+        yield
+    finally:
+        if is_switched:
+            switches.enable_tensor_float_32_execution(True)

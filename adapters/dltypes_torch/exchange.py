@@ -152,7 +152,8 @@ def from_host(array: Array, dtype: DType, device: Device | None) -> Any:
 def compact(x: Any) -> tuple[Any, str | None]:
     x = _detached(x)
     if x.is_contiguous() and not (x.is_conj() or x.is_neg() or x.data_ptr() % buffers.ALIGNMENT):
-        return x, None
+        # torch allows any stride for an axis of size 1, and JAX reads a layout from the strides.
+        return x.view(-1).view(x.shape) if 1 in x.shape else x, None
     result = torch.empty(x.shape, dtype=x.dtype, device=x.device).copy_(x)
     return result, f"it is not contiguous, aligned to {buffers.ALIGNMENT} bytes and resolved"
 

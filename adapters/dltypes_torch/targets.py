@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -29,7 +28,7 @@ from dltypes_onnx.lowering.program import FLOAT8, ORDINARY, untraceable
 from dltypes_torch.exchange import find
 from dltypes_torch.isolation import quietly
 from dltypes_torch.primitives import TorchPrimitives
-from dltypes_torch.tensors import from_numpy, to_numpy
+from dltypes_torch.tensors import from_numpy, to_numpy, without_tf32
 
 DTYPES = ORDINARY | FLOAT8
 
@@ -208,19 +207,6 @@ def _name(device: Device) -> str:
 
 
 def _call(model: Callable[..., Any], inputs: Sequence[Array], device: str) -> list[Array]:
-    with torch.no_grad(), _without_tf32(device):
+    with torch.no_grad(), without_tf32(device != "cpu"):
         results = model(*(from_numpy(array, device) for array in inputs))
     return [to_numpy(result) for result in pytree.tree_leaves(results)]
-
-
-@contextmanager
-def _without_tf32(device: str) -> Iterator[None]:
-    switches = [] if device == "cpu" else [torch.backends.cudnn.conv, torch.backends.cuda.matmul]
-    before = [switch.fp32_precision for switch in switches]
-    try:
-        for switch in switches:
-            switch.fp32_precision = "ieee"
-        yield
-    finally:
-        for switch, precision in zip(switches, before, strict=True):
-            switch.fp32_precision = precision

@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -73,3 +75,18 @@ def from_numpy(array: Array, device: Any) -> Any:
     tensor = torch.empty(array.shape, dtype=from_array_dtype(array.dtype).to("torch"), device="cpu")
     tensor.reshape(-1).view(torch.uint8).numpy()[:] = array.flatten().view(np.uint8)
     return tensor.to(device)
+
+
+@contextmanager
+def without_tf32(on_gpu: bool) -> Iterator[None]:
+    """By default cuDNN rounds float32 operands to 10 bits, which no comparison would survive."""
+    cudnn = torch.backends.cudnn
+    switches = [cudnn.conv, cudnn.rnn, torch.backends.cuda.matmul] if on_gpu else []
+    before = [switch.fp32_precision for switch in switches]
+    try:
+        for switch in switches:
+            switch.fp32_precision = "ieee"
+        yield
+    finally:
+        for switch, precision in zip(switches, before, strict=True):
+            switch.fp32_precision = precision

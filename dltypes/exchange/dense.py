@@ -103,7 +103,17 @@ def _within(
     if request.memory_format is not None:
         formatted = _formatted(result, home, request)
         result, is_new = formatted, is_new or formatted is not result
-    return home.copy(result, wanted) if request.copy and not is_new else result
+    if request.copy and not is_new:
+        return kept_on(place, home.copy(result, wanted), home)
+    return result
+
+
+def kept_on(place: Device | None, x: Any, home: ExchangeAdapter) -> Any:
+    """TensorFlow leaves on the host most int32 results, and those of ops with no GPU kernel."""
+    if place is None or place.kind == "cpu":
+        return x
+    description = home.describe(x)
+    return home.move(x, place, False) if description and description[2] == CPU else x
 
 
 def _is_weak(x: Any) -> bool:
@@ -125,7 +135,7 @@ def _cast_within(
     is_meta = place is not None and place.kind == "meta"
     result = casts.in_framework(x, home, dtype, to, "native" if is_meta else request.casting)
     if result is not None:
-        return result
+        return kept_on(place, result, home)
     is_traced = home.KERNELS is not None and not home.KERNELS.is_readable(x)
     casts.require_host(home, None if is_traced else place, dtype, to)
     array = casts.on_host(home.to_host(x, dtype)[0], dtype, to, request.casting)
@@ -235,8 +245,7 @@ def by_dlpack(
     is_temporary = False
     if wanted is not dtype and wanted in carried:
         x, dtype, is_temporary = _cast_if_able(x, source, dtype, wanted, request)
-        if (description := source.describe(x)) and description[2] != place:
-            x = source.move(x, place, False)  # TensorFlow leaves many int32 results on the host.
+        x = kept_on(place, x, source)
     if dtype not in carried:
         raise ExchangeError(
             f"{source.NAME} cannot hand {dtype} to {target.NAME} on {place}",
@@ -252,7 +261,7 @@ def by_dlpack(
         result = target.move(result, device, False)
     is_safe = source.IS_MUTABLE == target.IS_MUTABLE and not (is_temporary or reason)
     if result is shared and (request.copy or (request.copy is None and not is_safe)):
-        result = target.copy(result, wanted)
+        result = kept_on(place, target.copy(result, wanted), target)
     if result is not shared:
         # The source's allocator does not know of the target's stream, and reuses memory at once.
         target.synchronize(result)
@@ -260,7 +269,11 @@ def by_dlpack(
 
 
 class _Producer:
-    """Consumers pass their own stream here, where they have one."""
+    """Consumers pass their own stream here, where they have one.
+
+    The capsule is unversioned whatever `max_version` says, as the protocol allows: only torch
+    writes the other kind. So it has no read-only flag, and `by_dlpack` copies where that matters.
+    """
 
     def __init__(self, x: Any, source: ExchangeAdapter) -> None:
         self.x, self.source = x, source

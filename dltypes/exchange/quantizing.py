@@ -16,6 +16,7 @@ from dltypes.core.dtype import DType
 from dltypes.core.errors import CastError, ExchangeError, MismatchError, SpecError, UsageError
 from dltypes.core.spec import ANY_DTYPE, TensorSpec
 from dltypes.exchange import convert
+from dltypes.exchange.dense import kept_on
 from dltypes.exchange.failures import raise_as_ours
 from dltypes.exchange.request import adapter_of
 from dltypes.protocols import Array, ExchangeAdapter, Kernels
@@ -64,7 +65,7 @@ class Job:
 
     def run(self, x: Any) -> Any:
         if self.place.kind != "cpu":
-            return self.on_device(x)
+            return kept_on(self.place, self.on_device(x), self.home)
         # NumPy gets a view, and has nothing to compile.
         result = self._on_host(convert(x, "numpy"))
         return convert(result, self.home.NAME, device=str(self.place))
