@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test test-full lint benchmark
+.PHONY: demo test test-full test-gpu lint benchmark
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/demo.py
@@ -14,6 +14,11 @@ test: $(VENV)/.dev
 
 test-full: $(VENV)/.dev
 	$(PYTEST) --full
+
+# In the caller's own environment, since constraints.txt pins the CPU builds.
+test-gpu:
+	PYTHONPATH="$(CURDIR):$(CURDIR)/adapters$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m pytest \
+		--gpu --full -m gpu tests/gpu tests/converting/test_routes.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

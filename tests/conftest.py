@@ -1,11 +1,17 @@
 import os
+from collections import Counter
+from importlib.util import find_spec
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.gpu import cuda
+
 pytest_plugins = ["tests.support.fixtures"]
+
+LEFT_OUT = pytest.StashKey[Counter]()
 
 for profile, examples in (("quick", 200), ("full", 3000)):
     settings.register_profile(
@@ -25,24 +31,55 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     settings.load_profile("full" if config.getoption("--full") else "quick")
+    config.stash[LEFT_OUT] = Counter()
+    if config.getoption("--gpu"):
+        # Each would take most of the GPU's memory, in this process and in every child.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection():
+def pytest_collection(session):
     """Two CPU devices, to test placement. That must be set before any module computes."""
-    import jax
-    import tensorflow as tf
+    if find_spec("jax"):
+        import jax
 
-    jax.config.update("jax_num_cpu_devices", 2)
-    (cpu,) = tf.config.list_physical_devices("CPU")
-    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+        jax.config.update("jax_num_cpu_devices", 2)
+    if find_spec("tensorflow"):
+        import tensorflow as tf
+
+        (cpu,) = tf.config.list_physical_devices("CPU")
+        logical = [tf.config.LogicalDeviceConfiguration()] * 2
+        tf.config.set_logical_device_configuration(cpu, logical)
+    if session.config.getoption("--gpu") and cuda.absent().keys() == cuda.PACKAGES.keys():
+        reasons = "".join(f"\n  {name}: {reason}" for name, reason in cuda.absent().items())
+        raise pytest.UsageError(f"no framework can use CUDA here, so nothing was tested{reasons}")
 
 
 def pytest_collection_modifyitems(config, items):
-    for marker in ("full", "gpu"):
-        if not config.getoption(f"--{marker}"):
-            config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker(marker)])
-            items[:] = [item for item in items if not item.get_closest_marker(marker)]
+    def is_wanted(item):
+        if item.get_closest_marker("full") and not config.getoption("--full"):
+            return False
+        if (marker := item.get_closest_marker("gpu")) is None:
+            return True
+        if not config.getoption("--gpu"):
+            return False
+        config.stash[LEFT_OUT].update(lacks := cuda.lacking(marker, cuda.absent()))
+        return not lacks
+
+    wanted = {item: is_wanted(item) for item in items}
+    config.hook.pytest_deselected(items=[item for item in items if not wanted[item]])
+    items[:] = filter(wanted.get, items)
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if config.getoption("--gpu") and cuda.absent().keys() != cuda.PACKAGES.keys():
+        terminalreporter.section("CUDA")
+        for name in cuda.PACKAGES:
+            reason = cuda.absent().get(name)
+            terminalreporter.line(f"{name}: left out: {reason}" if reason else f"{name}: has CUDA")
+        for need, count in config.stash[LEFT_OUT].items():
+            terminalreporter.line(f"not run, for want of {need}: {count} cases")
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 that cannot import dltypes, and run at sizes that the conversion never saw."""
 
 import itertools
+import os
 import pickle
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import sys
 import numpy as np
 import pytest
 
+from dltypes.isolate import Worker
 from tests.support import nets
 
 FILES = {"onnx": "m.onnx", "torch": "m.pt2", "jax": "m.jaxexp", "tensorflow": "saved"}
@@ -35,15 +37,32 @@ pickle.dump([numpy.asarray(run(x)) for x in inputs], sys.stdout.buffer)"""
 ROUTES = list(itertools.permutations(FILES, 2))
 # Between them these have each framework at one end.
 QUICK = {("onnx", "torch", "recurrent"), ("jax", "tensorflow", "transformer")}
+# The packages that write and read each source.
+NEEDS = {
+    "onnx": ("torch", "onnxscript"),
+    "torch": ("torch", "onnxscript"),
+    "jax": ("jax", "flax"),
+    "tensorflow": ("tensorflow", "tf2onnx"),
+}
+
+
+def write_without_a_gpu(*arguments):
+    """Or the expected values would be TF32's, and Keras would write cuDNN's own ops."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        patch.setenv("JAX_PLATFORMS", "cpu")
+        with Worker("the source's framework") as worker:
+            return worker.call(nets.write, *arguments)
 
 
 @pytest.fixture(scope="module")
-def sources(tmp_path_factory):
+def sources(tmp_path_factory, pytestconfig):
     folder, made = tmp_path_factory.mktemp("sources"), {}
+    write = write_without_a_gpu if pytestconfig.getoption("--gpu") else nets.write
 
     def get(net, framework):
         if (net, framework) not in made:
-            made[net, framework] = nets.write(net, framework, folder)
+            made[net, framework] = write(net, framework, folder)
         return made[net, framework]
 
     return get
@@ -59,6 +78,7 @@ def assert_converts(source, expected, to, net, folder, *options):
     ran = subprocess.run(
         [sys.executable, "-c", SCRIPT.format(LOADERS[to])],
         input=pickle.dumps((str(result), name, nets.unseen_inputs(net))),
+        env=os.environ | {"NVIDIA_TF32_OVERRIDE": "0"},
         capture_output=True,
         check=False,
     )
@@ -79,8 +99,13 @@ def test_a_route_gives_a_native_model_that_runs_at_other_sizes(source, to, net, 
     assert_converts(*sources(net, source), to, net, tmp_path)
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("net", nets.NETS)
-@pytest.mark.parametrize(("source", "to"), ROUTES)
+@pytest.mark.parametrize(
+    ("source", "to"),
+    [
+        pytest.param(source, to, marks=pytest.mark.gpu(to, needs=("onnxruntime", *NEEDS[source])))
+        for source, to in ROUTES
+    ],
+)
 def test_a_route_is_verified_on_cuda(source, to, net, sources, tmp_path):
     assert_converts(*sources(net, source), to, net, tmp_path, "--device", "cuda")

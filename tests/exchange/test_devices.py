@@ -13,7 +13,7 @@ import torch
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from dltypes import DLTypesError, cast_report, convert
-from tests.support.tensors import FRAMEWORKS, device_of, make, pointer, read
+from tests.support.tensors import FRAMEWORKS, make, pointer, read
 
 ONES = np.ones(64, np.float32)
 
@@ -73,19 +73,6 @@ def test_a_cast_that_only_the_host_can_do_comes_before_the_move():
         assert (result.device.type, result.dtype) == ("meta", dtype)
 
 
-@pytest.mark.gpu
-def test_the_host_never_reads_a_move_that_is_under_way():
-    x, options = torch.zeros(2, 2, 2, 2, device="cuda"), {"device": "cpu", "non_blocking": True}
-    torch.cuda._sleep(1 << 30)
-    assert convert(x.add_(1), memory_format=torch.channels_last, **options).all()
-    assert convert(x.to_sparse(), **options).to_dense().all()
-
-
-@pytest.mark.gpu
-def test_tensorflow_moves_int32_which_it_likes_to_keep_on_the_host():
-    assert "GPU" in convert(make("tensorflow", ONES.astype(np.int32)), device="cuda").backing_device
-
-
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
 def test_a_sharded_jax_array_is_gathered_only_when_asked(axis_type):
     mesh = jax.make_mesh((2,), ("x",), (axis_type,), devices=jax.devices("cpu"))
@@ -133,22 +120,3 @@ def test_a_dtensor_is_gathered_only_when_asked(tmp_path, monkeypatch):
     assert printed == [
         [f"torch.float16 True {shard}", *rest] for shard in ([0.0, 1.0, 2.0], [3.0, 4.0])
     ]
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("target", ["jax", "tensorflow", "onnx"])
-def test_work_that_is_still_queued_on_a_side_stream_is_waited_for(target):
-    with torch.cuda.stream(torch.cuda.Stream()):
-        x = torch.zeros(1 << 20, device="cuda")
-        torch.cuda._sleep(1 << 30)
-        result = convert(x.add_(1), target, copy=False)
-    assert device_of(result) == "cuda" and read(result).all()
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize(("source", "target"), list(itertools.permutations(FRAMEWORKS[1:], 2)))
-def test_a_cast_between_frameworks_stays_on_the_gpu(source, target):
-    result = convert(make(source, ONES, "cuda"), target, dtype="bfloat16")
-    assert device_of(result) == "cuda" and read(result).all()
-    with pytest.raises(DLTypesError, match="65504"):
-        convert(make(source, ONES * 7e4, "cuda"), target, dtype="float16")

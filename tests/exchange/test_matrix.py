@@ -1,6 +1,7 @@
 """Every dtype and layout in all 20 directions, read back by the target's own means."""
 
 import gc
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,26 +9,9 @@ import pytest
 import torch
 
 from dltypes import DLTypesError, convert, registry
-from dltypes.core.device import CPU
-from dltypes.exchange import dense
-from dltypes.exchange.request import read_request
+from tests.exchange import crossing
 from tests.support import matrix
-from tests.support.tensors import (
-    DEVICES,
-    FRAMEWORKS,
-    HELD,
-    assert_same_bits,
-    make,
-    pointer,
-    random_bits,
-)
-
-ON_GPUS = [pair for pair in matrix.DIRECTIONS if "numpy" not in pair]
-
-
-def by_dlpack(source, target):
-    shared = registry.exchange(source).DLPACK & registry.exchange(target).DLPACK
-    return sorted(dtype.name for dtype in shared)
+from tests.support.tensors import FRAMEWORKS, HELD, assert_same_bits, make, pointer, random_bits
 
 
 @pytest.mark.parametrize(("source", "target"), matrix.DIRECTIONS)
@@ -36,32 +20,11 @@ def test_the_bits_arrive_or_the_target_lacks_the_type(source, target):
         matrix.check_dtype(source, target, name)
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize(("source", "target"), ON_GPUS)
-def test_the_bits_arrive_on_the_same_gpu(source, target):
-    for name in by_dlpack(source, target):
-        matrix.check_dtype(source, target, name, "cuda")
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("framework", FRAMEWORKS[1:])
-def test_the_bits_reach_a_gpu_and_return(framework):
-    for name in by_dlpack(framework, framework):
-        array = random_bits(name, (4, 6))
-        there = matrix.attempt(array, framework, device="cuda")
-        assert_same_bits(there, array, name)
-        assert_same_bits(convert(there, "numpy"), array, name)
-
-
-@pytest.mark.parametrize(("source", "target"), ON_GPUS)
+@pytest.mark.parametrize(("source", "target"), crossing.PAIRS)
 def test_the_route_for_gpus_is_right_on_a_cpu_too(source, target):
     giver, taker = registry.exchange(source), registry.exchange(target)
-
-    def send(x, dtype=None, copy=None):
-        request = read_request(target, dtype, None, None, copy, "checked", False, None)
-        return dense.by_dlpack(x, giver, giver.describe(x)[1], CPU, taker, CPU, request)
-
-    for name in by_dlpack(source, target):
+    send = partial(crossing.send, source, target, "cpu")
+    for name in crossing.carried(source, target):
         for label, x, expected in matrix.layouts(source, name, "cpu"):
             for copy in (None, True):
                 assert_same_bits(send(x, copy=copy), expected, f"{name}, {label}")
@@ -76,16 +39,10 @@ def test_the_route_for_gpus_is_right_on_a_cpu_too(source, target):
         send(make(source, random_bits("int4", (2,))))
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("framework", FRAMEWORKS)
-def test_within_a_framework_it_is_the_same_object_unless_a_copy_is_asked_for(framework, device):
-    for name in HELD[framework] if device == "cpu" else by_dlpack(framework, framework):
-        for label, x, expected in matrix.layouts(framework, name, device):
-            assert convert(x) is convert(x, framework, copy=False, device=device) is x
-            copied = convert(x, copy=True)
-            assert_same_bits(copied, expected, f"{name}, {label}")
-            if name != "string" and expected.ndim and expected.size:
-                assert pointer(copied) != pointer(x), f"{name}, {label}"
+def test_within_a_framework_it_is_the_same_object_unless_a_copy_is_asked_for(framework):
+    for name in HELD[framework]:
+        crossing.check_within(framework, name, "cpu")
 
 
 @pytest.mark.parametrize(("source", "target"), matrix.DIRECTIONS)

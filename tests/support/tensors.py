@@ -1,26 +1,30 @@
 """Make and read each framework's tensors by its own means, with no help from dltypes."""
 
 import ctypes
+from importlib import import_module
+from importlib.util import find_spec
 
-import jax
 import ml_dtypes
 import numpy as np
-import onnx
-import onnxruntime
-import pytest
-import tensorflow as tf
-import torch
-from onnx import helper, numpy_helper
+
+# The GPU tests run with whichever are installed.
+jax, onnx, onnxruntime, tf, torch = (
+    find_spec(name) and import_module(name)
+    for name in ("jax", "onnx", "onnxruntime", "tensorflow", "torch")
+)
 
 FRAMEWORKS = ("numpy", "torch", "jax", "tensorflow", "onnx")
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+# Nothing is an instance of an empty tuple.
 CLASSES = {
     "numpy": np.ndarray,
-    "torch": torch.Tensor,
-    "jax": jax.Array,
-    "tensorflow": tf.Tensor,
-    "onnx": onnxruntime.OrtValue,
+    "torch": torch.Tensor if torch else (),
+    "jax": jax.Array if jax else (),
+    "tensorflow": tf.Tensor if tf else (),
+    "onnx": onnxruntime.OrtValue if onnxruntime else (),
 }
+_address_in = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 _STANDARD = """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32
     float64 float8_e4m3fn float8_e5m2 float8_e4m3fnuz float8_e5m2fnuz int2 uint2 int4 uint4
@@ -81,10 +85,10 @@ def make(framework, array, device="cpu"):
     if framework == "tensorflow":
         with tf.device("CPU:0"):
             x = tf.constant(array.astype(object), tf.string) if is_text else tf.constant(array)
-        with tf.device("CPU:0" if device == "cpu" else "GPU:0"):
-            return x if device == "cpu" else tf.identity(x)
-    proto = numpy_helper.from_array(array.astype(object) if is_text else array)
-    value = run_node(helper.make_node("Constant", [], ["y"], value=proto), proto.data_type)
+        # `tf.identity` would leave int32 on the host.
+        return x if device == "cpu" else x._copy(device_name="GPU:0")
+    proto = onnx.numpy_helper.from_array(array.astype(object) if is_text else array)
+    value = run_node(onnx.helper.make_node("Constant", [], ["y"], value=proto), proto.data_type)
     return value if device == "cpu" else _ort_copy(value, device)
 
 
@@ -106,10 +110,14 @@ def _ort_copy(value, device):
 
 
 def run_node(node, output_type, **feeds):
-    inputs = [helper.make_tensor_value_info(n, x.element_type(), None) for n, x in feeds.items()]
-    outputs = [helper.make_tensor_value_info("y", output_type, None)]
-    graph = helper.make_graph([node], "one", inputs, outputs)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 25)], ir_version=13)
+    inputs = [
+        onnx.helper.make_tensor_value_info(n, x.element_type(), None) for n, x in feeds.items()
+    ]
+    outputs = [onnx.helper.make_tensor_value_info("y", output_type, None)]
+    graph = onnx.helper.make_graph([node], "one", inputs, outputs)
+    model = onnx.helper.make_model(
+        graph, opset_imports=[onnx.helper.make_opsetid("", 25)], ir_version=13
+    )
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(
@@ -120,14 +128,14 @@ def run_node(node, output_type, **feeds):
 
 def read(x):
     """The tensor's values, in an array of their own."""
-    if isinstance(x, torch.Tensor):
+    if isinstance(x, CLASSES["torch"]):
         return _from_torch(x)
-    if isinstance(x, onnxruntime.OrtValue) and x.data_type() != "tensor(string)":
+    if isinstance(x, CLASSES["onnx"]) and x.data_type() != "tensor(string)":
         x = x if x.device_name() == "cpu" else _ort_copy(x, "cpu")
         data = ctypes.string_at(x.data_ptr(), x.tensor_size_in_bytes())
         proto = onnx.TensorProto(dims=x.shape(), data_type=x.element_type(), raw_data=data)
-        return numpy_helper.to_array(proto)
-    if isinstance(x, tf.Tensor) and x.dtype == tf.string:
+        return onnx.numpy_helper.to_array(proto)
+    if isinstance(x, CLASSES["tensorflow"]) and x.dtype == tf.string:
         items = [item.decode() for item in tf.reshape(x, [-1]).numpy()]
         return np.array(items, "T").reshape(x.shape)
     array = np.array(x.numpy() if hasattr(x, "numpy") else x)
@@ -157,19 +165,23 @@ def assert_same_bits(x, expected, note=""):
 
 
 def pointer(x):
-    if isinstance(x, jax.Array):
+    if isinstance(x, CLASSES["jax"]):
         return x.unsafe_buffer_pointer()
-    if isinstance(x, tf.Tensor):
-        on_host = "CPU" in x.backing_device
-        return x._numpy().ctypes.data if on_host else torch.from_dlpack(x).data_ptr()
+    if isinstance(x, CLASSES["tensorflow"]):
+        return x._numpy().ctypes.data if device_of(x) == "cpu" else exported_pointer(x)
     return x.ctypes.data if isinstance(x, np.ndarray) else x.data_ptr()
 
 
+def exported_pointer(x):
+    capsule = x.__dlpack__()
+    return ctypes.c_size_t.from_address(_address_in(capsule, b"dltensor")).value
+
+
 def device_of(x):
-    if isinstance(x, jax.Array):
+    if isinstance(x, CLASSES["jax"]):
         return x.device.platform.replace("gpu", "cuda")
-    if isinstance(x, tf.Tensor):
-        return "cpu" if "CPU" in x.device else "cuda"
-    if isinstance(x, onnxruntime.OrtValue):
+    if isinstance(x, CLASSES["tensorflow"]):
+        return "cpu" if "CPU" in x.backing_device else "cuda"
+    if isinstance(x, CLASSES["onnx"]):
         return x.device_name()
-    return x.device.type if isinstance(x, torch.Tensor) else "cpu"
+    return x.device.type if isinstance(x, CLASSES["torch"]) else "cpu"
