@@ -27,6 +27,8 @@ _BOOTSTRAP = (
 )
 _SIGNALS = {number.value: number.name for number in signal.Signals}
 
+# By default, JAX and TensorFlow each take most of a GPU's memory as they start.
+_SHARING_THE_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
 # Held by whatever runs a user's model in this process. Tracers are not thread-safe, and the
 # settings that are changed around them (warnings, logging, random state) belong to all threads.
 in_process = threading.RLock()
@@ -61,6 +63,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
+            env=_SHARING_THE_GPU | dict(os.environ),
         )
         self._requests = cast("IO[bytes]", self._process.stdin)
         self._replies = cast("IO[bytes]", self._process.stdout)

@@ -20,7 +20,7 @@ from dltypes_torch.isolation import evaluating, own_random_state, quietly, resto
 from dltypes_torch.loading import load_program
 from dltypes_torch.models import program_signature
 from dltypes_torch.scripts import ScriptSource, open_script
-from dltypes_torch.tensors import from_numpy, to_numpy
+from dltypes_torch.tensors import from_numpy, to_numpy, without_tf32
 from dltypes_torch.tracing import dynamic_recurrence, trace
 
 __all__ = ["open_file", "open_live", "open_script", "to_numpy"]
@@ -107,6 +107,7 @@ class TorchSource:
                 torch.no_grad(),
                 quietly(),
                 own_random_state(),
+                without_tf32(torch.cuda.is_initialized()),
                 restoring(self._module, parameters=bool(self._written)),
                 # As in tracing, this turns off fused paths, which zero what is masked out.
                 torch.overrides.BaseTorchFunctionMode(),

@@ -123,6 +123,10 @@ class Budget:
         return Budget(MIN_COSINES[dtype], None, SPARED if dtype.endswith("16") else 0.0)
 
     @property
+    def strict(self) -> Budget:
+        return replace(self, spared=0.0)
+
+    @property
     def lenient(self) -> Budget:
         """What a result must meet. The usual budget of a 16-bit float is only an aim."""
         return replace(self, min_cosine=FAIR_COSINE) if self.spared else self

@@ -80,7 +80,7 @@ def _narrow(job: Job, target: Target, load: bool, folder: Path) -> Outcome:
             findings += worker.call(narrow_steps.risks_on_a_gpu, wide, narrowing)
         if has_error(findings):
             return Outcome(tuple(findings))
-        if target.name == "onnx":
+        if target.name == "onnx" and job.device.kind == "cpu":
             findings += worker.call(narrow_steps.loading, path)
     result = _proved(path)
     findings += [f for f in result.findings if f.severity == "error" or f.code == "float64"]

@@ -32,6 +32,7 @@ _INTEGERS = (
     2**40 + 1,
 )
 _FLOATS = (1.0, 0.5, 0.0, 0.1, -7.0, 300.0, 60_000.0, 1e5, 2.0**24, 1e30, 1e300)
+_MANY_FORMULAS = ("floor_divide", "remainder", "pow")
 
 
 class Witness(NamedTuple):
@@ -46,6 +47,8 @@ def find(op: str, operands: Sequence[Operand], outcomes: Mapping[str, Outcome]) 
         found = {m: predicted(m, op, operands, inputs, outcome) for m, outcome in outcomes.items()}
         results = {mode: array for mode, array in found.items() if array is not None}
         if len(results) < len(found) or any(_is_up_to_kernel(op, a) for a in results.values()):
+            continue
+        if any(_is_hard(op, operands, inputs, outcome.common) for outcome in outcomes.values()):
             continue
         pairs = list(itertools.combinations(results.values(), 2))
         score = (
@@ -65,6 +68,28 @@ def _is_up_to_kernel(op: str, result: Array) -> bool:
     if not (is_plain or op in ("where", "concat", "asarray")) and np.isnan(size).any():
         return True
     return bool(((size > 0) & (size < 1e-4)).any())
+
+
+def _is_hard(op: str, operands: Sequence[Operand], inputs: Sequence[Array], common: DType) -> bool:
+    """Whether kernels that use different formulas give different results."""
+    # torch refuses to pick a NumPy scalar that overflows.
+    is_picked = op == "where" and any(operand.form == "numpy" for operand in operands)
+    if not common.eps or not (common.kind == "complex" or is_picked or op in _MANY_FORMULAS):
+        return False
+    read = [widened(converted(array, common)) for array in inputs]
+    if not all(np.isfinite(array).all() for array in read):
+        return True
+    if common.kind == "complex" or is_picked:
+        return False
+    a, b = read
+    with np.errstate(all="ignore"):
+        if op == "pow":  # Such an exponent is not known to be odd or even.
+            return bool((abs(b) * common.eps >= 1).any())
+        quotient, shifted = widened(converted(a / b, common)), np.fmod(a, b) + b
+        is_sure = (abs(quotient) * common.eps < 0.5) & (np.floor(quotient) == a // b)
+        if op == "remainder":
+            is_sure &= widened(converted(shifted, common)) - b == np.fmod(a, b)
+    return not is_sure.all()
 
 
 def _inputs(op: str, operands: Sequence[Operand]) -> Iterator[tuple[Array, ...]]:

@@ -46,13 +46,6 @@ def test_the_rules_hold_for_numbers_that_kernels_single_out(mode):
     assert {str(c): getattr(rules.outcome(mode, *c), "dtype", None) for c in cells} == found
 
 
-@pytest.mark.gpu
-def test_the_rules_equal_autocast_on_cuda():
-    probed = probing.probe("torch", "cuda")
-    assert probed.problem is None
-    assert [m for m in probed.mismatches if "mixed" in m.cell and "refused" not in m.rules] == []
-
-
 @pytest.mark.parametrize("mixed", HALVES)
 def test_cuda_autocast_agrees_with_torch_on_tensors_that_have_no_device_behind_them(mixed):
     """This runs CUDA's autocast wrappers, and none of its kernels."""

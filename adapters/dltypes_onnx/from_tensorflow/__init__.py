@@ -90,7 +90,8 @@ class FunctionSource:
     def run(self, feeds: Feeds) -> list[Array]:
         pairs = zip(self.signature.inputs, self._function.inputs, strict=False)
         try:
-            with quietly():
+            # A GPU would round float32 operands to TF32.
+            with quietly(), tf.device("CPU:0"):
                 results = self._function(*(tf.constant(feeds[name], x.dtype) for name, x in pairs))
                 return [np.asarray(x.numpy()) for x in results]
         except Exception as error:

@@ -42,10 +42,12 @@ class Bench:
         return total(self.each(net, batches))
 
     def cost(self, net: Net, batch: Batch) -> float:
-        return min(self.budget.spent(self.fidelity(net, [batch])), BROKEN)
+        return min(self.budget.strict.spent(self.fidelity(net, [batch])), BROKEN)
 
     def hardest(self, batches: Sequence[Batch], found: Sequence[Fidelity]) -> Batch:
-        return max(zip(batches, found, strict=True), key=lambda p: self.budget.spent(p[1]))[0]
+        return max(zip(batches, found, strict=True), key=lambda p: self.budget.strict.spent(p[1]))[
+            0
+        ]
 
     def _of(self, run: Callable[[Feeds], Outputs], batch: Batch) -> Fidelity:
         expected, feeds = self.expected(batch), batch.load()

@@ -10,12 +10,12 @@ from dltypes.core.dtype import DType
 from dltypes.protocols.precision import Batch, Progress
 from dltypes_onnx.precision.bench import BROKEN, Bench
 from dltypes_onnx.precision.narrowing import narrowed
-from dltypes_onnx.precision.net import Net, Wiring, op_of, shown
+from dltypes_onnx.precision.net import SMALL, Net, Node, Wiring, op_of, shown
 from dltypes_onnx.precision.placing import Reasons, ancestors
 from dltypes_onnx.precision.watching import sketches
 
-# Runs after which whole stretches of nodes are kept, not single ones.
-_MAX_TRIALS, _MAX_OPTIONAL_TRIALS = 120, 32
+# Runs for each of two stages: among all nodes, and then among those with weights.
+_MAX_TRIALS, _MAX_OPTIONAL_TRIALS = 80, 40
 _STEPS = ("Ceil", "Floor", "Round")
 
 
@@ -34,6 +34,7 @@ class Blame:
         self._parts: list[tuple[float, list[str]]] = []
         self._probe: Batch | None = None
         self._trials = 0
+        self._is_spread = False
 
     def steps(self, net: Net, probe: Batch, kept: Collection[str]) -> Reasons:
         """Where values decide a size, the least rounding anywhere before can change it."""
@@ -76,10 +77,21 @@ class Blame:
                 half = len(names) // 2
                 self._parts += [self._measured(names[:half]), self._measured(names[half:])]
                 continue
+            if len(names) > 1 and not self._is_spread:
+                self._is_spread, self._probe, self._trials = True, None, 0
+                light = (n.name for n in self._wiring.nodes if not self._has_weight(n))
+                spread = "the error is spread over many nodes, and it has no weights"
+                if found := dict.fromkeys((n for n in light if n not in kept), spread) | reasons:
+                    return found
+                return self.rounding(probe, kept, excess, is_optional)
             company = f" and {len(names) - 1} nodes near it" * (len(names) > 1)
             effect = "breaks an output" if spent >= BROKEN else f"uses {spent:.0%} of the budget"
             reasons |= dict.fromkeys(names, f"rounding it{company} {effect}")
         return reasons
+
+    def _has_weight(self, node: Node) -> bool:
+        weights = self._wiring.net.weights
+        return any(weights[name].size > SMALL for name in node.input if name in weights)
 
     def _total(self) -> float:
         return sum(spent for spent, _ in self._parts)

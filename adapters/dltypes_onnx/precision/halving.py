@@ -18,7 +18,9 @@ from dltypes_onnx.precision.widening import widened, without_copies
 
 _MAX_ROUNDS = 12
 # The usual budget is not worth more of a fair model's narrow weights than to leave this share.
-_WORTH = 0.75
+_WORTH = 0.86
+# Nor, where it is missed anyway, any float32 node, unless the worst row gains this much.
+_GAIN = 10
 # The share of the budget that clamping the masks may use.
 _CLAMPING = 0.1
 # A constant with no more values is a setting, such as the scales of a Resize.
@@ -54,6 +56,7 @@ class Halving:
         blame, tried = Blame(wiring, dtype, self._bounds, bench, self._progress), list[Choice]()
         # The narrowest that misses the usual budget by little.
         fair: Choice | None = None
+        goal = bench.budget.strict
         for _ in range(_MAX_ROUNDS):
             self._progress(f"running it in {dtype}, with {len(reasons)} nodes in float32")
             kept = placing.with_fewest_casts(wiring, ends, reasons)
@@ -68,7 +71,7 @@ class Halving:
                     self._wide, net, total(found), share, ranges, kept, {}, extremes.masked, names
                 )
             )
-            if (spent := bench.budget.spent(tried[-1].fidelity)) <= aim:
+            if (spent := goal.spent(tried[-1].fidelity)) <= aim:
                 break
             if fair is None and bench.budget.lenient.spent(tried[-1].fidelity) <= aim:
                 fair = tried[-1]
@@ -80,9 +83,10 @@ class Halving:
                 break
             reasons |= more
             # Each holds a copy of the weights.
-            tried[1:] = sorted(tried[1:], key=lambda each: bench.budget.spent(each.fidelity))[:1]
-        best = min(tried, key=lambda each: bench.budget.spent(each.fidelity))
-        return best if bench.budget.spent(best.fidelity) <= 1 else fair or best
+            tried[1:] = sorted(tried[1:], key=lambda each: goal.spent(each.fidelity))[:1]
+        best = min(tried, key=lambda each: goal.spent(each.fidelity))
+        spent = goal.spent(best.fidelity)
+        return fair if fair and spent > max(1, goal.spent(fair.fidelity) / _GAIN) else best
 
     def _harmless_to_clamp(self, masks: Sequence[str], batches: Sequence[Batch]) -> list[str]:
         source, limit = self._source, constants.MASK_SIZES[self._dtype.name]
