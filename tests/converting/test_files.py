@@ -136,7 +136,7 @@ def test_an_interrupted_conversion_leaves_only_the_old_file(number, files, write
     process = start(
         files("pt2"), old, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     )
-    while not list(old.parent.glob(".dltypes-*/m.onnx")):
+    while not list(old.parent.glob(".dltypes-*/*/m.onnx")):
         assert process.poll() is None
         time.sleep(0.005)
     process.send_signal(number)

@@ -69,6 +69,7 @@ def test_a_conv_net_with_upsampling_keeps_its_height_and_width_dynamic(to, tmp_p
     assert_runs_alike(source, to, tmp_path, {"x": normal(6, 3, 19, 22)})
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("to", RUNNERS)
 def test_a_recurrent_net_keeps_its_length_dynamic(to, tmp_path):
     text = """net (float[seq, n, 4] x) => (float[seq, 2, n, 3] y, float[2, n, 3] last) {

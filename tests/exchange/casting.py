@@ -78,7 +78,7 @@ def check_pairs(framework, device, sample_size):
     floats = list(itertools.permutations(COMMON[:4], 2))
     # JAX compiles for most of a second for each pair.
     every = floats + random.Random(0).sample(pairs, 250) if framework == "jax" else pairs
-    for source, target in sample_size(floats + random.Random(0).sample(pairs, 20), every):
+    for source, target in sample_size(floats + random.Random(0).sample(pairs, 10), every):
         check_pair(framework, source, target, device)
         if framework == "jax":
             jax.clear_caches()  # Each compiled function keeps memory maps, and those run out.

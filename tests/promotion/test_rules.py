@@ -140,6 +140,7 @@ def test_doctor_probes_the_frameworks_that_are_named(run):
     assert "numpy  52,345 cells  all as the rules say" in result.stdout
 
 
+@pytest.mark.full
 def test_doctor_shows_where_a_framework_departs_from_the_rules(run, monkeypatch):
     monkeypatch.setitem(rules.RULES, "numpy", rules.RULES["torch"])
     result = run("doctor", "--probe", "--framework", "numpy", "--format", "json")

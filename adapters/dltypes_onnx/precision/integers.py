@@ -248,7 +248,7 @@ def _evening(activations: Mapping[str, Array], weights: Collection[Weight]) -> d
     """A few channels are often far larger than the rest, and would take all of the 256 steps.
 
     Each channel is divided by a factor and its weights multiplied by it, which leaves the product
-    as it was and shares the difficulty between the two sides (SmoothQuant; Xiao et al., 2023).
+    as it was and shares the difficulty between the two sides (the idea of SmoothQuant).
     """
     rows: dict[str, Array] = {}
     for weight in weights:
