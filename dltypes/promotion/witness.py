@@ -72,14 +72,16 @@ def _is_up_to_kernel(op: str, result: Array) -> bool:
 
 def _is_hard(op: str, operands: Sequence[Operand], inputs: Sequence[Array], common: DType) -> bool:
     """Whether kernels that use different formulas give different results."""
-    # torch refuses to pick a NumPy scalar that overflows.
-    is_picked = op == "where" and any(operand.form == "numpy" for operand in operands)
-    if not common.eps or not (common.kind == "complex" or is_picked or op in _MANY_FORMULAS):
+    # torch refuses to pick a NumPy scalar that is out of range.
+    scalars = (x for operand, x in zip(operands, inputs, strict=True) if operand.form == "numpy")
+    if op == "where" and any(far_apart(x, converted(x, common)).any() for x in scalars):
+        return True
+    if not common.eps or not (common.kind == "complex" or op in _MANY_FORMULAS):
         return False
     read = [widened(converted(array, common)) for array in inputs]
     if not all(np.isfinite(array).all() for array in read):
         return True
-    if common.kind == "complex" or is_picked:
+    if common.kind == "complex":
         return False
     a, b = read
     with np.errstate(all="ignore"):

@@ -134,10 +134,15 @@ def test_an_int8_convolutional_net_runs_in_litert(tmp_path):
 
 @pytest.mark.full
 def test_litert_backs_off_its_sensitive_op(tmp_path):
-    middle = normal(64, 64) / 8
-    middle[0] = 400
-    result = convert_model(chain(middle), path := tmp_path / "m.tflite", dtype="int8", data=X)
-    assert len(result.report.models[0].precision.kept) == 1
-    assert (
-        worst_cosine(first(chain(middle), UNSEEN), in_litert(path, UNSEEN["x"], tmp_path)) >= 0.99
+    first, middle = normal(64, 64, seed=3) / 8, normal(64, 64) / 8
+    first[:, 0], middle[0] = 0, 400
+    model = model_of(
+        """g (float[n, 64] x) => (float[n, 64] y) {
+            a = MatMul(x, w1)  b = Tanh(a)  c = MatMul(b, w2)  d = Tanh(c)  y = MatMul(d, w3) }""",
+        w1=first,
+        w2=middle,
+        w3=(64, 64),
     )
+    result = convert_model(model, path := tmp_path / "m.tflite", dtype="int8", data=X)
+    assert len(result.report.models[0].precision.kept) == 1
+    assert worst_cosine(ran(model, UNSEEN), in_litert(path, UNSEEN["x"], tmp_path)) >= 0.99

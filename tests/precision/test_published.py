@@ -35,7 +35,7 @@ def test_the_t5_that_onnx_runtime_converts_is_flagged_at_its_first_overflow(t5):
     feeds = published.tokens(published.T5, SEEN[:1])
     with np.errstate(all="ignore"):
         tensors = onnx.reference.ReferenceEvaluator(half).run(None, feeds, intermediate=True)
-    first = next(node for node in half.graph.node if np.isinf(tensors[node.output[0]]).any())
+    first = next(node for node in half.graph.node if np.isposinf(tensors[node.output[0]]).any())
     (error,) = check(half, data=feeds).errors
     assert (error.code, error.where) == ("precision-overflow", first.name)
 
