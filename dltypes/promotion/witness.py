@@ -89,6 +89,8 @@ def _is_hard(op: str, operands: Sequence[Operand], inputs: Sequence[Array], comm
             return bool((abs(b) * common.eps >= 1).any())
         quotient, shifted = widened(converted(a / b, common)), np.fmod(a, b) + b
         is_sure = (abs(quotient) * common.eps < 0.5) & (np.floor(quotient) == a // b)
+        # torch reads a single divisor without rounding it.
+        is_sure &= b == widened(inputs[1])
         if op == "remainder":
             is_sure &= widened(converted(shifted, common)) - b == np.fmod(a, b)
     return not is_sure.all()
