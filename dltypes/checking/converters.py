@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dltypes import formats, registry
-from dltypes.checking.graph import Proof, prove_graph
+from dltypes import registry
+from dltypes.checking.graph import Proof, prove_file
 from dltypes.core.declare import declare
 from dltypes.core.errors import ConversionError, DLTypesError, MissingPackageError
 from dltypes.core.finding import Finding
-from dltypes.core.signature import Signature, limits_on_inputs, name_anonymous_dims
+from dltypes.core.signature import Signature, limits_on_inputs
 from dltypes.models import with_hints
 from dltypes.protocols import Tracing
 
@@ -36,9 +36,7 @@ def exported(
     except DLTypesError as error:
         message = f"that takes an ONNX graph, and this has none: {error.message}"
         return Finding("target-unchecked", message, error.hint or "check its ONNX form")
-    proof = prove_graph(path, name_anonymous_dims(formats.read_signatures(path)[0]))
-    assert proof is not None
-    return path, proof
+    return path, prove_file(path)
 
 
 def refusals(

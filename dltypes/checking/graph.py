@@ -16,7 +16,7 @@ from dltypes.core.constraint import FALSE, at_least, conjuncts
 from dltypes.core.dim import symbol
 from dltypes.core.dtype import DType
 from dltypes.core.finding import Finding
-from dltypes.core.signature import Signature, input_domain
+from dltypes.core.signature import Signature, input_domain, name_anonymous_dims
 from dltypes.formats.blob import open_blob
 from dltypes.formats.contract import is_document
 from dltypes.formats.onnx_graph import read_graph_model
@@ -55,6 +55,13 @@ def open_graph(source: Any) -> Iterator[tuple[Message, Path | None] | None]:
     else:
         data = registry.hub_models().outline(source) if not isinstance(source, Signature) else None
         yield None if data is None else (Message(data), None)
+
+
+def prove_file(path: Path) -> Proof:
+    """Of an ONNX file, by its own signature."""
+    proof = prove_graph(path, name_anonymous_dims(formats.read_signatures(path)[0]))
+    assert proof is not None
+    return proof
 
 
 def prove_graph(source: Any, model: Signature, from_zero: Collection[str] = ()) -> Proof | None:

@@ -7,8 +7,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from dltypes import formats, registry
-from dltypes.checking.graph import Proof, prove_graph
+from dltypes import registry
+from dltypes.checking.graph import Proof, prove_file
 from dltypes.checking.limits import Limit, undeclared
 from dltypes.converting import from_onnx
 from dltypes.converting.jobs import Job, OnnxSource, has_error, opened
@@ -60,8 +60,8 @@ def open_hub(job: Job, folder: Path, stack: ExitStack) -> tuple[Hub | None, list
 
 def prove_export(path: Path, signature: Signature) -> tuple[Proof | None, list[Limit]]:
     """With the limits on the signature's symbols, which the exported graph shares."""
-    proof = prove_graph(path, name_anonymous_dims(formats.read_signatures(path)[0]))
-    limits, symbols = proof.limits if proof else (), set(signature.symbols)
+    proof = prove_file(path)
+    limits, symbols = proof.limits, set(signature.symbols)
     return proof, [limit for limit in limits if all_of(limit.constraints).symbols <= symbols]
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from dltypes import formats, registry
 from dltypes.checking.arithmetic import graph_file
-from dltypes.checking.graph import Proof, prove_graph
+from dltypes.checking.graph import Proof, prove_file
 from dltypes.converting import from_onnx, narrow_steps, onward
 from dltypes.converting.jobs import UNVERIFIED, Job, Outcome, has_error
 from dltypes.converting.targets import Target
@@ -19,7 +19,7 @@ from dltypes.core.device import CPU
 from dltypes.core.dtype import DTYPES
 from dltypes.core.errors import RunError
 from dltypes.core.finding import Finding
-from dltypes.core.signature import Signature, name_anonymous_dims
+from dltypes.core.signature import Signature
 from dltypes.isolate import Worker
 from dltypes.protocols import Tracing
 from dltypes.protocols.precision import Batch, GraphFile, Narrowing
@@ -62,7 +62,7 @@ def _as_it_is(job: Job, path: Path) -> Job:
 
 def _narrow(job: Job, target: Target, load: bool, folder: Path) -> Outcome:
     assert job.narrowing is not None
-    source = _proved(folder / "source.onnx")
+    source = prove_file(folder / "source.onnx")
     from_onnx.require_tensors(replace(job, verify=True), source)
     wide = graph_file(folder / "source.onnx", source)
     path = job.staged if target.name == "onnx" else folder / "narrow.onnx"
@@ -82,7 +82,7 @@ def _narrow(job: Job, target: Target, load: bool, folder: Path) -> Outcome:
             return Outcome(tuple(findings))
         if target.name == "onnx" and job.device.kind == "cpu":
             findings += worker.call(narrow_steps.loading, path)
-    result = _proved(path)
+    result = prove_file(path)
     findings += [f for f in result.findings if f.severity == "error" or f.code == "float64"]
     judged = narrowing.held_out or narrowing.calibration
     last = replace(
@@ -159,12 +159,6 @@ def _with_fair_budget(narrowing: Narrowing, source: Proof) -> Narrowing:
 
 def _retyped(batch: Any, signature: Signature) -> Any:
     return replace(batch, dtypes={name: spec.dtype for name, spec in signature.inputs.items()})
-
-
-def _proved(path: Path) -> Proof:
-    proof = prove_graph(path, name_anonymous_dims(formats.read_signatures(path)[0]))
-    assert proof is not None
-    return proof
 
 
 def _size(paths: Iterable[Path]) -> int:

@@ -10,7 +10,7 @@ from dltypes.core.dtype import DType
 from dltypes.protocols.precision import Batch, Progress
 from dltypes_onnx.precision.bench import BROKEN, Bench
 from dltypes_onnx.precision.narrowing import narrowed
-from dltypes_onnx.precision.net import SMALL, Net, Node, Wiring, op_of, shown
+from dltypes_onnx.precision.net import Net, Wiring, op_of, shown
 from dltypes_onnx.precision.placing import Reasons, ancestors
 from dltypes_onnx.precision.watching import sketches
 
@@ -79,7 +79,7 @@ class Blame:
                 continue
             if len(names) > 1 and not self._is_spread:
                 self._is_spread, self._probe, self._trials = True, None, 0
-                light = (n.name for n in self._wiring.nodes if not self._has_weight(n))
+                light = (n.name for n in self._wiring.nodes if not self._wiring.net.reads_weight(n))
                 spread = "the error is spread over many nodes, and it has no weights"
                 if found := dict.fromkeys((n for n in light if n not in kept), spread) | reasons:
                     return found
@@ -88,10 +88,6 @@ class Blame:
             effect = "breaks an output" if spent >= BROKEN else f"uses {spent:.0%} of the budget"
             reasons |= dict.fromkeys(names, f"rounding it{company} {effect}")
         return reasons
-
-    def _has_weight(self, node: Node) -> bool:
-        weights = self._wiring.net.weights
-        return any(weights[name].size > SMALL for name in node.input if name in weights)
 
     def _total(self) -> float:
         return sum(spent for spent, _ in self._parts)

@@ -10,7 +10,7 @@ from dltypes.core.dtype import DTYPES
 from dltypes.core.precision import Layer
 from dltypes.protocols import Array, Feeds
 from dltypes_onnx.precision.constants import MASK_SIZES
-from dltypes_onnx.precision.net import MOVERS, SMALL, Net, op_of
+from dltypes_onnx.precision.net import MOVERS, Net, op_of
 from dltypes_onnx.precision.watching import Range, sketches
 
 
@@ -29,8 +29,7 @@ def layers_of(
     rounded = exact if narrow is wide else sketches(narrow, feeds)
     for node in wide.nodes():
         name = next(iter(wide.floats(node.output)), None)
-        has_weight = any(wide.weights[n].size > SMALL for n in node.input if n in wide.weights)
-        is_shown = op_of(node) not in MOVERS or has_weight or node.name in dtypes
+        is_shown = op_of(node) not in MOVERS or wide.reads_weight(node) or node.name in dtypes
         if name is None or not (is_shown or (node.name in reasons and op_of(node) != "Identity")):
             continue
         seen, typical, error = ranges.get(name, Range()), None, None

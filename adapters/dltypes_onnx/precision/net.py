@@ -72,6 +72,12 @@ class Net:
     def floats(self, names: Sequence[str]) -> list[str]:
         return [name for name in names if self.dtypes.get(name) in FLOATS]
 
+    def is_weight(self, name: str) -> bool:
+        return name in self.weights and self.weights[name].size > SMALL
+
+    def reads_weight(self, node: Node) -> bool:
+        return any(map(self.is_weight, node.input))
+
     def fresh(self, name: str) -> str:
         chosen, number = name, 1
         while chosen in self.names:

@@ -14,7 +14,6 @@ from dltypes_onnx.precision.narrowing import INTERFACE, Ends
 from dltypes_onnx.precision.net import (
     MEASURERS,
     MOVERS,
-    SMALL,
     Node,
     Wiring,
     nodes_of,
@@ -120,7 +119,7 @@ def counting(wiring: Wiring, ends: Ends, ranges: Mapping[str, Range]) -> Reasons
             )
             return (source.bits or 0) > 16 and not is_flag
         others = [name for name in net.floats(node.input) if name not in counts]
-        is_plain = all(n not in wiring.from_values and not _is_weight(wiring, n) for n in others)
+        is_plain = all(n not in wiring.from_values and not wiring.net.is_weight(n) for n in others)
         return op_of(node) == "Range" or (is_plain and not counts.isdisjoint(node.input))
 
     nodes = []
@@ -134,10 +133,6 @@ def counting(wiring: Wiring, ends: Ends, ranges: Mapping[str, Range]) -> Reasons
     fixed = [name for name in net.floats(exact) if name not in wiring.from_values]
     nodes += [node.name for node in ancestors(wiring, fixed)]
     return dict.fromkeys(nodes, "it computes with sizes or positions")
-
-
-def _is_weight(wiring: Wiring, name: str) -> bool:
-    return name in wiring.net.weights and wiring.net.weights[name].size > SMALL
 
 
 def ancestors(
@@ -157,7 +152,7 @@ def with_fewest_casts(wiring: Wiring, ends: Ends, reasons: Mapping[str, str]) ->
     """A minimum cut between the nodes that must be wide and those that carry the work."""
     wide, narrow = object(), object()
     room: dict[Hashable, dict[Hashable, float]] = defaultdict(lambda: defaultdict(float))
-    for name in [*ends.made, *(name for name in ends.read if _is_weight(wiring, name))]:
+    for name in [*ends.made, *(name for name in ends.read if wiring.net.is_weight(name))]:
         leaders = [each for each in dict.fromkeys(ends.leaders(name)) if each != INTERFACE]
         vertices = [wide if each is None or each in reasons else each for each in leaders]
         if len(set(vertices)) > 1:
@@ -167,7 +162,7 @@ def with_fewest_casts(wiring: Wiring, ends: Ends, reasons: Mapping[str, str]) ->
                 room[vertex][name, "in"] = room[name, "out"][vertex] = math.inf
     for node in wiring.nodes:
         if node.name in room:
-            is_heavy = op_of(node) in _HEAVY or any(_is_weight(wiring, n) for n in node.input)
+            is_heavy = op_of(node) in _HEAVY or wiring.net.reads_weight(node)
             room[node.name][narrow] = math.inf if is_heavy else 1
     while narrow in (parents := _reach(room, wide, narrow)):
         path, vertex = [], narrow
