@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
+CONSTRAINTS ?= constraints.txt
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --constraint $(CONSTRAINTS)
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test test-full test-gpu lint benchmark
+.PHONY: demo test test-full test-installs test-oldest test-gpu lint benchmark
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/demo.py
@@ -14,6 +15,14 @@ test: $(VENV)/.dev
 
 test-full: $(VENV)/.dev
 	$(PYTEST) --full
+
+test-installs: $(VENV)/.dev
+	$(PYTEST) --dist load --installs tests/test_installs.py
+
+test-oldest:
+	mkdir -p .venv-oldest
+	$(PYTHON) scripts/oldest_versions.py > .venv-oldest/constraints.txt
+	$(MAKE) test VENV=.venv-oldest CONSTRAINTS=.venv-oldest/constraints.txt
 
 # In the caller's own environment, since constraints.txt pins the CPU builds.
 test-gpu:
@@ -39,7 +48,7 @@ benchmark: $(VENV)/.dev
 $(VENV)/.torch: constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit("dltypes needs Python 3.11 or newer: set PYTHON=" * (sys.version_info < (3, 11)) or None)'
 	$(PYTHON) -m venv $(VENV)
-	$(INSTALL) $(shell grep '^torch==' constraints.txt)
+	$(INSTALL) $(shell grep '^torch==' $(CONSTRAINTS))
 	touch $@
 
 $(VENV)/.demo: $(VENV)/.torch pyproject.toml

@@ -26,6 +26,7 @@ for profile, examples in (("quick", 200), ("full", 3000)):
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="whole suites, and real models")
+    parser.addoption("--installs", action="store_true", help="also install each extra alone")
     parser.addoption("--gpu", action="store_true", help="also the cases that need a CUDA device")
 
 
@@ -58,8 +59,9 @@ def pytest_collection(session):
 
 def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
-        if item.get_closest_marker("full") and not config.getoption("--full"):
-            return False
+        for name in ("full", "installs"):
+            if item.get_closest_marker(name) and not config.getoption(f"--{name}"):
+                return False
         if (marker := item.get_closest_marker("gpu")) is None:
             return True
         if not config.getoption("--gpu"):
