@@ -130,9 +130,61 @@ def integers(x):
     return n // 7, n % -7, n & 3
 
 
+def far_limit(x):
+    state = (tf.constant(0, tf.int64), 0, x)
+    return tf.while_loop(
+        lambda i, j, _: (i < 2**40) & (j < 3), lambda i, j, x: (i + 1, j + 1, x * 2), state
+    )[2]
+
+
+def repeated_places(x):
+    ids = tf.cast(x[:, 0] * 3, tf.int32) % 4
+    gaps, places = tf.range(tf.shape(x)[0]) // 2 * 2, ids[:, None] // 4
+    return (
+        tf.scatter_nd(tf.stack([ids % 2, ids], 1), x[:, 0], [2, 4]),
+        tf.tensor_scatter_nd_sub(x, places, x),
+        tf.math.unsorted_segment_max(x, ids - 1, 5),
+        tf.math.segment_min(x, gaps),
+        tf.math.segment_mean(x, gaps),
+        tf.dynamic_stitch([tf.range(tf.shape(x)[0]), [0]], [x, -x[:1]]),
+        tf.math.invert_permutation(tf.argsort(x[:, 0])),
+    )
+
+
+def corners(x):
+    n, rows = tf.cast(x * 3, tf.int32), tf.shape(x)[0]
+    return (
+        x[-99::-1],
+        x[rows - 2 : 0 : -2],
+        tf.split(x, [1, -1]),
+        tf.one_hot(n, 3, axis=1),
+        tf.linalg.band_part(1 / tf.floor(x), 1, -1),
+        tf.truncatediv(x * 20, 3.0),
+        tf.range(0.0, tf.cast(rows - 16, tf.float32), 0.7),
+        tf.nn.sparse_softmax_cross_entropy_with_logits(n[:, 0] % 4, x * 100),
+        tf.add_n([n, n]),
+        tf.argmax(x > 0, 1),
+        tf.where(x > 0, tf.cast(n, tf.int16), -1),
+    )
+
+
+def same_padding(x):
+    image, kernel = x[None, :, :, None], normal(3, 2, 1, 2)
+    return (
+        tf.nn.conv2d(image, kernel, 1, "SAME", dilations=2),
+        tf.nn.conv2d(image, kernel[:1, :1], 4, "SAME"),
+        tf.nn.max_pool2d(image, 2, 6, "SAME"),
+        tf.nn.avg_pool2d(image, 3, [11, 2], "SAME"),
+    )
+
+
 FUNCTIONS = {
     "while": grows,
     "for": strides,
+    "a limit beyond int32": far_limit,
+    "repeated places": repeated_places,
+    "where ONNX's op of that name differs": corners,
+    "same padding": same_padding,
     "if": lambda x: tf.cond(tf.reduce_sum(x) > 0, lambda: x * 2, lambda: -x),
     "arrays": lambda x: (tf.map_fn(tf.sin, x), tf.scan(tf.add, x)),
     "negative integers": integers,
@@ -181,6 +233,13 @@ def test_all_that_cannot_convert_is_listed_at_once():
     message = refusal(tf.function(function, input_signature=[ROWS]))
     assert "`Svd` at `split`" in message
     assert "ONNX cannot call Python" in message
+
+
+def test_patches_of_an_image_of_any_size_are_refused():
+    def function(x):
+        return tf.image.extract_patches(x[None, ..., None], [1, 2, 2, 1], [1] * 4, [1] * 4, "SAME")
+
+    assert "fixed height" in refusal(tf.function(function, input_signature=[ROWS]), verify=False)
 
 
 def test_bfloat16_inside_a_model_never_becomes_float16():

@@ -119,9 +119,8 @@ def _convert(shared: Shared, function: Any, signature: Signature) -> ir.Model:
         region.set_origins(arguments[-1], frozenset([name]))
     arguments += _captures(region, function)
     results = walk(region, shared.library.main, arguments)
-    if opaque := [
-        n for n, x in zip(signature.outputs, results, strict=True) if not tf.is_tensor(x)
-    ]:
+    named = zip(signature.outputs, results, strict=True)
+    if opaque := [name for name, x in named if not tf.is_tensor(x)]:
         raise as_error([*shared.refusals, *(for_dtype("variant", name) for name in opaque)])
     graph = region.finish("main", inputs, results)
     if shared.refusals:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
-import onnx_ir as ir
 import tensorflow as tf
 
 from dltypes_onnx.from_tensorflow.lists import Filled, Growing, Reserved, with_item, zeros_for
@@ -36,13 +35,6 @@ def _like(value: Any, x: Any) -> Any:
     return Filled(x) if isinstance(value, Filled) else x
 
 
-def _add_node(call: Call, op: str, inputs: list[Any], specs: list[Any], **graphs: Any) -> list[Any]:
-    region, outputs = call.region, [typed(spec.dtype, spec.shape) for spec in specs]
-    values = [None if x is None else region.take(x) for x in inputs]
-    region.nodes.append(ir.node(op, values, graphs, outputs=outputs, name=call.name))
-    return [region.give(v, spec.dtype, spec.shape) for v, spec in zip(outputs, specs, strict=True)]
-
-
 def _if(call: Call, condition: Any, *arguments: Any) -> Sequence[Any]:
     if condition.shape.rank not in (0, None):
         raise Unsupported("its condition is not a scalar")
@@ -57,7 +49,7 @@ def _if(call: Call, condition: Any, *arguments: Any) -> Sequence[Any]:
         tf.TensorSpec(a.shape.most_specific_compatible_shape(b.shape), a.dtype)
         for a, b in zip(*(map(_tensor, each) for each in results), strict=True)
     ]
-    made = _add_node(call, "If", [tf.cast(condition, tf.bool)], specs, **graphs)
+    made = call.region.ops("If", tf.cast(condition, tf.bool), like=specs, name=call.name, **graphs)
     return [*map(_like, results[0], made)]
 
 
@@ -97,7 +89,8 @@ class _While:
         stacked = [tf.TensorSpec(tf.TensorShape([steps]) + x.shape, x.dtype) for x in rows]
         bounds = [None, first] if count is None else [tf.cast(count, tf.int64), tf.constant(True)]
         inputs = [*bounds, *(_tensor(self.start[place]) for place in self.carried)]
-        made = _add_node(self.call, "Loop", inputs, [*self.carried.values(), *stacked], body=body)
+        specs = [*self.carried.values(), *stacked]
+        made = self.outer.ops("Loop", *inputs, like=specs, name=self.call.name, body=body)
         final = list(self.start)
         for place, x in zip([*self.carried, *written], made, strict=True):
             if place in written:
@@ -137,7 +130,8 @@ class _While:
                 return None
             counts.append(_steps(self.start[counter], limit, stride, op.type == "LessEqual"))
         distinct = {x.name if known(x) is None else str(known(x)): x for x in counts}
-        return reduce(tf.minimum, [tf.cast(x, tf.int32) for x in distinct.values()])
+        dtype = tf.int32 if all(x.dtype == tf.int32 for x in counts) else tf.int64
+        return reduce(tf.minimum, [tf.cast(x, dtype) for x in distinct.values()])
 
     def _written(self, place: int) -> tuple[int | None, Any]:
         """The constant index that each step writes, or None for its own number; and the item."""

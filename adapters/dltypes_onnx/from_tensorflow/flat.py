@@ -90,10 +90,9 @@ def _failures(ops: dict[str, Any], refusals: list[Refusal]) -> Iterator[None]:
                 return
             name = str(next(iter(record.args or ())))
             error = record.exc_info and record.exc_info[1]
-            why = (
-                excerpt(root_cause(error).removeprefix("make_sure failure: "), 120) if error else ""
-            )
-            refusals.append(for_op(ops[name].type if name in ops else "an op", name, why))
+            why = root_cause(error).removeprefix("make_sure failure: ") if error else ""
+            op = ops[name].type if name in ops else "an op"
+            refusals.append(for_op(op, name, excerpt(why, 120)))
 
     logger = logging.getLogger("tf2onnx")
     before = logger.handlers, logger.propagate, logger.level, logging.root.manager.disable

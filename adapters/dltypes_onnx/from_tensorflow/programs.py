@@ -87,19 +87,17 @@ class Library:
 
     def _offset(self, node: Any, output: str) -> int:
         """Inside a function, an edge names one of the op's outputs, which may be a list."""
-        offset = 0
-        stored = self._stored.get(node.op)
-        for each in (
-            stored.signature if stored else self._graph.op_def_for_type(node.op)
-        ).output_arg:
+        offset, stored = 0, self._stored.get(node.op)
+        definition = stored.signature if stored else self._graph.op_def_for_type(node.op)
+        for each in definition.output_arg:
             if each.name == output:
                 break
             if each.number_attr:
                 offset += node.attr[each.number_attr].i
+            elif each.type_list_attr:
+                offset += len(node.attr[each.type_list_attr].list.type)
             else:
-                offset += (
-                    len(node.attr[each.type_list_attr].list.type) if each.type_list_attr else 1
-                )
+                offset += 1
         return offset
 
 

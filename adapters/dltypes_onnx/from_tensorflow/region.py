@@ -81,10 +81,21 @@ class Region:
 
     def op(self, op_type: str, *inputs: Any, like: Any, **attributes: Any) -> Any:
         """An ONNX node on TensorFlow tensors. `like` has the dtype and shape of its result."""
+        return self.ops(op_type, *inputs, like=[like], **attributes)[0]
+
+    def ops(
+        self,
+        op_type: str,
+        *inputs: Any,
+        like: Sequence[Any],
+        name: str | None = None,
+        **attributes: Any,
+    ) -> list[Any]:
+        """The same, for a node with several results."""
         values = [None if x is None else self.take(x) for x in inputs]
-        result = typed(like.dtype, like.shape)
-        self.nodes.append(ir.node(op_type, values, attributes, outputs=[result]))
-        return self.give(result, like.dtype, like.shape)
+        results = [typed(x.dtype, x.shape) for x in like]
+        self.nodes.append(ir.node(op_type, values, attributes, outputs=results, name=name))
+        return [self.give(v, x.dtype, x.shape) for v, x in zip(results, like, strict=True)]
 
     def origins(self, x: Any) -> frozenset[str]:
         """The inputs of the model whose values the tensor still has."""
@@ -92,6 +103,12 @@ class Region:
 
     def set_origins(self, x: Any, names: frozenset[str]) -> None:
         self._origins[x.name] = names
+
+    def note_index(self, x: Any, rows: int) -> None:
+        """The tensor indexes a table, and so do the inputs that it comes from."""
+        limits = self.shared.index_limits
+        for name in self.origins(x):
+            limits[name] = min(rows, limits.get(name, rows))
 
     def finish(self, name: str, inputs: Sequence[ir.Value], results: Sequence[Any]) -> ir.Graph:
         outputs = [typed(x.dtype, x.shape) for x in results]

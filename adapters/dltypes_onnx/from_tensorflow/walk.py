@@ -84,8 +84,9 @@ def _plain(region: Region, op: Any) -> Sequence[Any]:
         with tf.name_scope(f"{op.name}/"):
             mended = rule(region, op, *op.inputs)
         if mended is not None:
-            mended.set_shape(op.outputs[0].shape)
-            results = [mended]
+            results = mended if isinstance(mended, list) else [mended]
+            for x, own in zip(results, op.outputs, strict=True):
+                x.set_shape(own.shape)
     if op.type in _KEEPING:
         for x in results:
             region.set_origins(x, frozenset().union(*map(region.origins, op.inputs)))
@@ -93,10 +94,8 @@ def _plain(region: Region, op: Any) -> Sequence[Any]:
 
 
 def _note_table(region: Region, table: Any, indices: Any, axis: int) -> None:
-    limits = region.shared.index_limits
     if rows := table.shape.rank and table.shape[axis]:
-        for name in region.origins(indices):
-            limits[name] = min(rows, limits.get(name, rows))
+        region.note_index(indices, rows)
 
 
 def _call(call: Call, *inputs: Any) -> Sequence[Any]:
@@ -113,10 +112,8 @@ def _read(call: Call, handle: Any) -> Sequence[Any]:
 
 def _gather(call: Call, handle: Any, indices: Any) -> Sequence[Any]:
     (table,), axis = _read(call, handle), call.node.attr["batch_dims"].i
-    return _plain(
-        call.region,
-        tf.raw_ops.GatherV2(params=table, indices=indices, axis=axis, batch_dims=axis).op,
-    )
+    rows = tf.raw_ops.GatherV2(params=table, indices=indices, axis=axis, batch_dims=axis)
+    return _plain(call.region, rows.op)
 
 
 def _gather_nd(call: Call, handle: Any, indices: Any) -> Sequence[Any]:

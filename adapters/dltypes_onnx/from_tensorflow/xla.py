@@ -41,7 +41,7 @@ def call_module(call: Call, *inputs: Any) -> Sequence[Any]:
     shared.limits += [limit for limit in made.limits if limit.symbols <= symbols]
     for argument, x in zip(arguments, inputs, strict=True):
         if rows := made.index_limits.get(argument.name):
-            shared.index_limits |= dict.fromkeys(region.origins(x), rows)
+            region.note_index(x, rows)
     results = region.splice(made.model.graph, values)
     specs = zip(attributes["Tout"].list.type, attributes["Sout"].list.shape, strict=True)
     return [
