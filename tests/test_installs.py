@@ -84,7 +84,9 @@ def test_an_extra_works_alone_at_its_oldest_versions(extra, folder, files):
     def has(extras):
         return extra in (*extras, "all")
 
-    done = run("pip", "install", "--constraint", "oldest.txt", f"{ROOT}[{extra}]")
+    done = run(
+        "pip", "install", "--constraint", "oldest.txt", f"{ROOT}[{extra}]" if extra else ROOT
+    )
     assert done.returncode == 0, done.stderr
     paths, wrong = {name: shlex.quote(str(files(name))) for name in FORMATS}, []
     for command in (*ALWAYS, *SOMETIMES):
