@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import importlib.util
 import sys
 from collections.abc import Iterator
 from functools import cache
@@ -11,7 +10,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, cast
 
 from dltypes.core.dtype_names import base_framework
-from dltypes.core.errors import MissingPackageError, UsageError
+from dltypes.core.errors import UsageError
+from dltypes.packages import is_installed, missing
 
 if TYPE_CHECKING:
     from dltypes import protocols
@@ -29,14 +29,6 @@ BUILT_IN = {
 }
 # Models are only converted to these, or checked against them.
 _RUNTIMES = ("litert", "tvm", "tensorrt")
-
-# module: the distribution that provides it
-_DISTRIBUTIONS = {
-    "onnx_ir": "onnx-ir",
-    "jaxlib": "jax",
-    "ai_edge_litert": "ai-edge-litert",
-    "tvm": "apache-tvm",
-}
 
 
 def dtypes(framework: str) -> protocols.DTypeAdapter:
@@ -99,6 +91,10 @@ def state_dicts() -> protocols.StateDictFiles:
     return cast("protocols.StateDictFiles", _load("torch", "state_dicts"))
 
 
+def hub_conforming() -> protocols.HubConforming:
+    return cast("protocols.HubConforming", _load("onnx", "conforming"))
+
+
 def hub_writer() -> protocols.HubWriter:
     return cast("protocols.HubWriter", _load("onnx", "writing"))
 
@@ -156,37 +152,6 @@ def provides(framework: str, part: str) -> bool:
     return (framework in BUILT_IN or framework in _plugins()) and _has(framework, part)
 
 
-def is_installed(module: str) -> bool:
-    try:
-        return importlib.util.find_spec(module) is not None
-    except (ImportError, ValueError):
-        return False
-
-
-def version(module: str) -> str | None:
-    """Of the distribution that provides an installed module, without importing that."""
-    from importlib import metadata
-
-    name = _DISTRIBUTIONS.get(module, module)
-    found = (dist for own in (name, f"{name}-gpu") for dist in metadata.distributions(name=own))
-    return next((dist.version for dist in found), None)
-
-
-def require(modules: tuple[str, ...], purpose: str) -> None:
-    """Refuse, with the command that installs them, unless all the modules are there."""
-    if missing := [module for module in modules if not is_installed(module)]:
-        raise _missing(missing, purpose)
-
-
-def _missing(modules: list[str], purpose: str) -> MissingPackageError:
-    names = [_DISTRIBUTIONS.get(module, module) for module in modules]
-    verb = "is" if len(names) == 1 else "are"
-    return MissingPackageError(
-        f"{purpose} needs {', '.join(names)}, which {verb} not installed",
-        f"run `pip install {' '.join(names)}`",
-    )
-
-
 @cache
 def _plugins() -> dict[str, str]:
     from importlib.metadata import entry_points
@@ -212,4 +177,4 @@ def _load(framework: str, part: str) -> ModuleType:
     try:
         return importlib.import_module(f"{_package(framework)}.{part}")
     except ModuleNotFoundError as error:
-        raise _missing([str(error.name).partition(".")[0]], f"working with {framework}") from error
+        raise missing([str(error.name).partition(".")[0]], f"working with {framework}") from error

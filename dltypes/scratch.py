@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import gettempdir
 
 _PATTERN = ".dltypes-{}.tmp"
 # Locked for as long as its process lives. It names the machine, since a lock may not reach others.
@@ -28,6 +29,14 @@ def claimed_folder(parent: Path) -> Iterator[Path]:
             yield folder
     finally:
         _remove(folder)
+
+
+@contextmanager
+def temporary_folder() -> Iterator[Path]:
+    """An empty one, in the system's own."""
+    with claimed_folder(Path(gettempdir())) as folder:
+        (folder / "files").mkdir()
+        yield folder / "files"
 
 
 def _clear_abandoned(parent: Path) -> None:

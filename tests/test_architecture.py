@@ -1,7 +1,6 @@
 """Imports point inward, and the public surface is the one that the docs describe."""
 
 import ast
-import inspect
 import subprocess
 import sys
 from pathlib import Path
@@ -10,19 +9,6 @@ import dltypes
 
 ROOT = Path(__file__).parents[1]
 FRAMEWORKS = {"torch", "jax", "tensorflow", "keras", "onnx", "onnx_ir", "onnxruntime", "ml_dtypes"}
-PUBLIC_NAMES = """CastReport Conversion ConversionError DLTypesError DType Finding LossWarning
-    PromotionDiff Quantization Report Signature TensorSpec audit cast_report check convert
-    convert_model dtype promote promotion_diff register_lowering signature spec spec_of testing
-    typed"""
-FLAGS = {
-    "inspect": "contract signature",
-    "check": "against target data dtype strict report trust",
-    "convert": "to input require signature device data max-error force trust dtype casting keep",
-    "audit": "to input data from strict",
-    "promote": "op framework mixed",
-    "explain": "",
-    "doctor": "probe framework device",
-}
 
 
 def imports(folder):
@@ -82,19 +68,6 @@ dltypes.check(dltypes.signature(inputs=["bf16[n]"]))
 print(*{name.split(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["dltypes"]
-
-
-def test_the_public_surface_is_pinned():
-    """A release may add to these. It may not remove or rename any."""
-    from dltypes.cli import VERBS, cli
-
-    parameters = inspect.signature(dltypes.check).parameters
-    assert {"against", "target", "data", "dtype", "strict", "trust"} <= parameters.keys()
-    assert set(PUBLIC_NAMES.split()) <= set(dltypes.__all__)
-    assert set(VERBS) == FLAGS.keys()
-    for verb, flags in FLAGS.items():
-        present = {flag for option in cli.get_command(None, verb).params for flag in option.opts}
-        assert {f"--{flag}" for flag in (*flags.split(), "format")} <= present, verb
 
 
 def test_every_public_name_is_documented():

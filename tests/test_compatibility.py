@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import dltypes
+from dltypes.checking.config import Config, Group, find_config
 from dltypes.cli import VERBS, cli
 from dltypes.core.codes import CODES
 from dltypes.core.finding import ModelResult
@@ -75,3 +76,17 @@ def test_a_stored_report_fits_the_schema_and_each_field_is_still_written(path, v
     assert stored.keys() <= written.keys()
     for part in ("findings", "models"):
         assert stored[part][0].keys() <= written[part][0].keys()
+
+
+def test_stored_settings_open_whole(tmp_path, monkeypatch):
+    (tmp_path / "pyproject.toml").write_text((STORED / "settings-1.toml").read_text())
+    (tmp_path / "models" / "text").mkdir(parents=True)
+    for name in ("models/text/a.onnx", "half.onnx"):
+        (tmp_path / name).touch()
+    monkeypatch.chdir(tmp_path)
+    shared = {"against": "contract.toml", "ignore": ("target-risk",)}
+    groups = (
+        Group(("models/text/a.onnx",), targets=("onnxruntime-cpu", "tensorrt"), **shared),
+        Group(("half.onnx",), data="samples.npz", dtype="float16", **shared),
+    )
+    assert find_config() == Config(groups, strict=True)

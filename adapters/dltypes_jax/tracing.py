@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import inspect
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,18 +12,18 @@ from jax import export
 
 from dltypes.core.errors import DLTypesError, RunError, UsageError, root_cause
 from dltypes.core.finding import Finding
-from dltypes.core.ports import Path, Port, Ports, leaves, nest, require_inputs
+from dltypes.core.ports import Path, Port, Ports, leaves, nest
 from dltypes.core.signature import Signature
 from dltypes.core.spec import TensorSpec
 from dltypes.formats.blob import Blob
 from dltypes.formats.jax_export import signature_of
 from dltypes.protocols import Array, Feeds, Tracing
+from dltypes_jax.callables import arguments, as_model, name_inputs
 from dltypes_jax.specs import flat_inputs
 from dltypes_jax.tensors import spec_of
+from dltypes_jax.trees import dotted, jax_leaves, split_path
 
-_Parameter = inspect.Parameter
 _TENSORS: tuple[Any, ...] = (jax.Array, np.ndarray, np.generic, jax.ShapeDtypeStruct)
-_ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
 
 
 @dataclass(frozen=True)
@@ -42,22 +40,12 @@ class Traced:
     written: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
-class _Model:
-    # It takes `params` and then the inputs, which `parameters` describes.
-    function: Callable[..., Any]
-    params: Any
-    parameters: inspect.Signature
-    findings: list[Finding] = field(default_factory=list)
-    written: list[str] = field(default_factory=list)
-
-
 def trace(source: Any, tracing: Tracing) -> Traced:
     if tracing.dynamic_shapes is not None:
         raise UsageError("`dynamic_shapes` is for torch", "name the dims in specs, in `inputs`")
-    model = _as_model(source, tracing.params)
+    model = as_model(source, tracing.params)
     given, rebuild = _inputs(tracing)
-    names = _name_inputs(model.parameters, rebuild(list(given.values())), list(given))
+    names = name_inputs(model.parameters, rebuild(list(given.values())), list(given))
     arrays = {path: x for path, x in given.items() if isinstance(x, _TENSORS)}
     weights, with_weights = _split(model.params)
     # 32-bit JAX would narrow a 64-bit input. The setting is local to this thread.
@@ -66,8 +54,8 @@ def trace(source: Any, tracing: Tracing) -> Traced:
 
     def flat(weight_list: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
         values = given | dict(zip(arrays, inputs, strict=True))
-        args, kwargs = _arguments(model.parameters, rebuild(list(values.values())))
-        results = dict(_leaves(model.function(with_weights(weight_list), *args, **kwargs)))
+        args, kwargs = arguments(model.parameters, rebuild(list(values.values())))
+        results = dict(jax_leaves(model.function(with_weights(weight_list), *args, **kwargs)))
         output_paths[:] = results
         return list(results.values())
 
@@ -98,61 +86,9 @@ def trace(source: Any, tracing: Tracing) -> Traced:
     named = zip(signature.inputs, arrays.values(), strict=True)
     samples = {name: np.asarray(x) for name, x in named if _is_array(x)}
     for path in (path for path in given if path not in arrays):
-        message = f"`{_dotted(names[path])}` is fixed to {given[path]!r}"
+        message = f"`{dotted(names[path])}` is fixed to {given[path]!r}"
         model.findings.append(Finding("fixed-argument", message, "to vary it, pass an array"))
     return Traced(exported, signature, call, weights, samples, model.findings, tuple(model.written))
-
-
-def _as_model(source: Any, params: Any) -> _Model:
-    nnx, linen = sys.modules.get("flax.nnx"), sys.modules.get("flax.linen")
-    if nnx and isinstance(source, nnx.Module):
-        if params is not None:
-            raise UsageError("an nnx module holds its own parameters", "leave out `params`")
-        return _nnx_model(nnx, source)
-    if not callable(source):
-        raise UsageError(f"a {type(source).__name__} is not a model", "pass a function")
-    if linen and isinstance(source, linen.Module):
-        source = source.apply
-    owner = getattr(source, "__self__", None)
-    if linen and isinstance(owner, linen.Module) and source.__name__ == "apply":
-        if params is None:
-            raise UsageError("a linen module holds no parameters", "pass `params=model.init(...)`")
-        return _Model(source, params, _parameters_of(owner.__call__))
-    parameters = _parameters_of(source)
-    if params is None:
-        return _Model(lambda _, /, *args, **kwargs: source(*args, **kwargs), None, parameters)
-    listed = list(parameters.parameters.values())
-    if not listed:
-        raise UsageError("the function takes no parameters", "leave out `params`")
-    rest = listed if listed[0].kind is _Parameter.VAR_POSITIONAL else listed[1:]
-    return _Model(source, params, parameters.replace(parameters=rest))
-
-
-def _nnx_model(nnx: Any, module: Any) -> _Model:
-    copy, findings = nnx.clone(module), []
-    copy.eval()
-    structure, state = nnx.split(copy)
-    written: list[str] = []
-    if structure != nnx.graphdef(module):
-        message = "the module is in training mode, and was converted in eval mode"
-        findings.append(Finding("eval-mode", message, "call .eval() on it first"))
-
-    def function(values: Any, /, *args: Any, **kwargs: Any) -> Any:
-        live = nnx.merge(structure, values, copy=True)
-        before = dict(_leaves(nnx.to_pure_dict(nnx.state(live))))
-        result = live(*args, **kwargs)
-        after = dict(_leaves(nnx.to_pure_dict(nnx.state(live))))
-        written[:] = [_dotted(path) for path, x in before.items() if after.get(path) is not x]
-        return result
-
-    return _Model(function, state, _parameters_of(module), findings, written)
-
-
-def _parameters_of(function: Any) -> inspect.Signature:
-    try:
-        return inspect.signature(function)
-    except (TypeError, ValueError):
-        return _ANY_ARGUMENTS
 
 
 def _inputs(tracing: Tracing) -> tuple[dict[Path, Any], Callable[[list[Any]], Any]]:
@@ -160,7 +96,7 @@ def _inputs(tracing: Tracing) -> tuple[dict[Path, Any], Callable[[list[Any]], An
     if declared := tracing.declared:
         limited = replace(declared, constraints=(*declared.constraints, *tracing.require))
         ports, structs = declared.inputs.entries, flat_inputs(limited, "jax-x64")
-        paths = [_split_path(port.path) for port in ports]
+        paths = [split_path(port.path) for port in ports]
         if all(port.named for port in ports):
             tree: Any = nest(zip(paths, structs, strict=True))
         else:
@@ -170,13 +106,13 @@ def _inputs(tracing: Tracing) -> tuple[dict[Path, Any], Callable[[list[Any]], An
         is_call = isinstance(tree, Mapping) or type(tree) in (list, tuple)
         tree = dict(tree) if isinstance(tree, Mapping) else list(tree) if is_call else [tree]
     elif tracing.batch is not None:
-        tree = nest((_split_path((name,)), array) for name, array in tracing.batch.items())
+        tree = nest((split_path((name,)), array) for name, array in tracing.batch.items())
     else:
         raise UsageError(
             "a function has to be traced, and nothing says what it takes",
             'pass inputs={"x": "float32[batch, 4]"}, or example arrays',
         )
-    found, structure = dict(_leaves(tree)), jax.tree.structure(tree)
+    found, structure = dict(jax_leaves(tree)), jax.tree.structure(tree)
     # JAX sorts the keys of a dict, and the model's inputs follow the caller.
     ranks = {path: rank for rank, (path, _) in enumerate(leaves(tree))}
     paths = sorted(found, key=ranks.__getitem__) if ranks.keys() >= found.keys() else list(found)
@@ -189,45 +125,13 @@ def _inputs(tracing: Tracing) -> tuple[dict[Path, Any], Callable[[list[Any]], An
     return {path: found[path] for path in paths}, rebuild
 
 
-def _arguments(parameters: inspect.Signature, tree: Any) -> tuple[list[Any], dict[str, Any]]:
-    if not isinstance(tree, dict):
-        return tree, {}
-    kinds = [parameter.kind for parameter in parameters.parameters.values()]
-    # A wrapper such as `nnx.Sequential` has no name for what it passes on.
-    if kinds[:1] == [_Parameter.VAR_POSITIONAL] and 1 in (len(kinds), len(tree)):
-        return list(tree.values()), {}
-    if _Parameter.VAR_KEYWORD in kinds:
-        return [], tree
-    require_inputs(tree, parameters.parameters)
-    first = [
-        n for n, p in parameters.parameters.items() if p.kind is p.POSITIONAL_ONLY and n in tree
-    ]
-    return [tree[name] for name in first], {k: v for k, v in tree.items() if k not in first}
-
-
-def _name_inputs(parameters: inspect.Signature, tree: Any, paths: list[Path]) -> dict[Path, Path]:
-    """An input that was given by position gets the name of the function's parameter."""
-    args, kwargs = _arguments(parameters, tree)
-    try:
-        parameters.bind(*args, **kwargs)
-    except TypeError as error:
-        names = ", ".join(parameters.parameters)
-        hint = "if its first argument is its weights, pass them as `params`"
-        raise UsageError(f"`inputs` do not fit the arguments ({names}): {error}", hint) from None
-    positional = (_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD)
-    known: dict[str | int, str] = dict(
-        enumerate(n for n, p in parameters.parameters.items() if p.kind in positional)
-    )
-    return {path: (known.get(path[0], path[0]), *path[1:]) for path in paths}
-
-
 def _split(params: Any) -> tuple[dict[str, Any], Callable[[Sequence[Any]], Any]]:
     """The arrays by name, and how to put others in their places. Any other leaf stays as it is."""
-    found, structure = list(_leaves(params)), jax.tree.structure(params)
+    found, structure = list(jax_leaves(params)), jax.tree.structure(params)
     places = [index for index, (_, x) in enumerate(found) if _is_array(x)]
     weights: dict[str, Any] = {}
     for path, x in (found[index] for index in places):
-        name = _dotted(path).removesuffix(".value") or "params"
+        name = dotted(path).removesuffix(".value") or "params"
         while name in weights:
             name += "_"
         # As the function sees it when it is called from here.
@@ -248,25 +152,6 @@ def _cannot_trace(error: Exception) -> RunError:
     elif "host_callbacks" in cause or "effects" in cause:
         hint = "ONNX cannot call Python: remove the callback or print"
     return RunError(f"jax.export cannot trace the function: {cause}", hint)
-
-
-def _leaves(tree: Any) -> Iterator[tuple[Path, Any]]:
-    def part(key: Any) -> str | int:
-        if isinstance(key, jax.tree_util.SequenceKey):
-            return int(key.idx)
-        return str(key.name if isinstance(key, jax.tree_util.GetAttrKey) else key.key)
-
-    return ((tuple(map(part, keys)), leaf) for keys, leaf in jax.tree.leaves_with_path(tree))
-
-
-def _split_path(path: Path) -> Path:
-    """No parameter has a dot in its name, so `past.0` is the first item of `past`."""
-    first, *rest = str(path[0]).split(".")
-    return (first, *(int(part) if part.isdecimal() else part for part in rest), *path[1:])
-
-
-def _dotted(path: Path) -> str:
-    return ".".join(map(str, path))
 
 
 def _is_array(x: Any) -> bool:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import io
-import logging
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +18,7 @@ import numpy as np
 from dltypes.core.device import Device
 from dltypes.core.errors import DLTypesError, RunError, UsageError, excerpt, listing, root_cause
 from dltypes.core.finding import Finding
+from dltypes.core.quiet import without_logging
 from dltypes.core.signature import Signature
 from dltypes.core.translate import identifiers
 from dltypes.protocols import Array
@@ -57,7 +57,11 @@ def _written(
         return converter
 
     try:
-        with tempfile.TemporaryDirectory() as folder, _quietly():
+        with (
+            tempfile.TemporaryDirectory(dir=source.parent) as folder,
+            without_logging(),
+            _quietly(),
+        ):
             write_rewritten(source, Path(folder))
             content, measured = convert(new_converter)
     except DLTypesError:
@@ -114,8 +118,7 @@ def _require_cpu(device: Device) -> None:
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
     """The converter writes its diagnostics to the process's own stderr, and raises them too."""
-    level, stderr = logging.root.manager.disable, os.dup(2)
-    logging.disable(logging.CRITICAL)
+    stderr = os.dup(2)
     try:
         with Path(os.devnull).open("wb") as nowhere, contextlib.redirect_stdout(io.StringIO()):
             os.dup2(nowhere.fileno(), 2)
@@ -123,4 +126,3 @@ def _quietly() -> Iterator[None]:
     finally:
         os.dup2(stderr, 2)
         os.close(stderr)
-        logging.disable(level)

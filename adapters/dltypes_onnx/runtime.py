@@ -14,9 +14,7 @@ from dltypes.core.dtype_names import ONNX_CODES, from_array_dtype
 from dltypes.core.errors import RunError, UsageError, root_cause
 from dltypes.protocols import Array, Feeds
 from dltypes_onnx import exchange
-
-_FATAL_ONLY = 4
-_CUDA = "CUDAExecutionProvider"
+from dltypes_onnx.sessions import CPU_PROVIDER, CUDA_PROVIDER, frugal_options
 
 
 def run_file(
@@ -35,9 +33,7 @@ def all_tensors(path: Path, feeds: Feeds) -> dict[str, Array]:
     del model.graph.output[:]
     for name in filter(None, (name for node in model.graph.node for name in node.output)):
         model.graph.output.add(name=name)
-    options = quiet_options()
-    folder_key = "session.model_external_initializers_file_folder_path"
-    options.add_session_config_entry(folder_key, str(path.parent))
+    options = frugal_options(path.parent)
     return _run(onnxruntime.InferenceSession(model.SerializeToString(), options), feeds)
 
 
@@ -51,7 +47,7 @@ def refusal(path: Path) -> str | None:
 
 def require(device: Device) -> None:
     if device.kind != "cpu" and (
-        device.kind != "cuda" or _CUDA not in onnxruntime.get_available_providers()
+        device.kind != "cuda" or CUDA_PROVIDER not in onnxruntime.get_available_providers()
     ):
         hint = "install onnxruntime-gpu" if device.kind == "cuda" else "use cpu or cuda"
         raise UsageError(f"this ONNX Runtime cannot run on {device}", hint)
@@ -69,23 +65,14 @@ def _run(session: Any, feeds: Feeds) -> dict[str, Array]:
         raise RunError(root_cause(error)) from error
 
 
-def quiet_options() -> Any:
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = _FATAL_ONLY
-    # Its threads would otherwise spin while the source model wants the cores.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    options.add_session_config_entry("session.disable_prepacking", "1")  # It copies the weights.
-    return options
-
-
 @lru_cache(maxsize=1)
 def _session(path: Path, device: Device) -> Any:
-    provider: Any = "CPUExecutionProvider"
+    provider: Any = CPU_PROVIDER
     if device.kind != "cpu":
         onnxruntime.preload_dlls()  # Or it finds the CUDA that pip installed only after torch has.
-        provider = _CUDA, {"device_id": device.number or 0, "use_tf32": 0}
+        provider = CUDA_PROVIDER, {"device_id": device.number or 0, "use_tf32": 0}
     try:
-        session = onnxruntime.InferenceSession(str(path), quiet_options(), providers=[provider])
+        session = onnxruntime.InferenceSession(str(path), frugal_options(), providers=[provider])
     except Exception as error:
         cause = root_cause(error).replace(str(path), path.name)
         fix = "change the op that it names"
@@ -98,7 +85,7 @@ def _session(path: Path, device: Device) -> Any:
     if device.kind == "cpu":
         return session
     # It falls back to the CPU by itself where CUDA does not start, and again where a run fails.
-    if _CUDA not in session.get_providers():
+    if CUDA_PROVIDER not in session.get_providers():
         raise UsageError(f"ONNX Runtime finds no {device}", "`dltypes doctor` lists the devices")
     session.disable_fallback()
     return session

@@ -12,6 +12,7 @@ from dltypes.casting import buffers
 from dltypes.core.device import CPU, Device
 from dltypes.core.dtype import DType
 from dltypes.protocols import Array
+from dltypes_onnx.sessions import CPU_PROVIDER, CUDA_PROVIDER, silent_options
 
 # The first whose Cast has every dtype down to 2 bits.
 _OPSET, _IR_VERSION = 25, 13
@@ -48,12 +49,11 @@ def _session(node: Any, inputs: list[Any], result: int, device: Device) -> Any:
         opset_imports=[helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
     )
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
+    options = silent_options()
     options.enable_cpu_mem_arena = False  # An arena would keep what a result frees.
     options.intra_op_num_threads = 1
-    provider: Any = "CPUExecutionProvider"
+    provider: Any = CPU_PROVIDER
     if device.kind != "cpu":
-        provider = "CUDAExecutionProvider", {"device_id": device.number}
+        provider = CUDA_PROVIDER, {"device_id": device.number}
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=[provider])

@@ -15,6 +15,7 @@ from dltypes.core.errors import RunError, excerpt
 from dltypes.core.spec import TensorSpec
 from dltypes.protocols import Run
 from dltypes_onnx import exchange
+from dltypes_onnx.sessions import CPU_PROVIDER, silent_options
 
 MAX_SECONDS = 20
 
@@ -35,15 +36,12 @@ def load_at(
     level: Any, model: bytes, folder: Path | None, weights: Mapping[str, TensorSpec]
 ) -> str | None:
     """At one level of optimisation, or with None at the runtime's default."""
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.enable_cpu_mem_arena = 4, False
+    options = silent_options(folder)
+    options.enable_cpu_mem_arena = False
     if level is not None:
         options.graph_optimization_level = level
-    if folder:
-        key = "session.model_external_initializers_file_folder_path"
-        options.add_session_config_entry(key, str(folder))
     try:
-        session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(model, options, [CPU_PROVIDER])
     except Exception as error:
         return _cause(error)
     _loaded.update(session=session, weights=weights)

@@ -19,16 +19,16 @@ from dltypes_tensorflow.tensors import spec_of
 
 def signatures(model: Any, tracing: Tracing) -> list[Signature] | None:
     if isinstance(model, tf.types.experimental.ConcreteFunction):
-        return [_signature(model)]
+        return [function_signature(model)]
     if served := getattr(model, "signatures", None):
-        return [_signature(function, name) for name, function in served.items()]
+        return [function_signature(function, name) for name, function in served.items()]
     for candidate in (model, getattr(model, "__call__", None)):  # noqa: B004
         if hasattr(candidate, "get_concrete_function"):
-            return [_signature(_trace(candidate, tracing))]
+            return [function_signature(trace(candidate, tracing))]
     return None
 
 
-def _trace(function: Any, tracing: Tracing) -> Any:
+def trace(function: Any, tracing: Tracing) -> Any:
     inputs = tracing.examples
     if (declared := tracing.declared) and function.input_signature is None:
         with warnings.catch_warnings(action="ignore", category=LossWarning):  # They are put back.
@@ -47,7 +47,7 @@ def _trace(function: Any, tracing: Tracing) -> Any:
         raise RunError(f"TensorFlow cannot trace the function: {root_cause(error)}") from error
 
 
-def _signature(function: Any, name: str | None = None) -> Signature:
+def function_signature(function: Any, name: str | None = None) -> Signature:
     args, kwargs = function.structured_input_signature
     parameters = list(function.function_type.parameters)
     arguments = {**dict(zip(parameters, args, strict=False)), **kwargs}

@@ -45,7 +45,9 @@ def open_file(path: Path, trust: bool, name: str | None = None) -> Iterator[Func
 def open_live(model: Any, tracing: Tracing) -> Iterator[FunctionSource]:
     with quietly():
         functions = _functions(model, tracing)
-    signature = _chosen([models._signature(f, name) for name, f in functions.items()], tracing.name)
+    signature = _chosen(
+        [models.function_signature(f, name) for name, f in functions.items()], tracing.name
+    )
     function = functions[signature.name]
     examples = [leaf for _, leaf in leaves(tracing.examples) if hasattr(leaf, "__array__")]
     is_whole = len(examples) == len(signature.inputs)
@@ -64,11 +66,11 @@ def _functions(model: Any, tracing: Tracing) -> dict[str | None, Any]:
     if served := getattr(model, "signatures", None):
         return dict(served)
     if hasattr(model, "get_concrete_function"):
-        return {None: models._trace(model, tracing)}
+        return {None: models.trace(model, tracing)}
     if callable(model):
         call = model.__call__
         is_traced = hasattr(call, "get_concrete_function")
-        return {None: models._trace(call if is_traced else tf.function(call), tracing)}
+        return {None: models.trace(call if is_traced else tf.function(call), tracing)}
     raise UsageError(
         f"a {type(model).__name__} cannot be called and has no signatures",
         "pass one of its tf.functions",
@@ -93,7 +95,7 @@ def _source(function: Any, wanted: Signature, samples: Any = None) -> FunctionSo
             "the model takes or returns a sparse, ragged or optional tensor",
             "wrap it in a tf.function whose inputs and outputs are dense",
         )
-    own = models._signature(function)
+    own = models.function_signature(function)
     specs = [leaf for _, leaf in leaves(structure) if isinstance(leaf, tf.TensorSpec)]
     by_name = dict(zip(own.inputs, specs, strict=True))
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ import tensorflow as tf
 from dltypes.core.device import Device
 from dltypes.core.errors import RunError
 from dltypes.core.finding import Finding
+from dltypes.core.quiet import without_logging
 from dltypes.core.signature import Signature
 from dltypes.core.translate import identifiers, with_parameters
 from dltypes.protocols import Array, Call
@@ -61,7 +61,7 @@ class TensorFlowModel:
                 tf.TensorSpec(fixed(spec.shape or ()), spec.dtype.to("tensorflow"), name)
             )
         function = tf.function(self.model.function, input_signature=self._specs, autograph=False)
-        with _quietly():
+        with without_logging(logging.WARNING):
             function.get_concrete_function()
         self.model.function = function
 
@@ -82,7 +82,7 @@ class TensorFlowModel:
         serve = tf.function(with_parameters(named, self._names), self._specs, autograph=False)
         saved = tf.Module()
         saved.weights, saved.__call__ = self.model.weights, self.model.function
-        with _quietly():
+        with without_logging(logging.WARNING):
             tf.saved_model.save(saved, str(path), signatures={"serving_default": serve})
 
 
@@ -107,13 +107,3 @@ def load(path: Path, signature: Signature, device: Device) -> Call:
 def _name(device: Device) -> str:
     found = find(device)
     return f"/{'GPU' if found.kind == 'cuda' else found.kind.upper()}:{found.number}"
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    level = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        yield
-    finally:
-        logging.disable(level)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import io
-import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
 from typing import Any
 
 import torch
+
+from dltypes.core.quiet import without_logging
 
 
 @contextmanager
@@ -56,10 +57,9 @@ def own_random_state() -> Iterator[None]:
 @contextmanager
 def quietly() -> Iterator[None]:
     """Hide what the exporters say of their own internals; their errors are reported anyway."""
-    level = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
-            yield
-    finally:
-        logging.disable(level)
+    with (
+        without_logging(),
+        warnings.catch_warnings(action="ignore"),
+        redirect_stderr(io.StringIO()),
+    ):
+        yield

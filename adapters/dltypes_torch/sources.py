@@ -19,11 +19,11 @@ from dltypes_torch import graphs
 from dltypes_torch.isolation import evaluating, own_random_state, quietly, restoring
 from dltypes_torch.loading import load_program
 from dltypes_torch.models import program_signature
-from dltypes_torch.scripts import ScriptSource, open_script
+from dltypes_torch.scripts import ScriptSource
 from dltypes_torch.tensors import from_numpy, to_numpy, without_tf32
 from dltypes_torch.tracing import dynamic_recurrence, trace
 
-__all__ = ["open_file", "open_live", "open_script", "to_numpy"]
+__all__ = ["open_file", "open_live", "to_numpy"]
 
 
 @contextmanager

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +11,7 @@ from torch import nn
 from torch.fx.experimental import _config as shape_config
 from torch.utils import _pytree as pytree
 
-from dltypes.core.constraint import Comparison, Constraint
 from dltypes.core.device import Device
-from dltypes.core.dim import Dim, Expr, terms_of
 from dltypes.core.errors import RunError, root_cause
 from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature, input_domain
@@ -26,14 +22,12 @@ from dltypes.protocols import Array, Call
 from dltypes_onnx.lowering import Program
 from dltypes_onnx.lowering.program import FLOAT8, ORDINARY, untraceable
 from dltypes_torch.exchange import find
+from dltypes_torch.guards import state_limits
 from dltypes_torch.isolation import quietly
 from dltypes_torch.primitives import TorchPrimitives
 from dltypes_torch.tensors import from_numpy, to_numpy, without_tf32
 
 DTYPES = ORDINARY | FLOAT8
-
-_RELATIONS = {"==": operator.eq, "!=": operator.ne, ">=": operator.ge}
-_CALLS = {"//": operator.floordiv, "%": operator.mod, "min": torch.sym_min, "max": torch.sym_max}
 
 
 class Interpreted(nn.Module):  # type: ignore[misc]
@@ -75,45 +69,9 @@ class Interpreted(nn.Module):  # type: ignore[misc]
         anchor = torch.zeros((), device=self._device) if anchor is None else anchor.detach()
         is_tracing = torch.compiler.is_exporting()
         if is_tracing:
-            _state_limits(self._signature, inputs)
+            state_limits(self._signature, inputs)
         primitives = TorchPrimitives(anchor, is_tracing=is_tracing)
         return self._program.run(primitives, inputs, weights, observe)
-
-
-def _state_limits(signature: Signature, inputs: Sequence[Any]) -> None:
-    axes = [
-        (dim, size)
-        for spec, x in zip(signature.inputs.values(), inputs, strict=True)
-        for dim, size in zip(spec.shape or (), x.shape, strict=True)
-        if isinstance(dim, Expr)
-    ]
-    sizes = {dim.symbol: size for dim, size in reversed(axes) if dim.symbol}
-    for dim, size in axes:
-        if dim.symbols <= sizes.keys():
-            torch._check(size == _value(dim, sizes))
-    for limit in input_domain(signature, with_assumed=False):
-        if limit.symbols <= sizes.keys():
-            torch._check(_holds(limit, sizes))
-
-
-def _value(dim: Dim, sizes: Mapping[str, Any]) -> Any:
-    def atom(part: Any) -> Any:
-        if isinstance(part, str):
-            return sizes[part]
-        return reduce(_CALLS[part.op], (_value(argument, sizes) for argument in part.args))
-
-    return sum(reduce(operator.mul, map(atom, term), n) for term, n in terms_of(dim).items())
-
-
-def _holds(limit: Constraint, sizes: Mapping[str, Any]) -> Any:
-    if isinstance(limit, Comparison):
-        return _RELATIONS[limit.relation](_value(limit.expr, sizes), 0)
-    parts = (_holds(part, sizes) for part in limit.parts)
-    return (
-        reduce(operator.or_, parts, False)
-        if limit.word == "or"
-        else reduce(operator.and_, parts, True)
-    )
 
 
 def _export(module: Interpreted, signature: Signature, device: str) -> Any:

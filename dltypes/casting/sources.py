@@ -12,7 +12,8 @@ from typing import IO
 
 import numpy as np
 
-from dltypes import registry
+from dltypes import packages, registry
+from dltypes.casting.rules import is_number
 from dltypes.core.errors import FileError
 from dltypes.core.ports import check_name
 from dltypes.formats import npz, reading, safetensors, tensor_bundle
@@ -28,7 +29,7 @@ def open_checkpoint(path: Path, format: str, entry: Path) -> Iterator[Checkpoint
     with ExitStack() as files:
         with reading(path):
             if format == "torch":
-                registry.require(("torch",), "reading a torch state dict")
+                packages.require(("torch",), "reading a torch state dict")
                 checkpoint = registry.state_dicts().read(entry)
             else:
                 checkpoint = _READERS[format](entry, files)
@@ -70,22 +71,18 @@ def _read_numpy(path: Path, files: ExitStack) -> Checkpoint:
         header = npz.read_header(path.stem, blob.peek(0, npz.HEAD_SIZE), blob.size)
         return Checkpoint([_array(path.stem, header, lambda: path.open("rb"))])
     archive = files.enter_context(open_archive(path))
-    return Checkpoint(
-        [
-            _array(
-                name[:-4],
-                npz.read_header(name[:-4], archive.head(name, npz.HEAD_SIZE), archive.size(name)),
-                partial(archive.open, name),
-            )
-            for name in archive.names
-        ]
-    )
+    weights = []
+    for member in archive.names:
+        name = member.removesuffix(".npy")
+        header = npz.read_header(name, archive.head(member, npz.HEAD_SIZE), archive.size(member))
+        weights.append(_array(name, header, partial(archive.open, member)))
+    return Checkpoint(weights)
 
 
 def _array(
     name: str, header: npz.Header, opener: Callable[[], AbstractContextManager[IO[bytes]]]
 ) -> Weight:
-    if header.dtype.kind not in ("bool", "integer", "floating", "complex"):
+    if not is_number(header.dtype):
         raise FileError(
             f"`{name}` is of type {header.dtype}, not numbers of a known dtype",
             "save the weights without it; NumPy stores bfloat16 and float8 as unnamed bytes",

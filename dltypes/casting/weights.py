@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from dltypes import registry, staging
+from dltypes import packages, staging
 from dltypes.casting import floats, writers
 from dltypes.casting.floats import Loss, RefusedValue
 from dltypes.casting.rules import Casting
@@ -123,7 +123,7 @@ def _target_format(destination: Path, to: str | None) -> str:
     if by_suffix not in (None, format):
         raise UsageError(f"{destination}: that is no name for a {format} file", "leave out --to")
     if format == "torch":
-        registry.require(("torch",), "writing a torch state dict")
+        packages.require(("torch",), "writing a torch state dict")
     return format
 
 
@@ -227,10 +227,8 @@ class _Caster:
         keep = "leave the tensor alone with --keep"
         if refused.overflows:
             message = f"{found}, and the largest {weight.dtype} is {weight.dtype.max:.9g}"
-            code, hint = (
-                "overflow",
-                f"{keep}, choose a wider dtype, or clamp with --casting saturate",
-            )
+            code = "overflow"
+            hint = f"{keep}, choose a wider dtype, or clamp with --casting saturate"
         else:
             message = f"{found}, which {weight.dtype} would round"
             code, hint = "inexact", f"{keep}, or allow rounding with --casting checked"

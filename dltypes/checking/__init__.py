@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, get_args
 
 from dltypes import formats
 from dltypes.checking.arithmetic import judge_arithmetic
@@ -12,9 +12,10 @@ from dltypes.checking.compatibility import compare, omits_limits
 from dltypes.checking.graph import prove_graph
 from dltypes.checking.limits import Limit, limits_of, undeclared
 from dltypes.core.analysis import Need, Site
+from dltypes.core.codes import Severity
 from dltypes.core.constraint import FALSE, at_least, describe, simple_bound
 from dltypes.core.dim import symbols_of
-from dltypes.core.errors import DLTypesError, UsageError, did_you_mean, listing
+from dltypes.core.errors import UsageError, did_you_mean, listing
 from dltypes.core.finding import Finding, ModelResult, Report, TargetResult, Verdict, merge
 from dltypes.core.matching import align, match_ports
 from dltypes.core.signature import (
@@ -27,8 +28,6 @@ from dltypes.core.signature import (
 )
 from dltypes.core.solve import prove
 from dltypes.models import all_signatures
-
-_SEVERITIES = ("error", "warning", "note")
 
 
 @dataclass(frozen=True)
@@ -61,25 +60,6 @@ def check(
     options = Options(data, dtype, trust, target_names(target))
     expected = None if against is None else real_signatures(against)
     return merge([check_against(model, expected, options)], strict=strict)
-
-
-def not_checked(file: str, error: DLTypesError) -> Report:
-    """For a file that stopped its own check, among others that go on."""
-    message, hint = error.message.removeprefix(f"{file}: "), error.hint or "correct the file"
-    return Report((Finding("not-checked", message, hint, file=file),))
-
-
-def ignoring(report: Report, codes: Collection[str]) -> Report:
-    """With those findings set aside. A model that had only such errors is not thereby proved."""
-    kept = tuple(finding for finding in report.findings if finding.code not in codes)
-    ignored = tuple(finding for finding in report.findings if finding.code in codes)
-    report = replace(report, findings=kept, ignored=ignored)
-    if report.errors:
-        return report
-    models = (
-        replace(m, verdict="unchecked") if m.verdict == "failed" else m for m in report.models
-    )
-    return replace(report, models=tuple(models))
 
 
 def real_signatures(model: Any) -> list[Signature]:
@@ -182,7 +162,7 @@ def _check_signature(
         question = Question(source, model, proof, contract, findings, options.data, options.trust)
         found, targets = judge_targets(options.targets, question)
         findings += found
-    findings.sort(key=lambda finding: _SEVERITIES.index(finding.severity))
+    findings.sort(key=lambda finding: get_args(Severity).index(finding.severity))
     never_runs = any(finding.code == "shape-conflict" for finding in findings)
     limits = describe([FALSE] if never_runs else limits_on_inputs(model, model.constraints))
     result = ModelResult(file, _verdict(findings, tested), model.name, tuple(limits), places)

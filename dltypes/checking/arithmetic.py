@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dltypes import formats, registry, tensors
-from dltypes.checking.converters import exported
+from dltypes import packages, registry, tensors
+from dltypes.checking.as_onnx import as_file, exported
+from dltypes.checking.confirm import cannot_run
 from dltypes.checking.graph import Proof
-from dltypes.core.dtype import DTYPES, DType
+from dltypes.core.dtype import HALVES, DType
 from dltypes.core.errors import RunError, UsageError
 from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature
@@ -20,15 +20,10 @@ from dltypes.core.signature_json import parameter_totals
 from dltypes.isolate import Worker, progress
 from dltypes.protocols.precision import Batch, GraphFile, Measured
 
-_HALVES = (DTYPES["float16"], DTYPES["bfloat16"])
 _NEEDED = ("onnx", "onnx_ir", "onnxruntime")
 # The most weights that `check` reads, and runs, unless it is asked to.
 MAX_READ, MAX_RUN = 2 << 30, 256 << 20
 _GENERATED_BATCHES = 4
-_CANNOT_RUN = frozenset(
-    "invalid-graph missing-weights mixed-types shape-conflict stale-cast too-new "
-    "unsupported-dtype".split()
-)
 _PASS_DATA = "pass real inputs with --data"
 
 
@@ -43,29 +38,26 @@ def judge_arithmetic(
 ) -> Measured:
     is_asked = data is not None or dtype is not None
     narrow = None if dtype is None else tensors.dtype(dtype)
-    if narrow is not None and narrow not in _HALVES:
+    if narrow is not None and narrow not in HALVES:
         hint = f"`dltypes convert --dtype {narrow}` judges its own result"
         raise UsageError(f"`check` tries a model in float16 or bfloat16, not in {narrow}", hint)
     if not is_asked and not (proof and _is_narrow(proof)):
         return Measured(())
-    if any(finding.code in _CANNOT_RUN for finding in known):
-        return (
-            _unchecked("it is not a model that runs", "mend that first")
-            if is_asked
-            else Measured(())
-        )
+    if cannot_run(known):
+        note = _unchecked("it is not a model that runs", "mend that first")
+        return note if is_asked else Measured(())
     size = (parameter_totals(model) or {}).get("bytes") or 0
     if is_asked:
-        registry.require(_NEEDED, "running a model")
-    elif not all(map(registry.is_installed, _NEEDED)):
-        return _unchecked("that takes ONNX Runtime", "run `pip install 'dltypes[onnxruntime]'`")
+        packages.require(_NEEDED, "running a model")
+    elif absent := [module for module in _NEEDED if not packages.is_installed(module)]:
+        return _unchecked("that takes ONNX Runtime", packages.missing(absent, "it").hint)
     elif size > MAX_READ:
         return _unchecked(f"its weights are over {MAX_READ >> 30} GiB", _PASS_DATA)
     with ExitStack() as stack:
         found = (
             exported(source, model, trust, stack)
             if proof is None
-            else (_as_file(source, stack), proof)
+            else (as_file(source, stack), proof)
         )
         if isinstance(found, Finding):
             return _unchecked(found.message, found.hint)
@@ -86,15 +78,7 @@ def graph_file(path: Path, proof: Proof) -> GraphFile:
 
 def _is_narrow(proof: Proof) -> bool:
     stored = (spec.dtype for spec in proof.signature.parameters.values())
-    return any(dtype in _HALVES for dtype in (proof.coarsest_float, *stored))
-
-
-def _as_file(source: Any, stack: ExitStack) -> Path:
-    if formats.label(source) is not None:
-        return Path(source)
-    path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "model.onnx"
-    registry.hub_restating().write_as_it_is(source, path)
-    return path
+    return any(dtype in HALVES for dtype in (proof.coarsest_float, *stored))
 
 
 def _judge(

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dltypes import registry
+from dltypes import packages, registry
 from dltypes.checking.graph import Proof, open_graph
 from dltypes.checking.limits import at_sizes
-from dltypes.core.dim import Expr, evaluate
 from dltypes.core.errors import DLTypesError, SpecError
 from dltypes.core.finding import Finding
 from dltypes.core.signature import input_domain
-from dltypes.core.sizes import nearest_sizes
+from dltypes.core.sizes import elements_at, nearest_sizes
 from dltypes.core.spec import TensorSpec, with_symbols
 from dltypes.formats.onnx_graph import nodes_size, without_weights
 from dltypes.isolate import Worker, progress
@@ -70,11 +68,15 @@ def is_invalid(findings: Sequence[Finding]) -> bool:
     return any(finding.code in _INVALID for finding in findings)
 
 
+def cannot_run(findings: Sequence[Finding]) -> bool:
+    return is_invalid(findings) or any(f.code in ("missing-weights", "too-new") for f in findings)
+
+
 def outline_of(source: Any, proof: Proof, known: Sequence[Finding]) -> Outline | None:
     """None where the runtime cannot be asked, or not quickly."""
     count, _ = proof.analysis.coverage or (0, 0)
     is_incomplete = any(finding.code == "missing-weights" for finding in known)
-    if is_incomplete or count > MAX_NODES or not registry.is_installed("onnxruntime"):
+    if is_incomplete or count > MAX_NODES or not packages.is_installed("onnxruntime"):
         return None
     with open_graph(source) as opened:
         assert opened is not None
@@ -170,15 +172,9 @@ def _tried(finding: Finding, worker: Worker, proof: Proof) -> Finding:
 
 def _is_small(proof: Proof, sizes: Mapping[str, int]) -> bool:
     """Outside the limits the inferred shapes are not exact, but they are near."""
-
-    def elements(spec: TensorSpec) -> int:
-        dims = (d for d in spec.shape or () if isinstance(d, int | Expr))
-        known = (d for d in dims if isinstance(d, int) or d.symbols <= sizes.keys())
-        return abs(math.prod(evaluate(dim, sizes) for dim in known))
-
     inputs = proof.signature.inputs.values()
     tensors = next((case.tensors.values() for case in proof.analysis.cases), ())
     try:
-        return sum(map(elements, [*inputs, *tensors])) <= MAX_ELEMENTS
+        return elements_at([*inputs, *tensors], sizes) <= MAX_ELEMENTS
     except ZeroDivisionError:
         return False

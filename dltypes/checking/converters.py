@@ -2,61 +2,40 @@
 
 from __future__ import annotations
 
-import tempfile
-from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from dltypes import registry
-from dltypes.checking.graph import Proof, prove_file
+from dltypes import packages
 from dltypes.core.declare import declare
 from dltypes.core.errors import ConversionError, DLTypesError, MissingPackageError
 from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature, limits_on_inputs
-from dltypes.models import with_hints
 from dltypes.protocols import Tracing
+from dltypes.scratch import temporary_folder
 
 # The other errors of a conversion are the model's own.
 _REFUSALS = ("export-failed", "no-lowering", "output-mismatch", "run-failed", "value-shaped")
-
-
-def exported(
-    source: Any, signature: Signature, trust: bool, stack: ExitStack
-) -> tuple[Path, Proof] | Finding:
-    """The model as an ONNX file that lasts as long as the stack, or why there is none."""
-    from dltypes.converting import Request, convert
-
-    path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "model.onnx"
-    tracing = with_hints(source, Tracing(name=signature.name))
-    try:
-        convert(Request(source, path, "onnx", tracing, verify=False, trust=trust), load=False)
-    except MissingPackageError:
-        raise
-    except DLTypesError as error:
-        message = f"that takes an ONNX graph, and this has none: {error.message}"
-        return Finding("target-unchecked", message, error.hint or "check its ONNX form")
-    return path, prove_file(path)
 
 
 def refusals(
     source: Any, signature: Signature, contract: Signature | None, data: Any, to: str
 ) -> list[Finding]:
     """Convert an ONNX model for the contract's sizes and, where it can be, run the result."""
-    from dltypes.converting import Request, convert
+    from dltypes.converting import convert
     from dltypes.converting.custom import lowerings_for
-    from dltypes.converting.targets import find_target
+    from dltypes.converting.jobs import Request
+    from dltypes.converting.targets import named_target
 
     ports = (*signature.inputs.values(), *signature.outputs.values())
-    can_run = registry.is_installed("onnxruntime") and not any(spec.sequence for spec in ports)
+    can_run = packages.is_installed("onnxruntime") and not any(spec.sequence for spec in ports)
     tracing = Tracing(_declared(signature, contract))
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / ("model.so" if to == "tvm" else "model.tflite")
-        framework = find_target(to, path).framework
+    target = named_target(to)
+    with temporary_folder() as folder:
+        path = folder / f"model{target.suffix}"
         request = Request(source, path, to, tracing, data=data, verify=can_run)
         try:
             # A user's own lowerings are in this process.
-            convert(request, load=bool(framework and lowerings_for(framework)))
+            convert(request, load=bool(target.framework and lowerings_for(target.framework)))
         except ConversionError as error:
             return [_for_target(finding, to) for finding in error.report.errors]
         except MissingPackageError:

@@ -9,8 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from dltypes import formats, registry
-from dltypes.checking import confirm, converters
+from dltypes import formats, packages, registry
+from dltypes.checking import as_onnx, confirm, converters
 from dltypes.checking.graph import Proof, open_graph
 from dltypes.checking.profile import profile_of
 from dltypes.core.errors import DLTypesError, UsageError, did_you_mean
@@ -66,7 +66,7 @@ def target_names(given: str | Iterable[str] | None) -> tuple[str, ...]:
             choices = f"the targets are {', '.join(TARGETS)}"
             similar = _OTHER_NAMES.get(str(name).lower(), str(name))
             raise UsageError(f"no target `{name}`", did_you_mean(similar, TARGETS, choices))
-        registry.require(TARGETS[name][1], f"the target {name}")
+        packages.require(TARGETS[name][1], f"the target {name}")
     return tuple(dict.fromkeys(map(str, names)))
 
 
@@ -101,7 +101,7 @@ def _as_onnx(question: Question, stack: ExitStack) -> _Graph | Finding:
     file = formats.label(question.source)
     if question.proof:
         return _Graph(question.source, question.proof, file or "model.onnx", question)
-    exported = converters.exported(question.source, question.signature, question.trust, stack)
+    exported = as_onnx.exported(question.source, question.signature, question.trust, stack)
     if isinstance(exported, Finding):
         return exported
     stem = Path(Path(file or "model").resolve().name)
@@ -126,7 +126,7 @@ def _onnxruntime_cpu(graph: _Graph) -> _Answer:
         if outline is None:
             return _Answer(version, found)
         refusal = confirm.refusal(worker, outline, as_deployed=True)
-    version = registry.version("onnxruntime") or version
+    version = packages.version("onnxruntime") or version
     if refusal is None:  # Its optimiser may have removed a node that has no kernel.
         return _Answer(version, [])
     if any(finding.severity == "error" for finding in found) or confirm.is_invalid(known):
@@ -158,7 +158,7 @@ def _by_converter(target: str, module: str) -> Callable[[_Graph], _Answer]:
         )
         if found:
             found = registry.hub_targets().at_nodes(graph.model, signature, found)
-        return _Answer(registry.version(module), found)
+        return _Answer(packages.version(module), found)
 
     return judge
 

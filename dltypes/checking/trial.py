@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dltypes import formats, registry
+from dltypes import formats, packages, registry
 from dltypes.checking.compatibility import Doubt
 from dltypes.core.errors import DLTypesError, RunError
 from dltypes.core.finding import Finding
@@ -54,7 +54,7 @@ def _run(model: Any, signature: Signature, trust: bool, cases: list[Sizes]) -> l
         return _try_sizes(registry.sources("torch").open_live(model, Tracing()), cases)
     if (parameter_totals(signature) or {"bytes": 0})["bytes"] > MAX_WEIGHT_BYTES:
         raise RunError(f"its weights are over {MAX_WEIGHT_BYTES >> 30} GiB")
-    registry.require(("torch",), "running it")
+    packages.require(("torch",), "running it")
     if not trust:
         screen(Path(file))
     progress(f"running {file} at sizes that its tracing did not cover")

@@ -5,17 +5,18 @@ from pathlib import Path
 
 import click
 
+from dltypes.cli.options import report_format_option, specs_by_name
 from dltypes.cli.output import (
     FOUND_PROBLEMS,
-    plain,
+    by_severity,
+    mark,
     plural,
     print_finding,
     print_report,
-    report_format_option,
     showing_progress,
-    specs_by_name,
 )
 from dltypes.core.finding import Report
+from dltypes.core.text import plain
 from dltypes.isolate import Worker
 from dltypes.promotion import rules
 
@@ -76,10 +77,6 @@ def _module_file(function: str) -> str | None:
 
 
 def _summary(report: Report, function: str, to: str, *, made_up: bool) -> str:
-    severities = [finding.severity for finding in report.findings]
-    counts = [
-        plural(severities.count(s), s) for s in ("error", "warning", "note") if s in severities
-    ]
-    mark = click.style(*(("ok", "green") if report.ok else ("failed", "red")), bold=True)
+    counts = [plural(count, name) for name, count in by_severity(report).items() if count]
     outcome = ", ".join(counts) or "no line differs"
-    return f"{mark} {plain(function)} to {to}: {outcome}{', on made-up values' * made_up}"
+    return f"{mark(report)} {plain(function)} to {to}: {outcome}{', on made-up values' * made_up}"

@@ -1,30 +1,31 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
 
 import click
 
-from dltypes.checking import Options, check_against, ignoring, not_checked, real_signatures
 from dltypes.checking.config import Config, Group, find_config
+from dltypes.checking.groups import check_group, not_checked
 from dltypes.checking.remarks import by_cause
 from dltypes.checking.targets import TARGETS, target_names
+from dltypes.cli.options import report_format_option, report_option, trust_option
 from dltypes.cli.output import (
     FAILED_TO_RUN,
     FOUND_PROBLEMS,
-    plain,
+    by_severity,
+    mark,
     plural,
     print_error,
     print_finding,
     print_report,
-    report_format_option,
     showing_progress,
-    trust_option,
 )
-from dltypes.cli.precision import page_of, print_precision, report_option
+from dltypes.cli.page import page_of
+from dltypes.cli.precision import print_precision
 from dltypes.core.errors import DLTypesError
 from dltypes.core.finding import Report, TargetResult, merge
+from dltypes.core.text import plain
 
 _MAX_PER_CODE = 20
 
@@ -76,14 +77,14 @@ def command(
     every = []
     with page_of(page) as reports:
         for group in groups:
-            for file, outcome in _outcomes(group, trust):
+            for file, outcome in check_group(group, trust, showing_progress):
                 if isinstance(outcome, DLTypesError):
                     every.append(not_checked(file, outcome))
                     # GitHub would look for its commands on stderr too.
                     if output_format != "github":
                         print_error(outcome)
                     continue
-                report = replace(ignoring(outcome, group.ignore), strict=strict)
+                report = replace(outcome, strict=strict)
                 reports.append(report)
                 every.append(report)
                 if output_format == "text":
@@ -93,24 +94,6 @@ def command(
         print_report(whole, output_format)
     is_incomplete = any(finding.code == "not-checked" for finding in whole.findings)
     raise SystemExit(FAILED_TO_RUN if is_incomplete else 0 if whole.ok else FOUND_PROBLEMS)
-
-
-def _outcomes(group: Group, trust: bool) -> Iterator[tuple[str, Report | DLTypesError]]:
-    """For each model, or for the contract if that cannot be read."""
-    try:
-        expected = None if group.against is None else real_signatures(group.against)
-    except DLTypesError as error:
-        yield str(group.against), error
-        return
-    options = Options(group.data, group.dtype, trust, group.targets)
-    for model in group.models:
-        outcome: Report | DLTypesError
-        try:
-            with showing_progress():
-                outcome = check_against(model, expected, options)
-        except DLTypesError as error:
-            outcome = error
-        yield model, outcome
 
 
 def _print_text(model: str, report: Report, against: str | None) -> None:
@@ -144,7 +127,7 @@ def _print_target(target: TargetResult, report: Report) -> None:
 def _summary(model: str, report: Report, against: str | None) -> str:
     unproved = sum(finding.code == "unproved" for finding in report.findings)
     verdicts = {result.verdict for result in report.models}
-    warnings = sum(finding.severity == "warning" for finding in report.findings)
+    warnings = by_severity(report)["warning"]
     verdict = next(v for v in ("failed", "unchecked", "tested", "proved") if v in verdicts)
     coverage = report.models[0].coverage
     if report.errors:
@@ -167,9 +150,4 @@ def _summary(model: str, report: Report, against: str | None) -> str:
         outcome = f"{len(report.ignored):,} ignored; {outcome}"
     if warnings:
         outcome = f"{plural(warnings, 'warning')}; {outcome}"
-    mark = (
-        click.style("ok", "green", bold=True)
-        if report.ok
-        else click.style("failed", "red", bold=True)
-    )
-    return f"{mark} {plain(model)}: {plain(outcome)}"
+    return f"{mark(report)} {plain(model)}: {plain(outcome)}"

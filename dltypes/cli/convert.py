@@ -7,23 +7,23 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from dltypes.cli.interface import print_interface
+from dltypes.cli.options import format_option, report_option, specs_by_name, trust_option
 from dltypes.cli.output import (
     FOUND_PROBLEMS,
     byte_size,
-    format_option,
-    plain,
     plural,
     print_finding,
     print_json,
     print_section,
     showing_progress,
-    specs_by_name,
-    trust_option,
 )
-from dltypes.cli.precision import page_of, print_precision, report_option
+from dltypes.cli.page import page_of
+from dltypes.cli.precision import print_precision
 from dltypes.core.dtype_names import parse_dtype
 from dltypes.core.errors import ConversionError, UsageError
 from dltypes.core.finding import Report
+from dltypes.core.text import plain
 from dltypes.formats.checkpoint import identify_checkpoint
 
 if TYPE_CHECKING:
@@ -97,13 +97,10 @@ def command(source: str, destination: str, output_format: str, **options: Any) -
             raise UsageError(
                 f"{source}: it holds {kind}, and {flag} does not apply", "leave it out"
             )
-    if options["page"] and Path(options["page"]).resolve() in map(
-        Path.resolve, map(Path, (source, destination))
-    ):
-        raise UsageError(
-            f"{options['page']}: it is both the report and a model", "name another file"
-        )
-    with page_of(options["page"], options["force"]) as reports:
+    page, models = options["page"], (Path(source).resolve(), Path(destination).resolve())
+    if page and Path(page).resolve() in models:
+        raise UsageError(f"{page}: it is both the report and a model", "name another file")
+    with page_of(page, options["force"]) as reports:
         try:
             with showing_progress():
                 if checkpoint:
@@ -126,7 +123,8 @@ def command(source: str, destination: str, output_format: str, **options: Any) -
 
 
 def _convert_model(source: str, destination: str, options: dict[str, Any]) -> _Result:
-    from dltypes.converting import Request, convert
+    from dltypes.converting import convert
+    from dltypes.converting.jobs import Request
     from dltypes.converting.narrow_options import narrowing_from
     from dltypes.models import tracing_from
 
@@ -164,8 +162,6 @@ def _print_written(destination: object, remark: str) -> None:
 
 
 def _print_model(destination: str, conversion: Conversion) -> None:
-    from dltypes.cli.inspect import print_interface
-
     trials = conversion.report.models[0].comparisons
     if precision := conversion.report.models[0].precision:
         sizes = f"{byte_size(precision.bytes_before)} -> {byte_size(precision.bytes_after)}"

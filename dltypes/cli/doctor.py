@@ -5,20 +5,13 @@ import platform
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import asdict
-from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from dltypes import __version__, registry
-from dltypes.cli.output import (
-    FOUND_PROBLEMS,
-    format_option,
-    plural,
-    print_json,
-    print_section,
-    showing_progress,
-)
+from dltypes import __version__, packages, registry
+from dltypes.cli.options import format_option
+from dltypes.cli.output import FOUND_PROBLEMS, plural, print_json, print_section, showing_progress
 from dltypes.core.errors import DLTypesError, UsageError
 from dltypes.isolate import Worker, progress
 
@@ -27,22 +20,10 @@ if TYPE_CHECKING:
 
 _MAX_MISMATCHES = 20
 
-# module: (the distributions that provide it, the adapter that lists its devices)
-_PACKAGES = {
-    "numpy": (("numpy",), None),
-    "ml_dtypes": (("ml_dtypes",), None),
-    "torch": (("torch",), "torch"),
-    "jax": (("jax",), "jax"),
-    "tensorflow": (("tensorflow", "tensorflow-cpu", "tf-nightly"), "tensorflow"),
-    "keras": (("keras",), None),
-    "onnx": (("onnx",), None),
-    "onnx_ir": (("onnx-ir",), None),
-    "onnxscript": (("onnxscript",), None),
-    "onnxruntime": (("onnxruntime", "onnxruntime-gpu"), "onnx"),
-    "tf2onnx": (("tf2onnx",), None),
-    "ai_edge_litert": (("ai-edge-litert",), None),
-    "tvm": (("apache-tvm",), None),
-}
+_MODULES = """numpy ml_dtypes torch jax tensorflow keras onnx onnx_ir onnxscript onnxruntime tf2onnx
+    ai_edge_litert tvm""".split()
+# module: the adapter that lists its devices
+_WITH_DEVICES = {"torch": "torch", "jax": "jax", "tensorflow": "tensorflow", "onnxruntime": "onnx"}
 
 
 @click.command("doctor")
@@ -62,7 +43,7 @@ def command(
     probed = _probe(frameworks, device or "cpu") if probe else []
     with showing_progress(), ThreadPoolExecutor(4) as pool:
         progress("asking each framework for its devices")
-        packages = list(pool.map(_examine, _PACKAGES))
+        found = list(pool.map(_examine, _MODULES))
     about = {
         "dltypes": __version__,
         "python": platform.python_version(),
@@ -70,12 +51,12 @@ def command(
     }
     if output_format == "json":
         probes = {"probes": [asdict(result) for result in probed]} if probe else {}
-        print_json({"version": 1, **about, "packages": packages, **probes})
+        print_json({"version": 1, **about, "packages": found, **probes})
     else:
         click.echo(f"dltypes {__version__} on Python {about['python']}, {about['platform']}")
         rows = [
             (p["name"], p["version"] or "not installed", p["problem"] or ", ".join(p["devices"]))
-            for p in packages
+            for p in found
         ]
         print_section("packages", rows)
         _print_probes(probed, device or "cpu")
@@ -111,19 +92,16 @@ def _print_probes(probed: list[Probed], device: str) -> None:
 
 
 def _examine(module: str) -> dict[str, Any]:
-    distributions, adapter = _PACKAGES[module]
     entry: dict[str, Any] = {"name": module, "version": None, "devices": [], "problem": None}
-    if not registry.is_installed(module):
+    if not packages.is_installed(module):
         return entry
-    found = {
-        name: dist.version for name in distributions for dist in metadata.distributions(name=name)
-    }
+    found = packages.versions(module)
     entry["version"] = next(iter(found.values()), "unknown")
     if len(found) > 1:
         entry["problem"] = (
             f"{' and '.join(found)} overwrite each other: uninstall both, install one"
         )
-    if adapter:
+    if adapter := _WITH_DEVICES.get(module):
         try:
             # In a process of its own: a broken install may abort, and a good one claims the GPU.
             with Worker(module) as worker:

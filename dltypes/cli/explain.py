@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from dltypes.cli.output import format_option, print_json, print_section
+from dltypes.cli.options import format_option
+from dltypes.cli.output import print_json, print_section
 from dltypes.core.codes import CODES
 from dltypes.core.dtype import DTYPES, DType
 from dltypes.core.dtype_names import SPELLINGS, parse_dtype, substitute_in

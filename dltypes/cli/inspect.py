@@ -5,19 +5,13 @@ from typing import Any
 import click
 
 from dltypes import formats
-from dltypes.cli.output import (
-    byte_size,
-    format_option,
-    plain,
-    plural,
-    port_rows,
-    print_json,
-    print_section,
-)
-from dltypes.core.constraint import describe
+from dltypes.cli.interface import port_rows, print_interface
+from dltypes.cli.options import format_option
+from dltypes.cli.output import byte_size, plural, print_json, print_section
 from dltypes.core.errors import UsageError
-from dltypes.core.signature import Signature, is_weights_only, worth_stating
+from dltypes.core.signature import Signature, is_weights_only
 from dltypes.core.signature_json import parameter_totals
+from dltypes.core.text import plain
 from dltypes.formats.contract_text import contract_text
 from dltypes.models import all_signatures
 
@@ -48,22 +42,6 @@ def command(model: str, contract: bool, name: str | None, output_format: str) ->
     else:
         click.echo(f"{click.style(plain(model), bold=True)}: {plain(signature.format)}")
         _print_signature(signature)
-
-
-def print_interface(signature: Signature) -> None:
-    print_section("inputs", port_rows(signature.inputs))
-    print_section("outputs", port_rows(signature.outputs))
-    enforced = [(text, "") for text in describe(worth_stating(signature.constraints))]
-    assumed = describe(worth_stating(signature.assumed))
-    unread = signature.provenance.unread_limits
-    print_section(
-        "dims",
-        [
-            *enforced,
-            *((text, "assumed at export, not enforced") for text in assumed),
-            *((text, "enforced, but not understood") for text in unread),
-        ],
-    )
 
 
 def _print_signature(signature: Signature) -> None:

@@ -4,49 +4,23 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from dltypes.core.errors import DLTypesError, UsageError
-from dltypes.core.text import plain as plain
+from dltypes.core.errors import DLTypesError
+from dltypes.core.text import plain
 
 if TYPE_CHECKING:
     from dltypes.core.finding import Finding, Report
-    from dltypes.core.ports import Ports
-
-Command = Callable[..., Any]
 
 FOUND_PROBLEMS = 1
 FAILED_TO_RUN = 2
 
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 _MAX_COLUMN = 60
-
-
-def _format_option(*formats: str) -> Callable[[Command], Command]:
-    choice = click.Choice(["text", "json", *formats])
-    return click.option("--format", "output_format", type=choice, default="text", show_default=True)
-
-
-format_option = _format_option()
-report_format_option = _format_option("github", "sarif")
-trust_option = click.option(
-    "--trust", is_flag=True, help="Load a model file even if that could run code from it."
-)
-
-
-def specs_by_name(options: tuple[str, ...]) -> dict[str, str]:
-    specs = {}
-    for option in options:
-        name, _, spec = (part.strip() for part in option.rpartition("="))
-        if not name or name in specs:
-            problem = "repeats a name" if name else "has no name"
-            raise UsageError(f"--input {option} {problem}", "write --input 'x=float32[batch, 4]'")
-        specs[name] = spec
-    return specs
 
 
 def print_json(document: Any) -> None:
@@ -66,8 +40,7 @@ def print_report(report: Report, output_format: str, default_file: str | None = 
     if output_format == "github":
         for line in github.commands(report, default_file):
             click.echo(line)
-        severities: list[str] = [finding.severity for finding in report.findings]
-        counts = (plural(severities.count(name), name) for name in _COLOURS)
+        counts = (plural(count, name) for name, count in by_severity(report).items())
         click.echo(f"dltypes {'passed' if report.ok else 'failed'}: {', '.join(counts)}")
     else:
         print_json(
@@ -103,17 +76,13 @@ def print_section(title: str, rows: Iterable[Sequence[object]], right: Sequence[
         click.echo(("  " + "  ".join(padded)).rstrip())
 
 
-def port_rows(ports: Ports) -> list[tuple[str, str]]:
-    from dltypes.core.spec import extra_fields
+def by_severity(report: Report) -> dict[str, int]:
+    return {name: sum(f.severity == name for f in report.findings) for name in _COLOURS}
 
-    def extra(key: str, value: object) -> str:
-        shown = f"[{len(value)} values]" if isinstance(value, list) else value
-        return f", {key}" if value is True else f", {key} {shown}"
 
-    return [
-        (name, str(spec) + "".join(extra(key, value) for key, value in extra_fields(spec).items()))
-        for name, spec in ports.items()
-    ]
+def mark(report: Report) -> str:
+    """The word that a summary starts with."""
+    return click.style(*(("ok", "green") if report.ok else ("failed", "red")), bold=True)
 
 
 def byte_size(count: int | None) -> str:

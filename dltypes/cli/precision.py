@@ -2,22 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-
 import click
 
-from dltypes import staging
-from dltypes.cli.output import plain, plural, print_section
-from dltypes.core.finding import ModelResult, Report, merge
+from dltypes.cli.output import plural, print_section
+from dltypes.core.finding import ModelResult
 from dltypes.core.precision import Precision, cosine_text
+from dltypes.core.text import plain
 
 _MAX_REASONS = 8
-
-report_option = click.option(
-    "--report", "page", metavar="FILE.html", help="Also write a page with ranges and errors."
-)
 
 
 def print_precision(result: ModelResult) -> None:
@@ -45,25 +37,3 @@ def _measures(precision: Precision) -> str:
         return "an output is broken" if is_broken else f"errors up to {precision.max_error:.2g}"
     worst, mean = map(cosine_text, (precision.worst_cosine, precision.mean_cosine))
     return f"worst cosine {worst}, mean {mean}, errors up to {precision.max_error:.2g}"
-
-
-@contextmanager
-def page_of(name: str | None, force: bool = False) -> Iterator[list[Report]]:
-    """Refuses a bad path at once, and writes the page for the reports that are appended."""
-    reports: list[Report] = []
-    if name is None:
-        yield reports
-        return
-    from dltypes.checking import page
-
-    path = Path(name)
-    # An earlier page is replaced, as every run in CI would otherwise fail.
-    force = force or page.is_page(path)
-    staging.check_destination(path, force)
-    yield reports
-    if reports:
-        with staging.staging_folder(path) as folder:
-            (folder / path.name).write_text(
-                page.render(merge(reports, strict=reports[0].strict)), "utf-8"
-            )
-            staging.publish(folder / path.name, path, force)

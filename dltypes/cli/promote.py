@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dltypes.cli.output import format_option, print_json, print_section
+from dltypes.cli.options import format_option
+from dltypes.cli.output import print_json, print_section
 from dltypes.core.dtype import DType
 from dltypes.core.errors import UsageError
 from dltypes.promotion import advice, diff, matrix, rules

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -11,42 +10,19 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from dltypes import formats, registry, staging
+from dltypes import formats, packages, registry, staging
 from dltypes.converting import from_onnx, narrow, onward, to_onnx
-from dltypes.converting.jobs import Job, Outcome, has_error
+from dltypes.converting.jobs import Job, Outcome, Request, has_error
 from dltypes.converting.narrow_options import narrowing_from, require_fit
+from dltypes.converting.sources import EXPORTERS, check_source
 from dltypes.converting.targets import Target, find_target
 from dltypes.core.constraint import describe
-from dltypes.core.declare import declare
 from dltypes.core.device import parse_device
-from dltypes.core.errors import ConversionError, RunError, UsageError, listing
+from dltypes.core.errors import ConversionError, RunError, UsageError
 from dltypes.core.finding import Finding, ModelResult, Report, Verdict
-from dltypes.core.signature import Signature, name_anonymous_dims, symbol_places, worth_stating
-from dltypes.formats.detect import FORMATS, is_torchscript
-from dltypes.formats.pt2_screen import screen
+from dltypes.core.signature import Signature, symbol_places, worth_stating
 from dltypes.isolate import Worker, in_process
 from dltypes.models import tracing_from, with_hints
-from dltypes.protocols import Tracing
-from dltypes.protocols.precision import Narrowing
-
-_SOURCES = (
-    "dltypes converts ONNX, .pt2, JAX exports, SavedModel and .keras, and live models of those "
-    "frameworks"
-)
-# format: framework
-_FRAMEWORKS = {
-    "onnx": "onnx",
-    "pt2": "torch",
-    "jax": "jax",
-    "savedmodel": "tensorflow",
-    "keras": "keras",
-}
-_EXPORTERS = {
-    "torch": ("torch", "onnxscript"),
-    "jax": ("jax",),
-    "tensorflow": ("tensorflow", "tf2onnx"),
-    "keras": ("keras", "tensorflow", "tf2onnx"),
-}
 
 
 @dataclass(frozen=True)
@@ -97,21 +73,6 @@ def convert_model(
     return convert(request, load=True)
 
 
-@dataclass(frozen=True)
-class Request:
-    source: Any
-    destination: str | os.PathLike[str] | None
-    to: str | None
-    tracing: Tracing
-    data: Any = None
-    max_error: float | None = None
-    verify: bool = True
-    force: bool = False
-    trust: bool = False
-    device: str | None = None
-    narrowing: Narrowing | None = None
-
-
 def convert(request: Request, *, load: bool) -> Conversion:
     """Without `load`, the result's `model` is None, and no framework is loaded in this process."""
     destination = None if request.destination is None else Path(request.destination)
@@ -122,13 +83,13 @@ def convert(request: Request, *, load: bool) -> Conversion:
         raise UsageError(f"the allowed error is {limit!r}", "give a number from 0 up")
     if request.narrowing:
         require_fit(request.narrowing, target, request.data is not None)
-    framework, tracing = _check_source(request, file)
+    framework, tracing = check_source(request, file)
     if destination:
         staging.check_destination(destination, request.force, target.marker)
     is_run = request.narrowing or (request.verify and "onnx" in (framework, target.name))
     runtime = ("onnxruntime",) if is_run else ()
-    needed = (*_EXPORTERS.get(framework, ()), "onnx", "onnx_ir", *target.packages, *runtime)
-    registry.require(tuple(dict.fromkeys(needed)), "this conversion")
+    needed = (*EXPORTERS.get(framework, ()), "onnx", "onnx_ir", *target.packages, *runtime)
+    packages.require(needed, "this conversion")
     turn = in_process if load or file is None else nullcontext()
     with turn, staging.staging_folder(destination) as folder:
         final = destination or folder / f"model{target.suffix}"
@@ -160,54 +121,6 @@ def convert(request: Request, *, load: bool) -> Conversion:
     result = ModelResult(formats.label(destination), verdict, None, limits, places, outcome.trials)
     result = replace(result, precision=outcome.precision)
     return Conversion(outcome.model, signature, Report(findings, (result,)), outcome.params)
-
-
-def _check_source(request: Request, file: str | None) -> tuple[str, Tracing]:
-    """Refuse what can be refused without loading a framework, and name the source's."""
-    from dltypes.verify.data import batches, fit
-
-    tracing = request.tracing
-    # A change of precision reads its samples a few at a time, and fits them itself.
-    is_needed = request.data is not None and not (request.narrowing and file)
-    first = next(batches(request.data)) if is_needed else None
-    if file is None:
-        return _owner(request.source), replace(tracing, batch=first[1] if first else None)
-    if request.destination and Path(request.destination).resolve() == Path(file).resolve():
-        raise UsageError(f"{file}: it is both the source and the destination", "name another file")
-    if is_torchscript(Path(file)):
-        return "torch", tracing
-    signatures = formats.read_signatures(file)
-    with formats.about(file):
-        if signatures[0].format not in _FRAMEWORKS:
-            raise UsageError(f"cannot convert {FORMATS[str(signatures[0].format)].title}", _SOURCES)
-        if signatures[0].format == "pt2" and signatures[0].name is not None:
-            raise UsageError("it is a package of named programs", "save one with torch.export.save")
-        if tracing.examples is not None or tracing.dynamic_shapes is not None:
-            raise UsageError(
-                "it is traced already", "give `inputs` as specs, and tensors as `data`"
-            )
-        if tracing.params is not None:
-            raise UsageError("it holds its own weights", "pass `params` only with a JAX function")
-        if tracing.name is None and not formats.has_default(signatures):
-            names = listing(signatures[0].available)
-            raise UsageError(f"it has the signatures {names}", "pick one with --signature")
-        stored = name_anonymous_dims(formats.pick(signatures, tracing.name))
-        signature = declare(stored, tracing.declared, tracing.require)
-    if signature.format == "pt2" and not request.trust:
-        screen(Path(file))
-    if first:
-        fit(*first, signature)
-    return _FRAMEWORKS[str(signature.format)], tracing
-
-
-def _owner(model: Any) -> str:
-    if "onnx" in registry.owners(model, "infer") and hasattr(model, "graph"):
-        return "onnx"
-    if framework := next(registry.owners(model, "sources"), None):
-        return framework
-    if callable(model) and "jax" in sys.modules:  # Only JAX's models are plain functions.
-        return "jax"
-    raise UsageError(f"cannot convert a {type(model).__name__}", _SOURCES)
 
 
 def _route(job: Job, target: Target, load: bool) -> Outcome:

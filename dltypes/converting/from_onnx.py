@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import tempfile
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 
 from dltypes import registry
 from dltypes.checking import missing_weights
+from dltypes.checking.as_onnx import as_file
 from dltypes.checking.graph import Proof, prove_graph
 from dltypes.checking.limits import undeclared
 from dltypes.converting.jobs import UNVERIFIED, Job, OnnxSource, Outcome, has_error, run_file
@@ -95,10 +94,7 @@ def _verify(job: Job, proof: Proof) -> Outcome:
     from dltypes.verify import Verification
 
     with ExitStack() as stack:
-        path, is_random = job.source, proof.analysis.is_random
-        if not isinstance(path, Path):
-            path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "source.onnx"
-            registry.hub_restating().write_as_it_is(job.source, path)
+        path, is_random = as_file(job.source, stack), proof.analysis.is_random
         old, new = (stack.enter_context(Worker("ONNX Runtime")) for _ in range(2))
         verification = Verification(
             OnnxSource(lambda feeds: old.call(run_file, path, feeds, is_random)),

@@ -28,11 +28,11 @@ class Hub:
     path: Path
     signature: Signature
     source: Runnable
-    proof: Proof | None
+    proof: Proof
 
     @property
     def dims(self) -> dict[str, Sequence[int | None]]:
-        cases = self.proof.analysis.cases if self.proof else ()
+        cases = self.proof.analysis.cases
         return {
             name: [dim if isinstance(dim, int) else None for dim in spec.shape]
             for name, spec in (cases[0].tensors.items() if len(cases) == 1 else ())
@@ -58,7 +58,7 @@ def open_hub(job: Job, folder: Path, stack: ExitStack) -> tuple[Hub | None, list
     return Hub(path, limited, source, proof), [*findings, *undeclared(limits, signature)]
 
 
-def prove_export(path: Path, signature: Signature) -> tuple[Proof | None, list[Limit]]:
+def prove_export(path: Path, signature: Signature) -> tuple[Proof, list[Limit]]:
     """With the limits on the signature's symbols, which the exported graph shares."""
     proof = prove_file(path)
     limits, symbols = proof.limits, set(signature.symbols)
@@ -87,14 +87,14 @@ class _Exporter:
         self._source = self._stack.enter_context(opened(job))
 
     def export(self, path: Path) -> tuple[Signature, list[Finding]]:
-        tracing, writer = self._job.tracing, registry.hub_writer()
+        tracing = self._job.tracing
         stored = name_anonymous_dims(self._source.signature)
         signature = declare(stored, tracing.declared, tracing.require)
         progress("exporting to ONNX")
         model = self._source.export_onnx()
         if not has_error(self._source.findings):
-            writer.conform(model, signature)
-            writer.save(model, path, (), "hub.data", apart=True)
+            registry.hub_conforming().conform(model, signature)
+            registry.hub_writer().save(model, path, (), "hub.data", apart=True)
         return signature, list(self._source.findings)
 
     def samples(self) -> Feeds:

@@ -1,11 +1,13 @@
-"""What every route is given, and what it hands back."""
+"""What is asked for, what every route is given, and what it hands back."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from dltypes import registry
@@ -33,6 +35,21 @@ def run_file(
 
 
 @dataclass(frozen=True)
+class Request:
+    source: Any
+    destination: str | os.PathLike[str] | None
+    to: str | None
+    tracing: Tracing
+    data: Any = None
+    max_error: float | None = None
+    verify: bool = True
+    force: bool = False
+    trust: bool = False
+    device: str | None = None
+    narrowing: Narrowing | None = None
+
+
+@dataclass(frozen=True)
 class Job:
     framework: str
     source: Any
@@ -49,6 +66,12 @@ class Job:
     narrowing: Narrowing | None = None
     # What stands for an ONNX file in a comparison.
     run_onnx: Callable[..., list[Array]] = run_file
+
+    @contextmanager
+    def scratch_folder(self) -> Iterator[Path]:
+        """Beside the destination, where there is room for a model."""
+        with TemporaryDirectory(dir=self.staged.parent.parent) as folder:
+            yield Path(folder)
 
 
 @dataclass(frozen=True)

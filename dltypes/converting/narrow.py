@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,28 +15,27 @@ from dltypes.converting import from_onnx, narrow_steps, onward
 from dltypes.converting.jobs import UNVERIFIED, Job, Outcome, has_error
 from dltypes.converting.targets import Target
 from dltypes.core.device import CPU
-from dltypes.core.dtype import DTYPES
+from dltypes.core.dtype import DTYPES, HALVES
 from dltypes.core.errors import RunError
 from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature
 from dltypes.isolate import Worker
 from dltypes.protocols import Tracing
-from dltypes.protocols.precision import Batch, GraphFile, Narrowing
+from dltypes.protocols.precision import Batch, GraphFile, Measured, Narrowing
 
 _PASS_DATA = "pass real inputs with --data, and several dozen at least"
 
 
 def run(job: Job, target: Target, load: bool, to_onnx: Callable[[Job, bool], Outcome]) -> Outcome:
-    # Beside the destination, where there is room for a model.
-    with tempfile.TemporaryDirectory(".tmp", ".dltypes-", job.staged.parent.parent) as folder:
-        first = to_onnx(_as_it_is(job, Path(folder) / "source.onnx"), False)
+    with job.scratch_folder() as folder:
+        first = to_onnx(_as_it_is(job, folder / "source.onnx"), False)
         # A later step says these of the result itself.
         stale = ("unverified", "float64", *["lost-limit"] * (target.name != "onnx"))
         findings = [finding for finding in first.findings if finding.code not in stale]
         if has_error(findings):
             return Outcome(tuple(findings), first.trials)
         try:
-            outcome = _narrow(job, target, load, Path(folder))
+            outcome = _narrow(job, target, load, folder)
         except RunError as error:
             outcome = Outcome((Finding("run-failed", error.message, error.hint or _PASS_DATA),))
     distinct = {(f.code, f.message): f for f in (*findings, *outcome.findings)}
@@ -61,7 +59,6 @@ def _as_it_is(job: Job, path: Path) -> Job:
 
 
 def _narrow(job: Job, target: Target, load: bool, folder: Path) -> Outcome:
-    assert job.narrowing is not None
     source = prove_file(folder / "source.onnx")
     from_onnx.require_tensors(replace(job, verify=True), source)
     wide = graph_file(folder / "source.onnx", source)
@@ -69,56 +66,74 @@ def _narrow(job: Job, target: Target, load: bool, folder: Path) -> Outcome:
     with Worker("ONNX Runtime") as worker:
         narrowing, findings = _with_samples(job, wide, source.signature, worker)
         narrowing = _with_fair_budget(narrowing, source)
-        # LiteRT's converter makes its own narrow types, from a float32 model.
-        is_later = target.name == "tflite" and str(narrowing.dtype) in ("float16", "int8")
-        now = replace(narrowing, dtype=DTYPES["float32"], verify=False) if is_later else narrowing
-        found, precision = worker.call(
-            narrow_steps.write, wide, now, path, job.weights_name, job.destination
-        )
-        findings += found
-        if is_later and str(narrowing.dtype) == "float16":
-            findings += worker.call(narrow_steps.risks_on_a_gpu, wide, narrowing)
-        if has_error(findings):
-            return Outcome(tuple(findings))
-        if target.name == "onnx" and job.device.kind == "cpu":
-            findings += worker.call(narrow_steps.loading, path)
+        found, precision = _write(replace(job, narrowing=narrowing), target, wide, path, worker)
+    if has_error(findings := [*findings, *found]):
+        return Outcome(tuple(findings))
     result = prove_file(path)
     findings += [f for f in result.findings if f.severity == "error" or f.code == "float64"]
-    judged = narrowing.held_out or narrowing.calibration
+    if has_error(findings):
+        return Outcome(tuple(findings))
+    judged, is_random = narrowing.held_out or narrowing.calibration, source.analysis.is_random
     last = replace(
         job,
         framework="onnx",
         source=path,
         tracing=Tracing(require=source.signature.assumed),
         data=[_retyped(batch, result.signature) for batch in judged],
-        narrowing=narrowing if is_later else replace(narrowing, dtype=None),
-        run_onnx=partial(
-            narrow_steps.run_source, wide, narrowing.dtype is not None, source.analysis.is_random
-        ),
+        narrowing=narrowing if _is_left_to(target, narrowing) else replace(narrowing, dtype=None),
+        run_onnx=partial(narrow_steps.run_source, wide, narrowing.dtype is not None, is_random),
     )
-    if has_error(findings):
-        return Outcome(tuple(findings))
-    if target.name != "onnx":
-        outcome = onward.run(last, target, load)
-    elif job.verify and job.device.kind != "cpu":
-        outcome = from_onnx.on_device(last, result)
-    else:
-        outcome = Outcome(() if job.verify else (UNVERIFIED,), (), precision is not None)
     if target.name == "onnx":
-        model = registry.hub_writer().load(path) if load else None
-        outcome = replace(outcome, signature=formats.read_signatures(path)[0], model=model)
+        outcome = _as_onnx(last, result, load, is_measured=precision is not None)
+    else:
+        outcome = onward.run(last, target, load)
     findings += outcome.findings
-    if (precision := outcome.precision or precision) and not has_error(findings):
-        if outcome.fidelity:
-            precision = outcome.fidelity.stated_in(precision)
-        sizes = _size(folder.glob("source.*")), _size(job.staged.parent.rglob("*")) or None
-        precision = replace(
-            precision, is_generated=job.data is None, bytes_before=sizes[0], bytes_after=sizes[1]
-        )
-        if not precision.judged:
-            message = "too few samples were left to judge it on any that calibration had not used"
-            findings.append(Finding("few-samples", message, _PASS_DATA))
-    return replace(outcome, findings=tuple(findings), precision=precision)
+    outcome = replace(outcome, findings=tuple(findings), precision=outcome.precision or precision)
+    return outcome if has_error(findings) else _with_totals(outcome, job, folder)
+
+
+def _is_left_to(target: Target, narrowing: Narrowing) -> bool:
+    return str(narrowing.dtype) in target.narrows_to
+
+
+def _write(job: Job, target: Target, wide: GraphFile, path: Path, worker: Worker) -> Measured:
+    """The narrow ONNX file, or a float32 one for a target whose own converter narrows it."""
+    assert job.narrowing is not None
+    narrowing = now = job.narrowing
+    if _is_left_to(target, narrowing):
+        now = replace(narrowing, dtype=DTYPES["float32"], verify=False)
+    found, precision = worker.call(
+        narrow_steps.write, wide, now, path, job.weights_name, job.destination
+    )
+    if now is not narrowing and narrowing.dtype in HALVES:
+        found = [*found, *worker.call(narrow_steps.risks_on_a_gpu, wide, narrowing)]
+    if target.name == "onnx" and job.device.kind == "cpu" and not has_error(found):
+        found = [*found, *worker.call(narrow_steps.loading, path)]
+    return Measured(found, precision)
+
+
+def _as_onnx(job: Job, result: Proof, load: bool, is_measured: bool) -> Outcome:
+    """On the CPU, it was judged as it was written."""
+    if job.verify and job.device.kind != "cpu":
+        outcome = from_onnx.on_device(job, result)
+    else:
+        outcome = Outcome(() if job.verify else (UNVERIFIED,), (), is_measured)
+    model = registry.hub_writer().load(job.source) if load else None
+    return replace(outcome, signature=formats.read_signatures(job.source)[0], model=model)
+
+
+def _with_totals(outcome: Outcome, job: Job, folder: Path) -> Outcome:
+    if (precision := outcome.precision) is None:
+        return outcome
+    precision = replace(
+        outcome.fidelity.stated_in(precision) if outcome.fidelity else precision,
+        is_generated=job.data is None,
+        bytes_before=_size(folder.glob("source.*")),
+        bytes_after=_size(job.staged.parent.rglob("*")) or None,
+    )
+    message = "too few samples were left to judge it on any that calibration had not used"
+    few = () if precision.judged else (Finding("few-samples", message, _PASS_DATA),)
+    return replace(outcome, findings=(*outcome.findings, *few), precision=precision)
 
 
 def _with_samples(

@@ -19,14 +19,15 @@ from dltypes.staging import cannot_write
 
 _GENERATED_BATCHES = 12
 
-_held: dict[Path, Any] = {}
+# Read once in each worker.
+_nets: dict[Path, Any] = {}
 
 
 def _net(file: GraphFile) -> Any:
-    if file.path not in _held:
+    if file.path not in _nets:
         progress("reading its weights")
-        _held[file.path] = registry.hub_precision().load(file)
-    return _held[file.path]
+        _nets[file.path] = registry.hub_precision().load(file)
+    return _nets[file.path]
 
 
 def generate(file: GraphFile, signature: Signature) -> Sequence[Batch]:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dltypes import formats, registry
+from dltypes import formats, packages, registry
 from dltypes.converting.hub import Hub, open_hub
 from dltypes.converting.jobs import UNVERIFIED, Job, Outcome, export_failed, has_error
 from dltypes.converting.making import Maker, Plan, Reloaded
@@ -17,9 +16,12 @@ from dltypes.converting.remote import hosted
 from dltypes.converting.targets import Target
 from dltypes.converting.ties import tied
 from dltypes.core.constraint import describe
+from dltypes.core.dtype import DTYPES
 from dltypes.core.errors import RunError, listing
 from dltypes.core.finding import Finding
+from dltypes.core.ports import Port, map_specs
 from dltypes.core.signature import Signature, input_domain, worth_stating
+from dltypes.core.spec import TensorSpec
 from dltypes.isolate import Worker, progress
 from dltypes.protocols import Array, Feeds
 
@@ -32,10 +34,9 @@ _ANONYMOUS = ("tensorflow", "tflite")
 
 def run(job: Job, target: Target, load: bool) -> Outcome:
     with ExitStack() as stack:
-        # Beside the destination, where there is room for a model.
-        folder = tempfile.TemporaryDirectory(".tmp", ".dltypes-", job.staged.parent.parent)
+        folder = stack.enter_context(job.scratch_folder())
         try:
-            return _convert(job, target, load, Path(stack.enter_context(folder)), stack)
+            return _convert(job, target, load, folder, stack)
         except RunError as error:
             return export_failed(error)
 
@@ -58,17 +59,15 @@ def _convert(job: Job, target: Target, load: bool, folder: Path, stack: ExitStac
     stored = formats.read_signatures(file)[0] if file and target.name != "tvm" else None
     findings += _losses(signature, stored, target) if file else []
     model, params = (built.model, built.params) if built else (None, None)
-    outcome = Outcome(
-        (*findings, UNVERIFIED), (), False, stored or signature, model, params, made.precision
-    )
+    is_narrowed = any(finding.code == "narrowed" for finding in findings)
+    described = stored or (_in_32_bits(signature) if is_narrowed else signature)
+    outcome = Outcome((*findings, UNVERIFIED), (), False, described, model, params, made.precision)
     if not job.verify:
         return outcome
     result = (
         local if local and not file else hosted(stack, f"the {target.name} model", Reloaded, plan)
     )
-    verification = _verification(
-        job, hub, signature, result, any(f.code == "narrowed" for f in findings)
-    )
+    verification = _verification(job, hub, signature, result, is_narrowed)
     found = verification.run(job.data)
     if found and found[0].code == "output-mismatch" and not job.narrowing:
         maker = local or hosted(stack, target.adapter, Maker, plan)
@@ -85,6 +84,20 @@ def _convert(job: Job, target: Target, load: bool, folder: Path, stack: ExitStac
     )
 
 
+def _in_32_bits(signature: Signature) -> Signature:
+    """As JAX has it in its default mode."""
+
+    def narrowed(port: Port) -> TensorSpec:
+        name = str(port.spec.dtype)
+        is_wide = name in ("float64", "int64", "uint64")
+        dtypes = frozenset([DTYPES[name.replace("64", "32")]]) if is_wide else port.spec.dtypes
+        return replace(port.spec, dtypes=dtypes)
+
+    sides = ("inputs", "outputs", "parameters")
+    inputs, outputs, parameters = (map_specs(getattr(signature, side), narrowed) for side in sides)
+    return replace(signature, inputs=inputs, outputs=outputs, parameters=parameters)
+
+
 def _verification(
     job: Job, hub: Hub, signature: Signature, result: Maker | Reloaded, is_narrowed: bool
 ) -> Verification:
@@ -94,7 +107,7 @@ def _verification(
     def run_result(feeds: Feeds) -> Sequence[Array]:
         return result.call([feeds[name] for name in signature.inputs])
 
-    coarsest = hub.proof.coarsest_float if hub.proof else None
+    coarsest = hub.proof.coarsest_float
     budgeted = Budgeted(job.narrowing.budget, signature) if job.narrowing else None
     return Verification(
         hub.source, signature, run_result, job.max_error, (), is_narrowed, coarsest, budgeted
@@ -107,7 +120,7 @@ def _located(
     """With the first tensor that ONNX Runtime and the target compute differently."""
     from dltypes.verify.compare import compare, in_coarser_dtype
 
-    if not registry.is_installed("onnxruntime"):
+    if not packages.is_installed("onnxruntime"):
         return mismatch
     progress("looking for the first tensor that differs")
     try:

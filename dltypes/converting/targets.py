@@ -19,6 +19,8 @@ class Target:
     framework: str | None = None
     # Where the result is a folder, a file that it has.
     marker: str | None = None
+    # The dtypes that its own converter makes, from a float32 model.
+    narrows_to: tuple[str, ...] = ()
 
     @property
     def is_runtime(self) -> bool:
@@ -33,26 +35,36 @@ TARGETS = {
         Target("jax", "jax", ".jaxexp", ("jax", "flatbuffers"), "jax"),
         Target("jax-x64", "jax", ".jaxexp", ("jax", "flatbuffers"), "jax"),
         Target("tensorflow", "tensorflow", "", ("tensorflow",), "tensorflow", "saved_model.pb"),
-        Target("tflite", "litert", ".tflite", ("tensorflow", "ai_edge_litert"), "tensorflow"),
+        Target(
+            "tflite",
+            "litert",
+            ".tflite",
+            ("tensorflow", "ai_edge_litert"),
+            "tensorflow",
+            narrows_to=("float16", "int8"),
+        ),
         Target("tvm", "tvm", ".so", ("tvm",)),
     )
 }
 _OTHER_NAMES = {"pt2": "torch", "savedmodel": "tensorflow", "litert": "tflite"}
+_CHOICES = f"pass --to with one of {', '.join(TARGETS)}"
+
+
+def named_target(to: str) -> Target:
+    if (target := TARGETS.get(_OTHER_NAMES.get(to, to))) is None:
+        raise UsageError(f"cannot convert to {to}", did_you_mean(str(to), TARGETS, _CHOICES))
+    return target
 
 
 def find_target(to: str | None, destination: Path | None) -> Target:
     suffix = destination.suffix.lower() if destination else ""
     by_suffix = next((t for t in TARGETS.values() if suffix and t.suffix == suffix), None)
-    choices = f"pass --to with one of {', '.join(TARGETS)}"
     is_known = any(suffix in f.suffixes for f in FORMATS.values())
-    if to is None and by_suffix is None:
+    if (target := by_suffix if to is None else named_target(to)) is None:
         problem = (
             f"cannot convert a model to {suffix}" if is_known else "the target format is not clear"
         )
-        raise UsageError(problem, f"end the name in .onnx, .pt2, .jaxexp or .tflite, or {choices}")
-    target = by_suffix if to is None else TARGETS.get(_OTHER_NAMES.get(to, to))
-    if target is None:
-        raise UsageError(f"cannot convert to {to}", did_you_mean(str(to), TARGETS, choices))
+        raise UsageError(problem, f"end the name in .onnx, .pt2, .jaxexp or .tflite, or {_CHOICES}")
     # TVM picks its loader by the suffix.
     if (is_known or (destination and target.name == "tvm")) and suffix != target.suffix:
         named = suffix or "without a suffix"

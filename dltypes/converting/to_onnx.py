@@ -66,7 +66,7 @@ def _convert(job: Job, source: SourceModel) -> Outcome:
         model = source.export_onnx()
         if has_error(source.findings):
             return Outcome(tuple(source.findings))
-        findings = [*source.findings, *writer.conform(model, signature)]
+        findings = [*source.findings, *registry.hub_conforming().conform(model, signature)]
 
         def save(limits: list[Constraint]) -> None:
             try:
@@ -84,7 +84,7 @@ def _convert(job: Job, source: SourceModel) -> Outcome:
             lambda feeds: runtime.call(job.run_onnx, job.staged, feeds, False, job.device),
             job.max_error,
             [part for limit in hidden for part in limit.constraints],
-            computed_in=proof.coarsest_float if proof else None,
+            computed_in=proof.coarsest_float,
         )
         findings += _explained(verification.run(job.data), hidden, signature)
         if source.is_eager and not has_error(findings):

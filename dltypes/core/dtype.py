@@ -43,11 +43,15 @@ class FloatLayout:
         return self.min_exponent - self.mantissa_bits
 
     @property
+    def largest_code(self) -> int:
+        """The bits of the largest finite value."""
+        reserved = {"ieee": 1 << self.mantissa_bits, "all-ones": 1}.get(self.nan, 0)
+        return (1 << self.exponent_bits + self.mantissa_bits) - 1 - reserved
+
+    @property
     def largest(self) -> tuple[int, int]:
         """The largest finite value, as `significand * 2**exponent`."""
-        reserved = {"ieee": 1 << self.mantissa_bits, "all-ones": 1}.get(self.nan, 0)
-        pattern = (1 << self.exponent_bits + self.mantissa_bits) - 1 - reserved
-        exponent, mantissa = divmod(pattern, 1 << self.mantissa_bits)
+        exponent, mantissa = divmod(self.largest_code, 1 << self.mantissa_bits)
         return (1 << self.mantissa_bits) + mantissa, exponent - self.bias - self.mantissa_bits
 
 
@@ -264,3 +268,4 @@ def _all_dtypes() -> dict[str, DType]:
 
 
 DTYPES = _all_dtypes()
+HALVES = (DTYPES["float16"], DTYPES["bfloat16"])

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from dltypes.core.bind import bind
 from dltypes.core.constraint import Constraint, at_least, equal
-from dltypes.core.dim import Expr, symbol
+from dltypes.core.dim import Expr, evaluate, symbol, symbols_of
 from dltypes.core.solve import smallest_sizes
 from dltypes.core.spec import TensorSpec
 
@@ -29,6 +30,17 @@ def nearest_sizes(wanted: Mapping[str, int], domain: Iterable[Constraint]) -> di
         found = smallest_sizes([*domain, *near]) or found
         domain.append(equal(symbol(name), found.setdefault(name, size)))
     return {name: found[name] for name in wanted}
+
+
+def elements_at(specs: Iterable[TensorSpec], sizes: Mapping[str, int]) -> int:
+    """Over all the tensors. A dim that the sizes do not settle counts as 1."""
+
+    def elements(spec: TensorSpec) -> int:
+        dims = (dim for dim in spec.shape or () if isinstance(dim, int | Expr))
+        settled = (dim for dim in dims if symbols_of(dim) <= sizes.keys())
+        return abs(math.prod(evaluate(dim, sizes) for dim in settled))
+
+    return sum(map(elements, specs))
 
 
 def sizes_from_shapes(

@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dltypes import registry
+from dltypes import packages, registry
 from dltypes.core.device import parse_device
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import MODES
 from dltypes.core.errors import RunError, root_cause
+from dltypes.exchange import convert
 from dltypes.isolate import Worker, progress
 from dltypes.promotion import rules
 from dltypes.promotion.operands import (
@@ -80,12 +81,12 @@ def framework_of(mode: str) -> str:
 def modes_to_probe(named: Sequence[str], device: str) -> list[str]:
     """Those that are named, or all that are installed and could use the device."""
     for mode in map(rules.find_mode, named):
-        registry.require(_NEEDS[framework_of(mode)], f"probing {mode}")
+        packages.require(_NEEDS[framework_of(mode)], f"probing {mode}")
     is_cpu = parse_device(device).kind == "cpu"
     return list(dict.fromkeys(named)) or [
         mode
         for mode in rules.RULES
-        if all(map(registry.is_installed, _NEEDS[framework_of(mode)]))
+        if all(map(packages.is_installed, _NEEDS[framework_of(mode)]))
         and (is_cpu or mode != "numpy")
     ]
 
@@ -165,11 +166,6 @@ def run_cells(mode: str, batch: Sequence[Cell]) -> list[Outcome | Refusal]:
     return [_run(mode, cell) for cell in batch]
 
 
-def run_values(mode: str, op: str, operands: Sequence[Operand], values: Sequence[Array]) -> Array:
-    natives = [_native(mode, *pair) for pair in zip(operands, values, strict=True)]
-    return _adapter(mode).to_numpy(_adapter(mode).function(op)(*natives))
-
-
 @cache
 def _adapter(mode: str) -> PromotionProbe:
     return registry.probe(framework_of(mode))
@@ -207,7 +203,7 @@ def _accumulator(mode: str, op: str, dtype: DType) -> DType:
     halves[1] = -np.sort(halves[0])
     rows = np.concatenate(halves, axis=1).astype(dtype.to("numpy"))
     for axis, array in ((1, rows), (0, rows.T.copy())):
-        sums = adapter.to_numpy(adapter.function(op)(adapter.tensor(array, False), axis=axis))
+        sums = convert(adapter.function(op)(adapter.tensor(array, False), axis=axis), "numpy")
         if (sums.take(-1, axis) if sums.ndim == 2 else sums).astype(np.float32).any():
             return dtype
     return FLOAT32

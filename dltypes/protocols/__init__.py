@@ -2,6 +2,7 @@
 
 from dltypes.protocols.deployment import EngineBuilder, HubTargets, Support
 from dltypes.protocols.hub import (
+    HubConforming,
     HubInference,
     HubLowering,
     HubModels,
@@ -32,6 +33,7 @@ from dltypes.protocols.tensors import (
     Array,
     Description,
     DTypeAdapter,
+    DTypeVariants,
     ExchangeAdapter,
     Feeds,
     Kernels,
@@ -46,11 +48,13 @@ __all__ = [
     "Built",
     "Call",
     "DTypeAdapter",
+    "DTypeVariants",
     "Description",
     "DynamicShapesReader",
     "EngineBuilder",
     "ExchangeAdapter",
     "Feeds",
+    "HubConforming",
     "HubInference",
     "HubLowering",
     "HubModels",

@@ -18,10 +18,14 @@ if TYPE_CHECKING:
     from dltypes.formats.onnx_graph import Model
 
 
-class HubWriter(Protocol):
-    """The ONNX adapter's module `writing`."""
+class HubConforming(Protocol):
+    """The ONNX adapter's module `conforming`."""
 
     def conform(self, model: Any, signature: Signature) -> list[Finding]: ...
+
+
+class HubWriter(Protocol):
+    """The ONNX adapter's module `writing`."""
 
     def save(
         self, model: Any, path: Path, limits: Sequence[str], weights_name: str, apart: bool = False

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from dltypes.core.constraint import Constraint, bounds, unequal
-from dltypes.core.dim import Expr, evaluate, symbol
+from dltypes.core.dim import symbol
 from dltypes.core.signature import Signature, input_domain, symbol_places
-from dltypes.core.sizes import nearest_sizes
+from dltypes.core.sizes import elements_at, nearest_sizes
 from dltypes.core.solve import prove
 
 # Different and mostly odd, so that swapped or rounded dims show.
@@ -100,17 +100,8 @@ def _wanted(
 
 
 def _is_costly(signature: Signature, sizes: Mapping[str, int], traced: Mapping[str, int]) -> bool:
-    def elements(at: Mapping[str, int]) -> int:
-        return sum(
-            math.prod(
-                evaluate(dim, at)
-                for dim in spec.shape or ()
-                if isinstance(dim, int) or (isinstance(dim, Expr) and dim.symbols <= at.keys())
-            )
-            for spec in (*signature.inputs.values(), *signature.outputs.values())
-        )
-
+    specs = (*signature.inputs.values(), *signature.outputs.values())
     try:
-        return elements(sizes) > max(_MAX_ELEMENTS, 4 * elements(traced))
+        return elements_at(specs, sizes) > max(_MAX_ELEMENTS, 4 * elements_at(specs, traced))
     except ZeroDivisionError:
         return False

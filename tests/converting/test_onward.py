@@ -48,6 +48,14 @@ def test_a_file_keeps_names_dims_and_limits_or_reports_their_loss(to, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == [FILES[to]]
 
 
+def test_the_signature_of_a_live_jax_model_has_the_dtypes_that_it_returns():
+    model = model_of("g (double[n] x) => (double[n] y, int64[1] i) {y = Neg(x) i = ArgMax(x)}")
+    result = convert_model(model, to="jax")
+    returned = [str(output.dtype) for output in result.model(np.ones(3, np.float32))]
+    assert [spec.dtype.name for spec in result.signature.outputs.values()] == returned
+    assert (returned, result.signature.inputs["x"].dtype.name) == (["float32", "int32"], "float32")
+
+
 def test_jax_x64_keeps_64_bits_and_leaves_the_flag_alone(tmp_path):
     result = convert_model(LOOKUP, tmp_path / "m.jaxexp", to="jax-x64")
     assert "narrowed" not in codes(result.report)

@@ -45,9 +45,8 @@ class Bench:
         return min(self.budget.strict.spent(self.fidelity(net, [batch])), BROKEN)
 
     def hardest(self, batches: Sequence[Batch], found: Sequence[Fidelity]) -> Batch:
-        return max(zip(batches, found, strict=True), key=lambda p: self.budget.strict.spent(p[1]))[
-            0
-        ]
+        spent = [self.budget.strict.spent(each) for each in found]
+        return batches[spent.index(max(spent))]
 
     def _of(self, run: Callable[[Feeds], Outputs], batch: Batch) -> Fidelity:
         expected, feeds = self.expected(batch), batch.load()

@@ -12,7 +12,7 @@ from dltypes_onnx.precision.bench import BROKEN, Bench
 from dltypes_onnx.precision.narrowing import narrowed
 from dltypes_onnx.precision.net import Net, Wiring, op_of, shown
 from dltypes_onnx.precision.placing import Reasons, ancestors
-from dltypes_onnx.precision.watching import sketches
+from dltypes_onnx.precision.sketching import sketches
 
 # Runs for each of two stages: among all nodes, and then among those with weights.
 _MAX_TRIALS, _MAX_OPTIONAL_TRIALS = 80, 40

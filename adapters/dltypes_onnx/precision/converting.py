@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dltypes.casting.fidelity import AIMS, Fidelity, total
-from dltypes.core.dtype import DType
+from dltypes.core.dtype import HALVES, DType
 from dltypes.core.errors import listing
 from dltypes.core.finding import Finding
 from dltypes.core.precision import Precision
@@ -20,7 +20,7 @@ from dltypes_onnx.precision.indices import with_int32_inputs
 from dltypes_onnx.precision.layers import layers_of, least_headroom
 from dltypes_onnx.precision.misfits import misfits
 from dltypes_onnx.precision.narrowing import narrowed
-from dltypes_onnx.precision.net import FLOAT32, FLOAT64, HALVES, Net, Wiring, op_of
+from dltypes_onnx.precision.net import FLOAT32, FLOAT64, Net, Wiring, op_of
 from dltypes_onnx.precision.quantizing import Quantizing
 from dltypes_onnx.precision.watching import Range, Watcher, ranges_over
 from dltypes_onnx.precision.widening import widened, without_copies

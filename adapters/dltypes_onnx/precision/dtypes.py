@@ -12,6 +12,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as runtime_state
 
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import ONNX_CODES
+from dltypes_onnx.dtypes import CODES_BY_TEXT
 from dltypes_onnx.infer.signatures import OpSignature, signature_of, variable_at
 from dltypes_onnx.precision.net import (
     CONTROL,
@@ -23,12 +24,6 @@ from dltypes_onnx.precision.net import (
     shown,
     stated_dtype,
 )
-
-_BY_TEXT = {
-    f"tensor({name.lower()})": ONNX_CODES[code]
-    for name, code in onnx.TensorProto.DataType.items()
-    if code in ONNX_CODES
-}
 
 
 def signature_at(net: Net, node: Node) -> OpSignature | None:
@@ -50,7 +45,10 @@ def _in_runtime(op: str, opset: int) -> OpSignature | None:
     if schema is None:
         return None
     places = (*schema.inputs, *schema.outputs)
-    admitted = {p.typeStr: frozenset(_BY_TEXT[t] for t in p.types if t in _BY_TEXT) for p in places}
+    admitted = {
+        p.typeStr: frozenset(ONNX_CODES[CODES_BY_TEXT[t]] for t in p.types if t in CODES_BY_TEXT)
+        for p in places
+    }
 
     def variable(place: Any) -> str:
         if place.option.name != "Variadic":

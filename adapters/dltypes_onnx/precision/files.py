@@ -55,7 +55,7 @@ def load(file: GraphFile) -> Net:
     dtypes = {name: from_array_dtype(array.dtype) for name, array in weights.items()}
     net = Net(ir.to_proto(model), weights, dtypes, names)
     find_dtypes(net, file.dtypes)
-    rewrite(net, _simplify)
+    rewrite(net, _cast_for_cast_like)
     net.drop_unused_weights()
     return net
 
@@ -192,10 +192,9 @@ def _take_weights(model: ir.Model) -> dict[str, Array]:
     return weights
 
 
-def _simplify(node: Node, writer: Writer) -> bool:
+def _cast_for_cast_like(node: Node, writer: Writer) -> None:
     """So that one op casts, and one attribute states each dtype."""
     if op_of(node) == "CastLike" and (dtype := writer.net.dtypes.get(node.input[1])):
         node.op_type = "Cast"
         del node.input[1]
         node.attribute.append(helper.make_attribute("to", dtype.to("onnx")))
-    return False

@@ -11,6 +11,7 @@ from dltypes_onnx.precision import constants, placing
 from dltypes_onnx.precision.bench import Bench
 from dltypes_onnx.precision.blaming import Blame
 from dltypes_onnx.precision.choice import Choice
+from dltypes_onnx.precision.cutting import with_fewest_casts
 from dltypes_onnx.precision.narrowing import Ends, at_best_opset, narrowed
 from dltypes_onnx.precision.net import FLOAT64, Net, Wiring, op_of
 from dltypes_onnx.precision.watching import Watcher, ranges_over
@@ -59,7 +60,7 @@ class Halving:
         goal = bench.budget.strict
         for _ in range(_MAX_ROUNDS):
             self._progress(f"running it in {dtype}, with {len(reasons)} nodes in float32")
-            kept = placing.with_fewest_casts(wiring, ends, reasons)
+            kept = with_fewest_casts(wiring, ends, reasons)
             net = narrowed(self._wide, dtype, kept, self._interface, self._bounds)
             share = _share(net, dtype)
             if tried and share <= (_WORTH * fair.share if fair else LEAST_SHARE * tried[0].share):

@@ -11,7 +11,8 @@ from dltypes.core.precision import Layer
 from dltypes.protocols import Array, Feeds
 from dltypes_onnx.precision.constants import MASK_SIZES
 from dltypes_onnx.precision.net import MOVERS, Net, op_of
-from dltypes_onnx.precision.watching import Range, sketches
+from dltypes_onnx.precision.sketching import sketches
+from dltypes_onnx.precision.watching import Range
 
 
 def layers_of(

@@ -132,10 +132,8 @@ class Ends:
 
 def at_best_opset(net: Net, dtype: DType) -> Net:
     """At the oldest opset that lets the most nodes take the dtype. Only bfloat16 came late."""
-    own, nodes = (
-        net.opsets.get("", 0),
-        [n for n in net.nodes() if not n.domain and net.floats(n.output)],
-    )
+    own = net.opsets.get("", 0)
+    nodes = [n for n in net.nodes() if not n.domain and net.floats(n.output)]
 
     def able(opset: int) -> int:
         found = (signature_of("", node.op_type, opset) for node in nodes)

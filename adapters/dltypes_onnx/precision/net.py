@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from dltypes.core.dtype import DTYPES, DType
+from dltypes.core.dtype import DTYPES, HALVES, DType
 from dltypes.core.dtype_names import ONNX_CODES, from_array_dtype
 from dltypes.protocols import Array
 
@@ -20,7 +20,6 @@ Node = onnx.NodeProto
 Graph = onnx.GraphProto
 
 FLOAT32, FLOAT64 = DTYPES["float32"], DTYPES["float64"]
-HALVES = (DTYPES["float16"], DTYPES["bfloat16"])
 FLOATS = (*HALVES, FLOAT32, FLOAT64)
 
 # These return values of their float inputs as they are.
@@ -172,6 +171,13 @@ def set_nodes(graph: Graph, nodes: Sequence[Node]) -> None:
     held = Graph(node=nodes)
     del graph.node[:]
     graph.node.extend(held.node)
+
+
+def add_output(
+    graph: Graph, name: str, shape: Sequence[int | None] | None, dtype: DType = FLOAT32
+) -> str:
+    graph.output.append(helper.make_tensor_value_info(name, dtype.to("onnx"), shape))
+    return name
 
 
 def shown(name: str) -> str:

@@ -1,16 +1,14 @@
-"""Which nodes must stay in float32, and which more had better, to save casts."""
+"""Which nodes must stay in float32."""
 
 from __future__ import annotations
 
-import math
-from collections import defaultdict, deque
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from dltypes.core.dtype import DType
 from dltypes.core.errors import UsageError
 from dltypes_onnx.precision.constants import Extremes, peak_of
-from dltypes_onnx.precision.narrowing import INTERFACE, Ends
+from dltypes_onnx.precision.narrowing import Ends
 from dltypes_onnx.precision.net import (
     MEASURERS,
     MOVERS,
@@ -25,9 +23,6 @@ from dltypes_onnx.precision.watching import Range, sum_of
 
 # Values may be this many times larger or smaller than any that was seen. A mask does not vary.
 MARGIN, _MASK_MARGIN = 4, 2
-# A cast costs as much as leaving this many light nodes in float32.
-_CAST_COST = 4
-_HEAVY = ("MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "Attention", "LSTM", "GRU", "RNN")
 
 # node: why it stays in float32
 Reasons = dict[str, str]
@@ -146,45 +141,3 @@ def ancestors(
             inputs = node.input if through_shapes or op_of(node) not in MEASURERS else ()
             open_ += [name for name in inputs if name not in seen]
             seen.update(inputs)
-
-
-def with_fewest_casts(wiring: Wiring, ends: Ends, reasons: Mapping[str, str]) -> Reasons:
-    """A minimum cut between the nodes that must be wide and those that carry the work."""
-    wide, narrow = object(), object()
-    room: dict[Hashable, dict[Hashable, float]] = defaultdict(lambda: defaultdict(float))
-    for name in [*ends.made, *(name for name in ends.read if wiring.net.is_weight(name))]:
-        leaders = [each for each in dict.fromkeys(ends.leaders(name)) if each != INTERFACE]
-        vertices = [wide if each is None or each in reasons else each for each in leaders]
-        if len(set(vertices)) > 1:
-            # One cast serves all of a tensor's readers.
-            room[name, "in"][name, "out"] = _CAST_COST
-            for vertex in vertices:
-                room[vertex][name, "in"] = room[name, "out"][vertex] = math.inf
-    for node in wiring.nodes:
-        if node.name in room:
-            is_heavy = op_of(node) in _HEAVY or wiring.net.reads_weight(node)
-            room[node.name][narrow] = math.inf if is_heavy else 1
-    while narrow in (parents := _reach(room, wide, narrow)):
-        path, vertex = [], narrow
-        while vertex is not wide:
-            path.append((parents[vertex], vertex))
-            vertex = parents[vertex]
-        flow = min(room[a][b] for a, b in path)
-        for a, b in path:
-            room[a][b] -= flow
-            room[b][a] += flow
-    spared = (vertex for vertex in parents if isinstance(vertex, str))
-    return dict.fromkeys(spared, "it lies between float32 nodes") | dict(reasons)
-
-
-def _reach(
-    room: Mapping[Hashable, Mapping[Hashable, float]], start: Hashable, goal: Hashable
-) -> dict[Hashable, Hashable]:
-    parents, queue = {start: start}, deque([start])
-    while queue and goal not in parents:
-        vertex = queue.popleft()
-        for other, left in room[vertex].items():
-            if left > 0 and other not in parents:
-                parents[other] = vertex
-                queue.append(other)
-    return parents

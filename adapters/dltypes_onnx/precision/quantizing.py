@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
-from onnx import TensorProto, helper
 
 from dltypes.casting.fidelity import LEAST_SHARE, Fidelity, total
 from dltypes.core.dtype import DType
@@ -18,7 +17,7 @@ from dltypes_onnx.precision.choice import Choice
 from dltypes_onnx.precision.files import at_opset
 from dltypes_onnx.precision.integers import Packer, Weight, weights_of, with_weights_folded
 from dltypes_onnx.precision.narrowing import narrowed
-from dltypes_onnx.precision.net import FLOAT32, FLOAT64, Net, Wiring
+from dltypes_onnx.precision.net import FLOAT32, FLOAT64, Net, Wiring, add_output
 from dltypes_onnx.precision.placing import asked_to_keep
 from dltypes_onnx.precision.running import Runner
 from dltypes_onnx.precision.watching import Watcher, ranges_over
@@ -131,9 +130,8 @@ class Quantizing:
         names = [name for name in dict.fromkeys(factors) if name in made]
 
         def extend(net: Net, _: dict[str, str]) -> None:
-            net.graph.output.extend(
-                helper.make_tensor_value_info(n, TensorProto.FLOAT, None) for n in names
-            )
+            for name in names:
+                add_output(net.graph, name, None)
 
         peaks: dict[str, Array] = {}
         run = Runner(self._wide, extend)

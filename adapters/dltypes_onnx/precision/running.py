@@ -10,30 +10,25 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from dltypes.core.dtype import DType
+from dltypes.core.dtype import HALVES, DType
 from dltypes.core.errors import RunError, UsageError, root_cause
 from dltypes.protocols import Array, Feeds
 from dltypes.protocols.precision import Batch
-from dltypes_onnx import runtime
 from dltypes_onnx.precision.net import (
     FLOAT32,
     FLOAT64,
-    HALVES,
     SMALL,
     Net,
     Node,
     Writer,
-    attribute,
-    op_of,
     rename_inputs,
     rewrite,
     set_nodes,
     tensor_type,
 )
+from dltypes_onnx.precision.noise import fix_noise
 from dltypes_onnx.precision.widening import faithful
-
-_NOISE_SIZE = 65_521
-_NOISY = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli")
+from dltypes_onnx.sessions import CPU_PROVIDER, frugal_options
 
 Outputs = dict[str, Array]
 
@@ -57,7 +52,7 @@ class Runner:
         wide, unrounded = faithful(net, unbounded)
         if extend:
             extend(wide, unrounded)
-        rewrite(wide, _fix_noise)
+        rewrite(wide, fix_noise)
         _with_plain_ends(wide)
         self._names = list(dict.fromkeys(value.name for value in wide.graph.output))
         large = {name: array for name, array in wide.weights.items() if array.size > SMALL}
@@ -97,15 +92,14 @@ class Runner:
         return own if _is_plain(dtype) else own.astype(np.float32)
 
     def _open(self, model: onnx.ModelProto, fused: bool) -> Any:
-        options = runtime.quiet_options()
+        options = frugal_options()
         if fused:
             _as_constants(model, list(self._weights))
             values = [*map(onnxruntime.OrtValue.ortvalue_from_numpy, self._weights.values())]
             options.add_external_initializers(list(self._weights), values)
         else:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        providers = ["CPUExecutionProvider"]
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers)
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options, [CPU_PROVIDER])
         if fused:
             # They are no longer fed, but the session may still point into them.
             self._constants, self._weights = (values, self._weights), {}
@@ -170,30 +164,3 @@ def _as_constants(model: onnx.ModelProto, names: Sequence[str]) -> None:
         tensor.data_location = tensor.EXTERNAL
         tensor.external_data.add(key="location", value="given")
         del graph.input[index]
-
-
-def _fix_noise(node: Node, writer: Writer) -> bool:
-    """Read the numbers from a table, so that two nets can be compared value by value."""
-    op, net = op_of(node), writer.net
-    if op not in _NOISY or node.output[0] not in net.dtypes:
-        return False
-    random = np.random.default_rng(list(node.name.encode()))
-    if "Normal" in op:
-        drawn = random.normal(attribute(node, "mean", 0), attribute(node, "scale", 1), _NOISE_SIZE)
-    else:
-        drawn = random.uniform(attribute(node, "low", 0), attribute(node, "high", 1), _NOISE_SIZE)
-    dtype = net.dtypes[node.input[0] if op == "Bernoulli" else node.output[0]]
-    table = net.constant("noise", drawn.astype(dtype.to("numpy")))
-    zero, one, size = (net.constant("count", np.array(n, np.int64)) for n in (0, 1, _NOISE_SIZE))
-    shape = (
-        writer.add("Shape", node.input)
-        if node.input
-        else writer.integers(*attribute(node, "shape"))
-    )
-    count = writer.add("ReduceProd", [shape], keepdims=0)
-    places = writer.add("Mod", [writer.add("Range", [zero, count, one]), size])
-    noise = writer.add("Reshape", [writer.add("Gather", [table, places]), shape])
-    if op == "Bernoulli":
-        noise = writer.add("Less", [noise, node.input[0]])
-    writer.cast(noise, net.dtypes[node.output[0]], node.output[0])
-    return True

@@ -36,10 +36,8 @@ class _Runnable(WithoutHints):
         net, wiring, limits = self._net, Wiring(self._net), dict[str, int]()
         for node in wiring.nodes:
             if op_of(node) == "Gather" and node.input[0] in net.weights:
-                rows, name = (
-                    net.weights[node.input[0]].shape[attribute(node, "axis", 0)],
-                    node.input[1],
-                )
+                rows = net.weights[node.input[0]].shape[attribute(node, "axis", 0)]
+                name = node.input[1]
                 while name in wiring.producer and op_of(wiring.producer[name]) in (*MOVERS, "Cast"):
                     name = wiring.producer[name].input[0]
                 limits[name] = min(rows, limits.get(name, rows))

@@ -18,7 +18,7 @@ from dltypes.casting.fidelity import (
     of_outputs,
     random_among,
 )
-from dltypes.core.dtype import DType
+from dltypes.core.dtype import HALVES, DType
 from dltypes.core.errors import RunError, listing
 from dltypes.core.finding import Finding
 from dltypes.core.precision import Layer, Precision
@@ -28,7 +28,7 @@ from dltypes_onnx.precision import constants
 from dltypes_onnx.precision.layers import layers_of, least_headroom
 from dltypes_onnx.precision.misfits import misfits
 from dltypes_onnx.precision.narrowing import Ends, at_best_opset, narrowed
-from dltypes_onnx.precision.net import FLOAT32, FLOAT64, HALVES, Net, Node, Wiring, op_of, shown
+from dltypes_onnx.precision.net import FLOAT32, FLOAT64, Net, Node, Wiring, op_of, shown
 from dltypes_onnx.precision.placing import counting
 from dltypes_onnx.precision.running import Outputs, Runner, blamed_on
 from dltypes_onnx.precision.watching import Range, Ranges, Watcher, merged
@@ -162,12 +162,8 @@ class _Run:
                     code = fault[0] if is_harmed else "precision-risk"
                     message = f"on {batch.label}, `{shown(own)}` {fault[1]}; {outcome}"
                     at = node if own == name else next(n for n in self._nodes if name in n.input)
-                    yield (
-                        place,
-                        _at(
-                            self._sources.get(at.name, at), code, message, _KEEP.format(self._dtype)
-                        ),
-                    )
+                    hint = _KEEP.format(self._dtype)
+                    yield place, _at(self._sources.get(at.name, at), code, message, hint)
 
     def _fault(
         self, name: str, dtype: DType, exact: Range, rounded: Range

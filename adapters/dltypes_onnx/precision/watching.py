@@ -7,10 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from onnx import TensorProto, helper
 
-from dltypes.core.errors import RunError
-from dltypes.protocols import Array, Feeds
+from dltypes.protocols import Feeds
 from dltypes.protocols.precision import Batch
 from dltypes_onnx.precision.net import (
     CONTROL,
@@ -19,13 +17,11 @@ from dltypes_onnx.precision.net import (
     Net,
     Node,
     Writer,
+    add_output,
     op_of,
     subgraphs_of,
 )
 from dltypes_onnx.precision.running import Outputs, Runner, blamed_on
-
-# How many values of a tensor stand for it, at least, when two nets are compared.
-_SKETCH = 1024
 
 # A tensor, and which of its measures.
 _Key = tuple[str, int]
@@ -93,7 +89,7 @@ class Watcher:
         self._rounded = unrounded.keys()
         self._flat = Writer(net).integers(-1)
         self._keys, vector = self._watch(net.graph)
-        self._output = _add_output(net.graph, vector, len(self._keys)) if vector else ""
+        self._output = add_output(net.graph, vector, [len(self._keys)]) if vector else ""
         del self._net
 
     def _watch(self, graph: Graph) -> tuple[list[_Key], str | None]:
@@ -149,7 +145,7 @@ class Watcher:
         for graph, *_ in found:
             inner = Writer(self._net)
             parts = [v if g is graph else nothing(len(own)) for g, own, v in found if v]
-            _add_output(graph, inner.add("Concat", parts, axis=0), len(keys))
+            add_output(graph, inner.add("Concat", parts, axis=0), [len(keys)])
             graph.node.extend(inner.nodes)
         node.output.append(result := self._net.fresh("measures"))
         if node.op_type == "If":
@@ -170,35 +166,3 @@ def ranges_over(watcher: Watcher, batches: Iterable[Batch]) -> Ranges:
         with blamed_on(batch):
             ranges = merged(ranges, watcher(batch.load())[1])
     return ranges
-
-
-def _add_output(graph: Graph, name: str, size: int | None) -> str:
-    graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, [size]))
-    return name
-
-
-def sketches(net: Net, feeds: Feeds) -> dict[str, tuple[int, Array]]:
-    """The size and evenly spaced values of each float tensor of the main graph, if it runs."""
-    names = net.floats([name for node in net.graph.node for name in node.output])
-    outputs: dict[str, tuple[str, str]] = {}
-
-    def extend(wide: Net, _: dict[str, str]) -> None:
-        writer = Writer(wide)
-        flat, zero, one, two, end, share = map(writer.integers, (-1, 0, 1, 2, 1 << 62, 2 * _SKETCH))
-        for name in names:
-            values = writer.add("Reshape", [name, flat])
-            size = writer.add("Shape", [values])
-            # An odd step does not stay in one channel.
-            step = writer.add(
-                "Add", [writer.add("Mul", [writer.add("Div", [size, share]), two]), one]
-            )
-            picked = writer.cast(writer.add("Slice", [values, zero, end, zero, step]), FLOAT32)
-            outputs[name] = size, _add_output(wide.graph, picked, None)
-            wide.graph.output.append(helper.make_tensor_value_info(size, TensorProto.INT64, [1]))
-        wide.graph.node.extend(writer.nodes)
-
-    try:
-        found = Runner(net, extend)(feeds)
-    except RunError:
-        return {}
-    return {name: (int(found[size][0]), found[values]) for name, (size, values) in outputs.items()}

@@ -7,13 +7,12 @@ from collections.abc import Collection
 import numpy as np
 from onnx import numpy_helper
 
-from dltypes.core.dtype import DType
+from dltypes.core.dtype import HALVES, DType
 from dltypes.core.dtype_names import ONNX_CODES
 from dltypes.core.errors import RunError
 from dltypes_onnx.precision.net import (
     CONTROL,
     FLOAT32,
-    HALVES,
     MOVERS,
     Net,
     Node,

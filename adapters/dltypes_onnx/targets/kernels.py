@@ -10,13 +10,12 @@ from typing import NamedTuple
 
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import ONNX_CODES
+from dltypes_onnx.dtypes import CODES_BY_TEXT
 
 # A dtype, and whether it is in a sequence.
 Type = tuple[DType, bool]
 
 _OPEN_ENDED = (1 << 31) - 1
-_CODES = {"float": 1, "double": 11, "float4e2m1": 23, "float8e8m0": 24}
-_CODES |= {dtype.name.replace("_", ""): code for code, dtype in ONNX_CODES.items()}
 
 
 class Kernel(NamedTuple):
@@ -49,9 +48,9 @@ def masks(types: Iterable[str]) -> tuple[int, int]:
     """For tensors and for sequences, bit k is set if the dtype with ONNX's code k is among them."""
     found = [0, 0]
     for text in types:
-        match = re.fullmatch(r"(?:optional\()?(seq\()?(?:sparse_)?tensor\((\w+)\)+", text)
-        if match and match[2] in _CODES:
-            found[bool(match[1])] |= 1 << _CODES[match[2]]
+        match = re.fullmatch(r"(?:optional\()?(seq\()?(?:sparse_)?(tensor\(\w+\))\)*", text)
+        if match and (code := CODES_BY_TEXT.get(match[2])):
+            found[bool(match[1])] |= 1 << code
     return found[0], found[1]
 
 
