@@ -3,10 +3,10 @@
 import shlex
 import subprocess
 import sys
-import tempfile
 import warnings
 from pathlib import Path
 
+import numpy as np
 import torch
 
 CONTRACT = """\
@@ -56,6 +56,9 @@ def write_files(folder: Path) -> None:
     export(folder / "model.pt2", 128, torch.float32)
     export(folder / "broken.pt2", 64, torch.float16)
     trace(folder / "frozen.onnx")
+    torch.save(Classifier(128).state_dict(), folder / "weights.pt")
+    rows = np.random.default_rng(0).integers(0, 1000, (64, 16))
+    np.savez(folder / "samples.npz", ids=rows, mask=np.ones_like(rows))
     (folder / "contract.toml").write_text(CONTRACT)
 
 
@@ -67,20 +70,20 @@ def dltypes(folder: Path, arguments: str, expected_exit: int = 0) -> None:
         sys.exit(f"the demo expected exit status {expected_exit}, and got {status}")
 
 
-def main() -> None:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        print("Exporting a small text classifier with torch.export.")
-        write_files(folder)
-        dltypes(folder, "inspect model.pt2")
-        dltypes(folder, "convert model.pt2 model.onnx --input 'ids=int64[batch, seq]'")
-        print(f"\nIts callers rely on contract.toml:\n\n{CONTRACT}", end="")
-        dltypes(folder, "check model.onnx --against contract.toml")
-        print("\nbroken.pt2 is the same model with a shorter position table, in half precision.")
-        dltypes(folder, "check broken.pt2 --against contract.toml", expected_exit=1)
-        print("\nfrozen.onnx is a transformer layer that was exported with a dynamic length.")
-        dltypes(folder, "check frozen.onnx", expected_exit=1)
+def main(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    print(f"Exporting a small text classifier with torch.export, into {folder}.")
+    write_files(folder)
+    dltypes(folder, "inspect model.pt2")
+    dltypes(folder, "convert model.pt2 demo.onnx --input 'ids=int64[batch, seq]' --force")
+    print(f"\nIts callers rely on contract.toml:\n\n{CONTRACT}", end="")
+    dltypes(folder, "check demo.onnx --against contract.toml")
+    print("\nbroken.pt2 is the same model with a shorter position table, in half precision.")
+    dltypes(folder, "check broken.pt2 --against contract.toml", expected_exit=1)
+    print("\nfrozen.onnx is a transformer layer that was exported with a dynamic length.")
+    dltypes(folder, "check frozen.onnx", expected_exit=1)
+    print(f"\nThe examples in the README and the docs run in {folder}.")
 
 
 if __name__ == "__main__":
-    main()
+    main(Path(__file__).parents[1] / "build" / "demo")

@@ -8,7 +8,6 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from safetensors.torch import save_file
 
 import dltypes
 from dltypes.core.codes import CODES
@@ -36,8 +35,6 @@ def demo():
 @pytest.fixture(scope="module")
 def demo_folder(demo, tmp_path_factory):
     demo["write_files"](folder := tmp_path_factory.mktemp("demo"))
-    weights = demo["Classifier"](128).state_dict()
-    save_file(weights, folder / "weights.safetensors")
     return folder
 
 
@@ -63,12 +60,10 @@ def test_a_contract_example_is_valid(text, write, validate):
     assert dltypes.signature(write("c.toml", text)).inputs
 
 
-def test_the_demo_converts_checks_and_catches(demo, capfd):
-    demo["main"]()
+def test_the_demo_converts_checks_and_catches(demo, capfd, tmp_path):
+    demo["main"](tmp_path)
     printed = capfd.readouterr().out
-    assert all(
-        line in printed for line in ("wrote model.onnx", "ok model.onnx", "failed broken.pt2")
-    )
+    assert all(line in printed for line in ("wrote demo.onnx", "ok demo.onnx", "failed broken.pt2"))
     assert demo["CONTRACT"] in (ROOT / "README.md").read_text()
 
 
