@@ -4,14 +4,10 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from processes import DLTYPES, comparison, measure, python
+from processes import DLTYPES, comparison, download_minilm, measure, python
 
 RUNS = 5
 
-DOWNLOAD = """
-from huggingface_hub import hf_hub_download
-print(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
-"""
 PEER = """
 import sys
 import onnx
@@ -37,14 +33,11 @@ PROOF_ALONE = "import sys; sys.modules['onnxruntime'] = None; from dltypes.cli i
 
 
 def main() -> None:
-    model = subprocess.check_output(python(DOWNLOAD), text=True).strip()
+    model = download_minilm()
     commands = [[DLTYPES, "check", model], python(PROOF_ALONE, "check", model), python(PEER, model)]
     whole, alone, peer = measure(commands, RUNS)
-    print(
-        "| MiniLM | `dltypes check` | `symbolic_shape_infer` | speed | memory |\n"
-        + "| --- " * 5
-        + "|"
-    )
+    print("| MiniLM | `dltypes check` | `symbolic_shape_infer` | speed | memory |")
+    print("| --- | --- | --- | --- | --- |")
     print(f"| confirmed in ONNX Runtime | {comparison(whole, peer)} |")
     print(f"| the proof alone | {comparison(alone, peer)} |")
     print("\n| nodes | the proof alone | for each node |\n| --- | --- | --- |")

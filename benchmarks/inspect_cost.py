@@ -5,15 +5,11 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from processes import DLTYPES, comparison, measure, python
+from processes import DLTYPES, comparison, download_minilm, measure, python
 
 RUNS = 9
 GROWTH = 16
 
-DOWNLOAD = """
-from huggingface_hub import hf_hub_download
-print(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
-"""
 PEER = """
 import onnx, sys
 graph = onnx.load(sys.argv[1]).graph
@@ -49,7 +45,7 @@ def import_milliseconds(then: str) -> float:
 
 
 def main() -> None:
-    model = subprocess.check_output(python(DOWNLOAD), text=True).strip()
+    model = download_minilm()
     print("| file | `dltypes inspect` | `onnx.load` script | speed | memory |")
     print("| --- | --- | --- | --- | --- |")
     compare(model)

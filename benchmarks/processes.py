@@ -11,6 +11,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 DLTYPES = str(Path(sys.executable).with_name("dltypes"))
+_DOWNLOAD = """
+from huggingface_hub import hf_hub_download
+print(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+"""
 
 
 class Cost(NamedTuple):
@@ -23,6 +27,10 @@ class Cost(NamedTuple):
 
 def python(code: str, *args: object) -> list[str]:
     return [sys.executable, "-c", code, *map(str, args)]
+
+
+def download_minilm() -> str:
+    return subprocess.check_output(python(_DOWNLOAD), text=True).strip()
 
 
 def measure(

@@ -13,7 +13,8 @@ from scripts.fuzz import values
 from scripts.fuzz.wire import ProtobufDamage, damaged_flatbuffer
 
 # What reading a file that was damaged in an earlier round can raise.
-_UNREADABLE = (ValueError, SyntaxError, RecursionError, TypeError)
+# Python's parser raises MemoryError for text that is nested too deeply.
+_UNREADABLE = (ValueError, SyntaxError, RecursionError, TypeError, MemoryError)
 
 
 class Damage:

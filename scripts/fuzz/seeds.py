@@ -58,7 +58,8 @@ def _contracts(seeds: Seeds) -> None:
         'version = 1\nrequire = ["1 <= batch <= 64", "seq % 2 == 0 or seq >= batch"]\n'
         '[inputs]\nx = "float32[batch, seq]"\n[outputs]\ny = {spec = "floating[batch, 2*seq]"}\n'
     )
-    stored = [(file.suffix, file.read_text()) for file in sorted(_STORED.glob("[cs][oi]*-1.*"))]
+    files = sorted([*_STORED.glob("contract-*"), *_STORED.glob("signature-*")])
+    stored = [(file.suffix, file.read_text()) for file in files]
     signature = json.dumps(dltypes.signature(twin).to_dict())
     for suffix, text in [*stored, (".toml", fitting), (".json", signature)]:
         (path := seeds.new(suffix[1:], suffix)).write_text(text)
