@@ -30,9 +30,9 @@ def test_the_wheel_has_each_adapter_as_a_typed_top_level_package(wheel):
 @pytest.mark.full
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_installed_alone_it_inspects_a_real_model(source, wheel, tmp_path):
-    from huggingface_hub import hf_hub_download
+    from tests.support import published
 
-    model = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    model = published.minilm()
     venv.create(tmp_path / "env", with_pip=True)
 
     def run(program, *args):

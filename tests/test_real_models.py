@@ -9,11 +9,11 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from huggingface_hub import hf_hub_download
 
 from dltypes import audit, convert_model
 from tests.formats.test_onnx import assert_agrees_with_onnx
 from tests.infer.test_torch_exports import exported
+from tests.support import published
 from tests.support.models import module
 from tests.support.proofs import assert_exact
 
@@ -29,7 +29,7 @@ def dltypes(*args):
 
 @pytest.fixture(scope="module")
 def minilm_onnx():
-    return hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    return published.minilm()
 
 
 def test_minilm_converts_and_matches_torch_at_sizes_that_nothing_has_seen(tmp_path):
@@ -106,8 +106,7 @@ def test_minilm_has_one_hidden_limit_and_every_shape_is_known(minilm_onnx):
 
 
 def test_piper_raises_no_alarm_and_its_shapes_are_the_real_ones():
-    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-    findings, model = checked(path := hf_hub_download("rhasspy/piper-voices", voice))
+    findings, model = checked(path := published.piper())
     assert [finding["code"] for finding in findings] == ["value-dependent"]
     assert model["coverage"]["resolved"] == model["coverage"]["tensors"]
     assert_exact(onnx.load(path), {"batch_size": [1, 2], "phonemes": [1, 4, 9]}, whole=False)

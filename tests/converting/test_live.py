@@ -9,6 +9,7 @@ from torch.export import Dim
 
 from dltypes import ConversionError, DLTypesError, convert_model
 from tests.support.models import encoder, encoder_program, module, texts
+from tests.support.reports import codes
 
 TOKENS = dict.fromkeys(["ids", "mask"], "int64[batch, seq]")
 
@@ -21,10 +22,6 @@ def assert_matches(conversion, model, **inputs):
         expected = torch.utils._pytree.tree_leaves(model(**inputs))
     for want, have in zip(expected, actual, strict=True):
         np.testing.assert_allclose(have, want, atol=1e-5, rtol=1e-5, strict=True)
-
-
-def codes(report):
-    return [finding.code for finding in report.findings]
 
 
 def refusal(*args, **kwargs):

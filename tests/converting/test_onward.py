@@ -13,6 +13,7 @@ import dltypes
 from dltypes import ConversionError, DLTypesError, convert_model, register_lowering
 from dltypes.converting import custom
 from tests.lowering.test_graphs import ints, model_of
+from tests.support.reports import codes
 
 FILES = {"torch": "m.pt2", "jax": "m.jaxexp", "tensorflow": "saved"}
 LOOKUP = model_of(
@@ -21,10 +22,6 @@ LOOKUP = model_of(
     '"z/0" = Mul(u, Scale) a = ArgMax<axis=1, keepdims=0>(Scale)}',
     table=(300,), zero=ints(0),
 )  # fmt: skip
-
-
-def codes(report):
-    return [finding.code for finding in report.findings]
 
 
 @pytest.fixture(autouse=True)

@@ -131,12 +131,12 @@ def test_another_device_is_an_error(to, tmp_path):
 @pytest.mark.full
 @pytest.mark.parametrize("to", RUNNERS)
 def test_minilm_is_within_1e_4(to, tmp_path):
-    from huggingface_hub import hf_hub_download
+    from tests.support import published
 
     ids = np.random.default_rng(0).integers(1000, 20000, (6, 19))
     feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": ids * 0}
     feeds["attention_mask"][0, 15:] = 0
-    source = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    source = published.minilm()
     assert_runs_alike(source, to, tmp_path, feeds)
 
 

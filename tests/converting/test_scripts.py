@@ -8,7 +8,7 @@ import torch
 import dltypes
 from dltypes.core.errors import FileError, UsageError
 from dltypes.protocols import Tracing
-from dltypes_torch.sources import open_script
+from dltypes_torch.scripts import open_script
 
 
 class Net(torch.nn.Module):

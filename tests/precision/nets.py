@@ -102,10 +102,6 @@ def dtypes_by_node(model):
     return {node.name: names[node.output[0]].lower() for g in everything for node in g.node}
 
 
-def codes(report):
-    return [finding.code for finding in report.findings]
-
-
 def rms_net(gain):
     """With a gain of 300, the squares pass 65504."""
     return model_of(

@@ -8,7 +8,6 @@ import torch
 from dltypes import ConversionError, DLTypesError, check, convert_model
 from tests.precision.nets import (
     attention,
-    codes,
     conv_net,
     dtypes_by_node,
     evaluated,
@@ -20,6 +19,7 @@ from tests.precision.nets import (
     tokens,
     worst_cosine,
 )
+from tests.support.reports import codes
 
 
 def hold_against(model, result, unseen, cosine=0.9999):

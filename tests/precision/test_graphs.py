@@ -7,7 +7,6 @@ from onnx import helper
 
 from dltypes import DLTypesError, check, convert_model
 from tests.precision.nets import (
-    codes,
     dtypes_by_node,
     evaluated,
     judged,
@@ -17,6 +16,7 @@ from tests.precision.nets import (
     ran,
     worst_cosine,
 )
+from tests.support.reports import codes
 
 H = np.float16
 X, UNSEEN = {"x": normal(16, 48)}, {"x": normal(5, 48, seed=5)}

@@ -12,7 +12,6 @@ import pytest
 from dltypes import ConversionError, convert_model, signature
 from tests.precision.nets import (
     attention,
-    codes,
     conv_net,
     evaluated,
     model_of,
@@ -22,6 +21,7 @@ from tests.precision.nets import (
     tokens,
     worst_cosine,
 )
+from tests.support.reports import codes
 
 
 def first(model, feeds):

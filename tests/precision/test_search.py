@@ -3,7 +3,8 @@
 import pytest
 
 from dltypes import ConversionError, convert_model
-from tests.precision.nets import codes, evaluated, model_of, normal, worst_cosine
+from tests.precision.nets import evaluated, model_of, normal, worst_cosine
+from tests.support.reports import codes
 
 X, UNSEEN = {"x": normal(32, 48)}, {"x": normal(200, 48, seed=5)}
 

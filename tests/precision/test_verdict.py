@@ -16,7 +16,6 @@ from dltypes.protocols.precision import GraphFile
 from dltypes_onnx import precision
 from tests.precision.nets import (
     attention,
-    codes,
     evaluated,
     judged,
     model_of,
@@ -24,6 +23,7 @@ from tests.precision.nets import (
     rms_net,
     tokens,
 )
+from tests.support.reports import codes
 
 H = np.float16
 
@@ -69,7 +69,7 @@ def test_an_overflow_that_onnx_runtime_hides_is_an_error_at_its_node(run, valida
         ("precision-overflow", "Mul_square")
     ]
     measured = report["models"][0]["precision"]
-    peak = float((x.astype("f4") * 1000).__pow__(2).max())
+    peak = float(np.square(x.astype("f4") * 1000).max())
     assert (result.exit_code, measured["tightest"]) == (1, "Mul_square")
     assert measured["headroom"] == pytest.approx(65504 / peak, rel=1e-3)
 

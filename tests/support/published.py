@@ -1,4 +1,4 @@
-"""Published models and real sentences, for the tests and benchmarks of low precision."""
+"""Published models and real sentences, for tests and benchmarks."""
 
 import random
 import re

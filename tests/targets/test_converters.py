@@ -72,9 +72,9 @@ def test_a_live_module_is_judged_by_its_onnx_form():
 
 @pytest.mark.full
 def test_minilm_passes_with_its_profile_and_planted_nodes_are_listed():
-    from huggingface_hub import hf_hub_download
+    from tests.support import published
 
-    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    path = published.minilm()
     names = ("input_ids", "attention_mask", "token_type_ids")
     inputs = dict.fromkeys(names, "int64[batch, seq]")
     contract = signature(inputs=inputs, require=["batch <= 32", "seq <= 256"])
