@@ -131,8 +131,7 @@ class Caster:
         kept = ops.where(rounds_up, kept + 1, kept)
         vanished = kept == 0
         codes = ops.where(vanished, 0, ops.left(steps, digits) + kept - int(not layout.has_zero))
-        sign_bit = 1 << layout.exponent_bits + digits
-        top = sign_bit - 1 - {"ieee": 1 << digits, "all-ones": 1}.get(layout.nan, 0)
+        sign_bit, top = 1 << layout.exponent_bits + digits, layout.largest_code
         overflowed = (codes > top) | infinite
         codes = ops.where(overflowed, top, codes)
         if dtype.has_inf:
@@ -143,9 +142,8 @@ class Caster:
         else:
             below = negative & ~vanished if layout.has_zero else negative | vanished
             codes, overflowed = ops.where(below, 0, codes), overflowed | below
-        codes = ops.where(
-            nan, -sign_bit if layout.nan == "negative-zero" else nan_code(dtype), codes
-        )
+        as_nan = -sign_bit if layout.nan == "negative-zero" else nan_code(dtype)
+        codes = ops.where(nan, as_nan, codes)
         in_range = ~(overflowed | nan | infinite)
         error = ops.where(in_range, ops.where(rounds_up, half - (rest - half), rest), 0)
         underflowed = in_range & vanished & (size != 0)

@@ -71,7 +71,7 @@ def aligned_empty(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
 def aligned_copy(array: Array) -> Array:
     """In C order and the machine's byte order."""
     if array.dtype.kind in "OSTU":
-        return array.copy()
+        return array.copy() if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
     result = aligned_empty(array.shape, array.dtype.newbyteorder("="))
     if array.dtype.isnative:
         result[...] = array

@@ -173,10 +173,8 @@ class Budget:
         return []
 
     def __str__(self) -> str:
-        cosine = [f"a cosine of {self.min_cosine}"] * (self.min_cosine is not None)
-        return " and ".join(
-            [*cosine, *[f"an error of {self.max_error}"] * (self.max_error is not None)]
-        )
+        limits = {"a cosine": self.min_cosine, "an error": self.max_error}
+        return " and ".join(f"{what} of {n}" for what, n in limits.items() if n is not None)
 
 
 def total(parts: Iterable[Fidelity]) -> Fidelity:
@@ -257,9 +255,8 @@ def _of_floats(name: str, want: Array, have: Array, tokens: Array | None) -> Fid
     ordinary = np.abs(want) < _HUGE
     if not ordinary.all():
         same = (want == have) | (np.isnan(want) & np.isnan(have))
-        if not (
-            ordinary | same | ((np.abs(have) >= _HUGE) & (np.sign(want) == np.sign(have)))
-        ).all():
+        as_huge = (np.abs(have) >= _HUGE) & (np.sign(want) == np.sign(have))
+        if not (ordinary | same | as_huge).all():
             return Fidelity.faulty(name, "differs where its source is huge, infinite or NaN")
         want, have = np.where(ordinary, want, 0), np.where(ordinary, have, 0)
     if not np.isfinite(have).all():
@@ -280,6 +277,7 @@ def _of_floats(name: str, want: Array, have: Array, tokens: Array | None) -> Fid
         stretch = np.where(a < floor, 0, 1 - 2 * lengths / (a + b))
     losses = np.maximum(1 - cosine, stretch)
     steps = np.ceil(_STEPS_PER_DECADE * np.log10(losses[losses > 0])).astype(int)
+    found, counts = np.unique(steps, return_counts=True)
     return Fidelity(
         float(losses.max()),
         float(cosine.min()),
@@ -287,9 +285,7 @@ def _of_floats(name: str, want: Array, have: Array, tokens: Array | None) -> Fid
         len(a),
         error,
         output=name,
-        steps=Counter(
-            dict(zip(*(x.tolist() for x in np.unique(steps, return_counts=True)), strict=True))
-        ),
+        steps=Counter(dict(zip(found.tolist(), counts.tolist(), strict=True))),
     )
 
 

@@ -105,9 +105,8 @@ def _cast_with_outliers(
     if target.has_inf:
         codes[infinite] += 1  # Infinity is the pattern after the largest value.
     codes[nan] = nan_code(target)
-    return codes, _loss(finite, rounded, float(finite.max())) + Loss(
-        overflowed=int(overflowed.sum())
-    )
+    loss = _loss(finite, rounded, float(finite.max()))
+    return codes, loss + Loss(overflowed=int(overflowed.sum()))
 
 
 def _cast_natively(bits: Array, values: Array, source: DType, target: DType) -> tuple[Array, Loss]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -63,10 +64,10 @@ def _rename(model: Signature, declared: Signature) -> Signature:
     values = bind((own, new) for _, _, own, new in places if own is not None)
     # A dim that keeps its old name must not be tied by accident to a new one.
     taken = set(declared.symbols) | set(all_symbols(model))
-    for name in set(declared.symbols).intersection(all_symbols(model)) - values.keys():
-        values[name] = symbol(
-            next(n for i in range(2, 1 << 30) if (n := f"{name}{i}") not in taken)
-        )
+    for name in sorted(set(declared.symbols).intersection(all_symbols(model)) - values.keys()):
+        numbered = (f"{name}{number}" for number in itertools.count(2))
+        values[name] = symbol(next(new for new in numbered if new not in taken))
+        taken.add(str(values[name]))
     renamed = substitute_symbols(model, values)
     limits = list(renamed.constraints)
     for port, axis, own, new in places:

@@ -137,7 +137,10 @@ def from_terms(terms: Terms) -> Dim:
     names: set[str] = set()
     for monomial in kept:
         for atom in monomial:
-            names.update(*([[atom]] if isinstance(atom, str) else map(symbols_of, atom.args)))
+            if isinstance(atom, str):
+                names.add(atom)
+            else:
+                names.update(*map(symbols_of, atom.args))
     return Expr(text, kept, frozenset(names))
 
 

@@ -108,6 +108,14 @@ MODES = {
     "keras": "tensorflow",
 }
 
+# In its default mode.
+NARROWED_BY_JAX = {
+    DTYPES["int64"]: DTYPES["int32"],
+    DTYPES["uint64"]: DTYPES["uint32"],
+    DTYPES["float64"]: DTYPES["float32"],
+    DTYPES["complex128"]: DTYPES["complex64"],
+}
+
 _PREFIXES = {"np": "numpy", "ml_dtypes": "numpy", "jnp": "jax", "tf": "tensorflow"}
 _WIDE_BY_DEFAULT = ("numpy", "jax-x64", "tensorflow-numpy")
 # name: (its reading in NumPy, its reading elsewhere)

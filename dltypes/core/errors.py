@@ -87,12 +87,13 @@ class LossWarning(UserWarning):
 def warn_lost(what: str, target: str) -> None:
     """Warn, at the user's own line, that `target` has no place for `what`."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and _is_ours(frame.f_globals.get("__name__", "")):
+    while frame.f_back and is_ours(frame.f_globals.get("__name__", "")):
         frame, level = frame.f_back, level + 1
     warnings.warn(f"{target} cannot hold {what}", LossWarning, stacklevel=level)
 
 
-def _is_ours(module: str) -> bool:
+def is_ours(module: str) -> bool:
+    """Whether the module is part of dltypes, or of one of its adapters."""
     return module.partition(".")[0].partition("_")[0] == "dltypes"
 
 

@@ -115,7 +115,8 @@ def simplify(
             implied.add(part)
             continue
         kept.append(part)
-        if (intricate := intricate + (simple_bound(part) is None)) >= _MAX_INTRICATE:
+        intricate += simple_bound(part) is None
+        if intricate >= _MAX_INTRICATE:
             break
     return tuple(part for part in parts if part not in implied)
 

@@ -52,10 +52,7 @@ class Quantization:
     def __post_init__(self) -> None:
         if self.scale and not all(0 < scale <= _FLOAT32_MAX for scale in self.scale):
             raise SpecError("a `scale` must be a float32 number above 0")
-        if (
-            self.zero_point
-            and not -_INT64_END <= min(self.zero_point) <= max(self.zero_point) < _INT64_END
-        ):
+        if not all(-_INT64_END <= zero < _INT64_END for zero in self.zero_point or ()):
             raise SpecError("a `zero_point` does not fit in 64 bits")
         if self.axis is not None and not -MAX_RANK <= self.axis < MAX_RANK:
             raise SpecError(f"`axis` is out of range: a tensor has at most {MAX_RANK} dims")

@@ -12,7 +12,7 @@ from dltypes.core.constraint import Constraint, describe
 from dltypes.core.dim import Dim, Expr
 from dltypes.core.dtype import DType
 from dltypes.core.errors import SpecError, listing, warn_lost
-from dltypes.core.ports import nest
+from dltypes.core.ports import nest, unique_name
 from dltypes.core.signature import Signature
 from dltypes.core.spec import TensorSpec, Variadic, extra_fields
 
@@ -20,18 +20,15 @@ from dltypes.core.spec import TensorSpec, Variadic, extra_fields
 def identifiers(names: Iterable[str]) -> list[str]:
     """Distinct Python names, each as near to its own as can be."""
     names = list(names)
-    taken = {name for name in names if name.isidentifier() and not keyword.iskeyword(name)} - {
-        "self"
-    }
-    kept, found = set(taken), []
-    for name in names:
-        new = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")
-        new = name if name in kept else new if new[:1].isalpha() else f"x_{new}"
-        while name not in kept and (new in taken or new == "self" or keyword.iskeyword(new)):
-            new += "_"
-        taken.add(new)
-        found.append(new)
-    return found
+    reserved = {*keyword.kwlist, "self"}
+    usable = {name for name in names if name.isidentifier()} - reserved
+    taken = usable | reserved
+
+    def renamed(name: str) -> str:
+        plain = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")
+        return unique_name(plain if plain[:1].isalpha() else f"x_{plain}", taken, "_")
+
+    return [name if name in usable else renamed(name) for name in names]
 
 
 def with_parameters(function: Callable[..., Any], names: Iterable[str]) -> Callable[..., Any]:

@@ -1,3 +1,4 @@
+import json
 import random
 
 import pytest
@@ -65,9 +66,7 @@ def test_a_framework_settles_a_bare_float():
 
 
 def test_random_text_is_a_spec_or_an_error(sample_size):
-    pieces = "f32[ any[ ] , ( ) + - * // % ** min( max( n m 0 1 7 ? ... | ' \\ \0 . if or".split(
-        " "
-    )
+    pieces = "f32[ any[ ] , ( ) + - * // % ** min( max( n m 0 1 7 ? ... | ' \\ \0 . if or".split()
     rng, parsed = random.Random(0), 0
     for _ in range(sample_size(5000, 200_000)):
         text = "f32[" + "".join(rng.choices(pieces, k=rng.randint(0, 7))) + "]"
@@ -89,8 +88,6 @@ def test_nested_inputs_get_dotted_names():
 
 
 def test_a_signature_reads_back_from_its_json(write, validate):
-    import json
-
     quantized = dltypes.TensorSpec(
         frozenset([dtype("int8")]), (2, 3), dltypes.Quantization((0.5, 0.25), (0, 1), 0), True, True
     )

@@ -2,7 +2,7 @@
 
 from dltypes.core.codes.code import Code
 
-CODES = {
+CODES: dict[str, Code] = {
     "precision-overflow": Code(
         "error",
         "On the data, a node's values pass the largest of their dtype, and an output is wrong.",
