@@ -19,11 +19,13 @@ from dltypes.core.errors import (
     listing,
 )
 from dltypes.core.signature import Signature
+from dltypes.formats.blob import damaged
 from dltypes.formats.detect import FORMATS, identify
 
 _DEFAULT_SIGNATURES = ("serving_default", "model")
 # Readers index into the file's own structures, which can be of any shape.
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
+_UNREADABLE = "its structure is damaged"
 
 
 def read_signatures(path: str | os.PathLike[str]) -> list[Signature]:
@@ -36,7 +38,9 @@ def read_signatures(path: str | os.PathLike[str]) -> list[Signature]:
         except DLTypesError as error:
             raise error.at(f"cannot read it as {FORMATS[format_name].title}") from None
         except _MALFORMED as error:
-            raise _damaged().at(f"cannot read it as {FORMATS[format_name].title}") from error
+            raise damaged(_UNREADABLE).at(
+                f"cannot read it as {FORMATS[format_name].title}"
+            ) from error
     return ranked(signatures)
 
 
@@ -86,7 +90,7 @@ def reading(path: object) -> Iterator[None]:
     except DLTypesError as error:
         raise FileError(error.message, error.hint).at(path) from error.__cause__
     except _MALFORMED as error:
-        raise _damaged().at(path) from error
+        raise damaged(_UNREADABLE).at(path) from error
     except FileNotFoundError as error:
         other = error.filename and Path(error.filename) != Path(str(path))
         cause = f"it needs {error.filename}, which is missing" if other else "no such file"
@@ -95,7 +99,3 @@ def reading(path: object) -> Iterator[None]:
         raise FileError(error.strerror or str(error)).at(path) from None
     except RecursionError:
         raise FileError("it is nested too deeply").at(path) from None
-
-
-def _damaged() -> FileError:
-    return FileError("its structure is damaged", "export or download it again")

@@ -28,6 +28,13 @@ def damaged(cause: str) -> FileError:
     return FileError(cause, "export or download it again")
 
 
+def untrusted(risk: str, alternative: str = "") -> FileError:
+    """For a file that fails its screen."""
+    hint = "if you trust where it came from, pass --trust (trust=True)"
+    message = f"loading it could run code, because it has {risk}"
+    return FileError(message, f"{hint}; {alternative}" if alternative else hint)
+
+
 def _whole(data: bytes, size: int) -> bytes:
     if len(data) < size:
         raise damaged("it became shorter while it was being read")

@@ -138,9 +138,8 @@ def _section(document: Mapping[str, Any], key: str) -> Ports:
         raise FileError(f"`{key}` is not a table", f"write [{key}], then one line for each tensor")
     for setting in _SETTINGS:
         value = document[key].get(setting, "")
-        if not isinstance(value, str | dict) or re.search(
-            "[<=>]", value if isinstance(value, str) else ""
-        ):
+        is_limit = isinstance(value, str) and re.search("[<=>]", value)
+        if is_limit or not isinstance(value, str | dict):
             raise FileError(f"`{setting}` is inside [{key}]", "move it above the first table")
     return Ports(_entries(document[key], key, ()))
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dltypes.core.errors import FileError, listing
-from dltypes.formats.blob import Blob, open_blob
+from dltypes.formats.blob import Blob, damaged, open_blob
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def _identify_folder(path: Path) -> tuple[str, Path]:
 def refuse_placeholder(head: bytes) -> None:
     """Refuse what a failed checkout or download leaves in a file's place."""
     if not head:
-        raise FileError("the file is empty", "export or download it again")
+        raise damaged("the file is empty")
     if head.startswith(b"version https://git-lfs"):
         raise FileError(
             "it is a Git LFS pointer, not the file itself",

@@ -64,10 +64,8 @@ def _read(member: Callable[[str], Blob]) -> Signature:
 
 
 def _interface(config: dict[str, Any]) -> tuple[Ports, Ports]:
-    layers = config.get("layers")
-    layers = (
-        [layer for layer in layers if isinstance(layer, dict)] if isinstance(layers, list) else []
-    )
+    listed = config["layers"] if isinstance(config.get("layers"), list) else []
+    layers = [layer for layer in listed if isinstance(layer, dict)]
     specs = {
         layer["config"]["name"]: _input_spec(layer["config"])
         for layer in layers

@@ -12,10 +12,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from dltypes.core.errors import FileError, excerpt
+from dltypes.core.errors import excerpt
 from dltypes.formats import reading
 from dltypes.formats.archive import open_archive
-from dltypes.formats.blob import open_blob, parse_json
+from dltypes.formats.blob import open_blob, parse_json, untrusted
 from dltypes.formats.detect import identify
 
 _MEMBER = re.compile(r"(config|metadata)\.json|model\.weights\.h5|assets/((?!\.\.)[\w./-])*")
@@ -42,10 +42,8 @@ def screen(path: Path) -> None:
         odd = (n for n, count in Counter(members).items() if count > 1 or not _MEMBER.fullmatch(n))
         risks = (*(f"the member `{excerpt(name)}`" for name in odd), *_risks(config))
         if risks:
-            hint = "if you trust where it came from, pass --trust (trust=True)"
-            if "not one of Keras's" in risks[0]:
-                hint += "; for your own class, load the model and pass it to convert_model"
-            raise FileError(f"loading it could run code, because it has {risks[0]}", hint)
+            own = "for your own class, load the model and pass it to convert_model"
+            raise untrusted(risks[0], own if "not one of Keras's" in risks[0] else "")
 
 
 def _risks(tree: Any) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""ONNX models. The field numbers are those of onnx.proto."""
+"""The signature of an ONNX model."""
 
 from __future__ import annotations
 
@@ -17,25 +17,16 @@ from dltypes.core.expression import is_symbol_name, parse_exported_dim, parse_li
 from dltypes.core.ports import MAX_NESTING, Port, Ports, map_specs, unique_name
 from dltypes.core.signature import Signature, all_symbols, name_by_position
 from dltypes.core.spec import tensor_spec
+from dltypes.formats import onnx_proto as proto
 from dltypes.formats.blob import damaged, open_blob, parse_json
 from dltypes.formats.onnx_quantization import OPS as SCALING_OPS
 from dltypes.formats.onnx_quantization import Scales
-from dltypes.formats.onnx_tensor import DTYPE, NAME, dims_of, missing_weights
+from dltypes.formats.onnx_tensor import dims_of, missing_weights
 from dltypes.formats.protobuf import Message
 
 # ONNX has no place for a dim's range, so `convert` records the source's under this metadata key.
 LIMITS_KEY = "dltypes.require"
 CONTROL_FLOW_OPS = ("If", "Loop", "Scan", "SequenceMap")
-
-_MODEL_IR_VERSION, _MODEL_GRAPH, _MODEL_OPSET, _MODEL_METADATA = 1, 7, 8, 14
-_GRAPH_NODE, _GRAPH_INITIALIZER, _GRAPH_INPUT, _GRAPH_OUTPUT, _GRAPH_SPARSE = 1, 5, 11, 12, 15
-_MODEL_FUNCTIONS, _FUNCTION_NODE, _NODE_OP, _NODE_ATTRIBUTE = 25, 7, 4, 5
-# Each has a field for one value, and one for a list.
-_ATTRIBUTE_TENSORS, _ATTRIBUTE_GRAPHS, _ATTRIBUTE_SPARSE = (5, 10), (6, 11), (22, 23)
-_SPARSE_VALUES, _SPARSE_INDICES, _SPARSE_DIMS = 1, 2, 3
-_VALUE_NAME, _VALUE_TYPE = 1, 2
-_TYPE_TENSOR, _TYPE_SEQUENCE, _TYPE_SPARSE, _TYPE_OPTIONAL, _TYPE_ELEMENT = 1, 4, 8, 9, 1
-_TYPE_SHAPE, _SHAPE_DIM, _DIM_VALUE, _DIM_PARAM = 2, 1, 1, 2
 
 # Texts that exporters write for "unknown". Two of them are not one size.
 _ANONYMOUS = ("", "?", "*", "-1", "_", "None", "null")
@@ -57,31 +48,33 @@ def read(path: Path) -> list[Signature]:
     with open_blob(path) as blob:
         model = Message(blob)
         # The opsets are written after the graph, so a file cut between fields lacks them.
-        needs_opset = not 0 < model.integer(_MODEL_IR_VERSION) < 3
-        if not model.has(_MODEL_GRAPH) or (needs_opset and not model.has(_MODEL_OPSET)):
-            lacking = "opset" if model.has(_MODEL_GRAPH) else "graph"
+        needs_opset = not 0 < model.integer(proto.MODEL_IR_VERSION) < 3
+        if not model.has(proto.MODEL_GRAPH) or (needs_opset and not model.has(proto.MODEL_OPSET)):
+            lacking = "opset" if model.has(proto.MODEL_GRAPH) else "graph"
             raise damaged(f"it has no {lacking}, so it is cut short or in another format")
         return [read_model(model, path)]
 
 
 def read_model(model: Message, path: Path | None = None) -> Signature:
-    graph, contents = model.message(_MODEL_GRAPH), _Contents()
+    graph, contents = model.message(proto.MODEL_GRAPH), _Contents()
     contents.add_graph(graph, depth=0)
-    for function in model.messages(_MODEL_FUNCTIONS):
-        contents.add_nodes(function.messages(_FUNCTION_NODE), depth=1)
+    for function in model.messages(proto.MODEL_FUNCTIONS):
+        contents.add_nodes(function.messages(proto.FUNCTION_NODE), depth=1)
     absent = missing_weights(contents.stored, path) if path else ()
-    defaults = {tensor.text(NAME): tensor for tensor, _, depth in contents.weights if depth == 0}
+    outermost = (tensor for tensor, _, depth in contents.weights if depth == 0)
+    defaults = {tensor.text(proto.TENSOR_NAME): tensor for tensor in outermost}
     scales = Scales(contents.scaling, defaults, path and path.parent)
-    inputs = [read_value(value) for value in graph.messages(_GRAPH_INPUT)]
+    inputs = [read_value(value) for value in graph.messages(proto.GRAPH_INPUT)]
     # A graph may list one value as an output twice.
-    outputs = {value.name: value for value in map(read_value, graph.messages(_GRAPH_OUTPUT))}
+    outputs = {v.name: v for v in map(read_value, graph.messages(proto.GRAPH_OUTPUT))}
     signature = signature_of([v for v in inputs if v.name not in defaults], [*outputs.values()])
+    limits = model.strings_by_key(proto.MODEL_METADATA).get(LIMITS_KEY)
     return replace(
         signature,
         inputs=map_specs(signature.inputs, lambda port: scales.attached(port.name, port.spec)),
         outputs=map_specs(signature.outputs, lambda port: scales.attached(port.name, port.spec)),
         parameters=Ports(_parameters(contents, scales)),
-        assumed=_recorded_limits(model.strings_by_key(_MODEL_METADATA).get(LIMITS_KEY), signature),
+        assumed=_recorded_limits(limits, signature),
         provenance=replace(
             signature.provenance,
             overridable=frozenset(value.name for value in inputs if value.name in defaults),
@@ -93,31 +86,32 @@ def read_model(model: Message, path: Path | None = None) -> Signature:
 def _parameters(contents: _Contents, scales: Scales) -> Iterator[Port]:
     taken: set[str] = set()  # Sibling subgraphs may use the same names.
     for tensor, dims, depth in contents.weights:
-        name, spec = tensor.text(NAME), tensor_spec(_dtype(tensor.integer(DTYPE)), dims)
+        name = tensor.text(proto.TENSOR_NAME)
+        spec = tensor_spec(_dtype(tensor.integer(proto.TENSOR_DTYPE)), dims)
         yield Port((unique_name(name, taken, "'"),), spec if depth else scales.attached(name, spec))
 
 
 def read_value(value: Message) -> Declared:
-    name, kind = value.text(_VALUE_NAME), value.message(_VALUE_TYPE)
-    optional = kind.has(_TYPE_OPTIONAL)
-    kind = kind.message(_TYPE_OPTIONAL).message(_TYPE_ELEMENT) if optional else kind
-    sequence = kind.has(_TYPE_SEQUENCE)
-    kind = kind.message(_TYPE_SEQUENCE).message(_TYPE_ELEMENT) if sequence else kind
-    if not kind.has(_TYPE_TENSOR) and not kind.has(_TYPE_SPARSE):
+    name, kind = value.text(proto.VALUE_NAME), value.message(proto.VALUE_TYPE)
+    optional = kind.has(proto.TYPE_OPTIONAL)
+    kind = kind.message(proto.TYPE_OPTIONAL).message(proto.TYPE_ELEMENT) if optional else kind
+    sequence = kind.has(proto.TYPE_SEQUENCE)
+    kind = kind.message(proto.TYPE_SEQUENCE).message(proto.TYPE_ELEMENT) if sequence else kind
+    if not kind.has(proto.TYPE_TENSOR) and not kind.has(proto.TYPE_SPARSE):
         note = f"`{name}` has no tensor type (it may be a map), so nothing is known of it"
         return Declared(name, None, None, optional, sequence, note)
-    tensor = kind.message(_TYPE_TENSOR if kind.has(_TYPE_TENSOR) else _TYPE_SPARSE)
+    tensor = kind.message(proto.TYPE_TENSOR if kind.has(proto.TYPE_TENSOR) else proto.TYPE_SPARSE)
     dims = [
-        dim.integer(_DIM_VALUE) if dim.has(_DIM_VALUE) else dim.text(_DIM_PARAM)
-        for dim in tensor.message(_TYPE_SHAPE).messages(_SHAPE_DIM)
+        dim.integer(proto.DIM_VALUE) if dim.has(proto.DIM_VALUE) else dim.text(proto.DIM_PARAM)
+        for dim in tensor.message(proto.TYPE_SHAPE).messages(proto.SHAPE_DIM)
     ]
     return Declared(
         name,
-        _dtype(tensor.integer(_TYPE_ELEMENT)),
-        dims if tensor.has(_TYPE_SHAPE) else None,
+        _dtype(tensor.integer(proto.TYPE_ELEMENT)),
+        dims if tensor.has(proto.TYPE_SHAPE) else None,
         optional,
         sequence,
-        f"`{name}` is sparse; its dense shape is shown" if kind.has(_TYPE_SPARSE) else None,
+        f"`{name}` is sparse; its dense shape is shown" if kind.has(proto.TYPE_SPARSE) else None,
     )
 
 
@@ -188,32 +182,37 @@ class _Contents:
     def add_graph(self, graph: Message, depth: int) -> None:
         if depth > MAX_NESTING:
             raise damaged(f"its subgraphs are nested more than {MAX_NESTING} levels deep")
-        for tensor in graph.messages(_GRAPH_INITIALIZER):
+        for tensor in graph.messages(proto.GRAPH_INITIALIZER):
             self.weights.append((tensor, dims_of(tensor), depth))
             self.stored.append(tensor)
-        for sparse in graph.messages(_GRAPH_SPARSE):
-            self.weights.append((self._add_sparse(sparse), dims_of(sparse, _SPARSE_DIMS), depth))
-        self.add_nodes(graph.messages(_GRAPH_NODE), depth)
+        for sparse in graph.messages(proto.GRAPH_SPARSE):
+            dims = dims_of(sparse, proto.SPARSE_DIMS)
+            self.weights.append((self._add_sparse(sparse), dims, depth))
+        self.add_nodes(graph.messages(proto.GRAPH_NODE), depth)
 
     def add_nodes(self, nodes: Iterable[Message], depth: int) -> None:
         for node in nodes:
-            op = node.text(_NODE_OP)
+            op = node.text(proto.NODE_OP)
             if depth == 0 and op in SCALING_OPS:
                 self.scaling.append((op, node))
             # A tensor in another file has this key.
             if op in CONTROL_FLOW_OPS or node.may_contain(b"location"):
-                for attribute in node.messages(_NODE_ATTRIBUTE):
+                for attribute in node.messages(proto.NODE_ATTRIBUTE):
                     self._add_attribute(attribute, depth)
 
     def _add_attribute(self, attribute: Message, depth: int) -> None:
-        self.stored += chain(*map(attribute.messages, _ATTRIBUTE_TENSORS))
-        for sparse in chain(*map(attribute.messages, _ATTRIBUTE_SPARSE)):
+        def held(*fields: int) -> Iterator[Message]:
+            return chain(*map(attribute.messages, fields))
+
+        self.stored += held(proto.ATTRIBUTE_TENSOR, proto.ATTRIBUTE_TENSORS)
+        for sparse in held(proto.ATTRIBUTE_SPARSE, proto.ATTRIBUTE_SPARSES):
             self._add_sparse(sparse)
-        for graph in chain(*map(attribute.messages, _ATTRIBUTE_GRAPHS)):
+        for graph in held(proto.ATTRIBUTE_GRAPH, proto.ATTRIBUTE_GRAPHS):
             self.add_graph(graph, depth + 1)
 
     def _add_sparse(self, sparse: Message) -> Message:
-        self.stored += (values := sparse.message(_SPARSE_VALUES), sparse.message(_SPARSE_INDICES))
+        values = sparse.message(proto.SPARSE_VALUES)
+        self.stored += (values, sparse.message(proto.SPARSE_INDICES))
         return values
 
 

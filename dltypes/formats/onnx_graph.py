@@ -1,4 +1,4 @@
-"""The graph of an ONNX model, without its weights. The field numbers are those of onnx.proto."""
+"""The graph of an ONNX model, without its weights."""
 
 from __future__ import annotations
 
@@ -7,20 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dltypes.core.dtype_names import ONNX_CODES
 from dltypes.core.ports import MAX_NESTING
 from dltypes.core.spec import TensorSpec, tensor_spec
+from dltypes.formats import onnx_proto as proto
 from dltypes.formats.blob import damaged
 from dltypes.formats.onnx import CONTROL_FLOW_OPS, Declared, read_value
 from dltypes.formats.onnx_tensor import (
-    EXTERNAL_DATA,
-    LOCATION,
-    RAW_DATA,
     Tensor,
     dims_of,
+    dtype_of,
     external_bytes,
     is_external,
     read_tensor,
+    size_of,
     unpacked,
 )
 from dltypes.formats.protobuf import Message, encoded
@@ -28,6 +27,7 @@ from dltypes.formats.protobuf import Message, encoded
 # Bytes. When the graph is tried in a runtime, zeros stand in for a larger weight.
 MAX_READ_WEIGHT = 1 << 20
 
+_TRACE_KEY = "pkg.torch.onnx.stack_trace"
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+)|^(\S[^\n(]*\.py)\((\d+)\): ', re.M)
 
 
@@ -54,8 +54,10 @@ class Node:
 
     def source_line(self) -> str | None:
         """Where the exporter says that it came from: the innermost frame outside torch."""
-        trace = self.message.strings_by_key(9).get("pkg.torch.onnx.stack_trace")
-        frames = _FRAME.findall(trace)[::-1] if trace else _FRAME.findall(self.message.text(6))
+        if trace := self.message.strings_by_key(proto.NODE_METADATA).get(_TRACE_KEY):
+            frames = _FRAME.findall(trace)[::-1]
+        else:
+            frames = _FRAME.findall(self.message.text(proto.NODE_DOC))
         places = [f"{a or c}:{b or d}" for a, b, c, d in frames]
         own = (place for place in places if not re.search(r"[\\/]torch[\\/]|^<", place))
         return next(own, None)
@@ -86,116 +88,153 @@ class Model:
 
 
 def read_graph_model(model: Message, folder: Path | None) -> Model:
-    functions = {
-        (_domain(function.text(10)), function.text(1), function.text(13)): read_function(function)
-        for function in model.messages(25)
-    }
-    graph = _graph(model.message(7), folder, 0)
-    return Model(model.integer(1), _opsets(model, 8) or {"": 1}, graph, functions)
+    functions = {_key(f): read_function(f) for f in model.messages(proto.MODEL_FUNCTIONS)}
+    graph = _graph(model.message(proto.MODEL_GRAPH), folder, 0)
+    opsets = _opsets(model, proto.MODEL_OPSET) or {"": 1}
+    return Model(model.integer(proto.MODEL_IR_VERSION), opsets, graph, functions)
 
 
 def read_function(function: Message) -> Function:
-    inputs, outputs = ([Declared(name) for name in function.texts(field)] for field in (4, 5))
-    nodes = _in_order([_node(node, None, 1) for node in function.messages(7)])
-    defaults = {a.text(1): _attribute(a, None, 1) for a in function.messages(11)}
-    return Function(Graph(nodes, [], inputs, outputs, {}), defaults, _opsets(function, 9))
+    inputs = [Declared(name) for name in function.texts(proto.FUNCTION_INPUT)]
+    outputs = [Declared(name) for name in function.texts(proto.FUNCTION_OUTPUT)]
+    nodes = _in_order([_node(node, None, 1) for node in function.messages(proto.FUNCTION_NODE)])
+    defaults = _attributes(function, proto.FUNCTION_DEFAULT, None, 1)
+    opsets = _opsets(function, proto.FUNCTION_OPSET)
+    return Function(Graph(nodes, [], inputs, outputs, {}), defaults, opsets)
 
 
 def nodes_size(model: Message) -> int:
     """In bytes, with the weights that Constant nodes and subgraphs hold."""
-    return model.message(7).data_size(1)
+    return model.message(proto.MODEL_GRAPH).data_size(proto.GRAPH_NODE)
 
 
 def without_weights(model: Message, folder: Path | None) -> tuple[bytes, dict[str, TensorSpec]]:
     """The model in one piece, with each large weight as an input; and those."""
-    graph = model.message(7)
-    listed = {value.text(1) for value in graph.messages(11)}
-    fields, dropped = [graph.without(5)], {}
-    for stored in graph.messages(5):
-        dtype, dims = ONNX_CODES.get(stored.integer(2)), dims_of(stored)
-        size = dtype.nbytes(dims) if dtype and dtype.bits else 0
+    graph = model.message(proto.MODEL_GRAPH)
+    listed = {value.text(proto.VALUE_NAME) for value in graph.messages(proto.GRAPH_INPUT)}
+    fields, dropped = [graph.without(proto.GRAPH_INITIALIZER)], {}
+    for stored in graph.messages(proto.GRAPH_INITIALIZER):
+        name, size = stored.text(proto.TENSOR_NAME), size_of(stored)
         if size > MAX_READ_WEIGHT:
-            dropped[stored.text(8)] = tensor_spec(dtype, dims)
-            if stored.text(8) not in listed:
-                shape = b"".join(encoded(1, encoded(1, dim)) for dim in dims)
-                kind = encoded(1, encoded(1, stored.integer(2)) + encoded(2, shape))
-                fields.append(encoded(11, encoded(1, stored.data(8)) + encoded(2, kind)))
+            dropped[name] = tensor_spec(dtype_of(stored), dims_of(stored))
+            if name not in listed:
+                fields.append(encoded(proto.GRAPH_INPUT, _value_info(stored)))
         elif is_external(stored):
-            data = encoded(RAW_DATA, external_bytes(stored, size, folder) or bytes(size))
-            fields.append(encoded(5, stored.without(EXTERNAL_DATA, LOCATION) + data))
+            head = stored.without(proto.TENSOR_EXTERNAL_DATA, proto.TENSOR_LOCATION)
+            data = external_bytes(stored, size, folder) or bytes(size)
+            whole = head + encoded(proto.TENSOR_RAW_DATA, data)
+            fields.append(encoded(proto.GRAPH_INITIALIZER, whole))
         else:
-            fields.append(encoded(5, stored.serialized()))
-    return model.without(7) + encoded(7, b"".join(fields)), dropped
+            fields.append(encoded(proto.GRAPH_INITIALIZER, stored.serialized()))
+    return _with_graph(model, fields), dropped
 
 
 def without_raw_data(model: Message) -> tuple[bytes, dict[str, tuple[int, int]]]:
     """The model without the bytes of its large weights, and where those are in the file."""
-    graph, spans = model.message(7), {}
-    fields = [graph.without(5)]
-    for stored in graph.messages(5):
-        if span := stored.span(RAW_DATA):
-            spans[stored.text(8)] = span
-        fields.append(encoded(5, stored.without(RAW_DATA) if span else stored.serialized()))
-    return model.without(7) + encoded(7, b"".join(fields)), spans
+    graph, spans = model.message(proto.MODEL_GRAPH), {}
+    fields = [graph.without(proto.GRAPH_INITIALIZER)]
+    for stored in graph.messages(proto.GRAPH_INITIALIZER):
+        if span := stored.span(proto.TENSOR_RAW_DATA):
+            spans[stored.text(proto.TENSOR_NAME)] = span
+        kept = stored.without(proto.TENSOR_RAW_DATA) if span else stored.serialized()
+        fields.append(encoded(proto.GRAPH_INITIALIZER, kept))
+    return _with_graph(model, fields), spans
 
 
-def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
+def _with_graph(model: Message, fields: list[bytes]) -> bytes:
+    return model.without(proto.MODEL_GRAPH) + encoded(proto.MODEL_GRAPH, b"".join(fields))
+
+
+def _value_info(stored: Message) -> bytes:
+    dims = (encoded(proto.SHAPE_DIM, encoded(proto.DIM_VALUE, dim)) for dim in dims_of(stored))
+    element = encoded(proto.TYPE_ELEMENT, stored.integer(proto.TENSOR_DTYPE))
+    kind = encoded(proto.TYPE_TENSOR, element + encoded(proto.TYPE_SHAPE, b"".join(dims)))
+    name = encoded(proto.VALUE_NAME, stored.data(proto.TENSOR_NAME))
+    return name + encoded(proto.VALUE_TYPE, kind)
+
+
+def _domain(message: Message, field: int) -> str:
+    return "" if (name := message.text(field)) == "ai.onnx" else name
+
+
+def _key(function: Message) -> tuple[str, str, str]:
+    name, overload = function.text(proto.FUNCTION_NAME), function.text(proto.FUNCTION_OVERLOAD)
+    return _domain(function, proto.FUNCTION_DOMAIN), name, overload
 
 
 def _opsets(message: Message, field: int) -> dict[str, int]:
-    return {_domain(entry.text(1)): entry.integer(2) for entry in message.messages(field)}
+    return {
+        _domain(entry, proto.OPSET_DOMAIN): entry.integer(proto.OPSET_VERSION)
+        for entry in message.messages(field)
+    }
 
 
 def _graph(graph: Message, folder: Path | None, depth: int) -> Graph:
     if depth > MAX_NESTING:
         raise damaged(f"its subgraphs are nested more than {MAX_NESTING} levels deep")
-    weights = [read_tensor(tensor, folder) for tensor in graph.messages(5)]
-    weights += map(_sparse, graph.messages(15))
-    inputs, outputs, inner = ([*map(read_value, graph.messages(field))] for field in (11, 12, 13))
-    nodes = _in_order([_node(node, folder, depth) for node in graph.messages(1)])
+    weights = [read_tensor(tensor, folder) for tensor in graph.messages(proto.GRAPH_INITIALIZER)]
+    weights += map(_sparse, graph.messages(proto.GRAPH_SPARSE))
+    inputs, outputs, inner = (
+        [read_value(value) for value in graph.messages(field)]
+        for field in (proto.GRAPH_INPUT, proto.GRAPH_OUTPUT, proto.GRAPH_VALUE_INFO)
+    )
+    nodes = _in_order([_node(node, folder, depth) for node in graph.messages(proto.GRAPH_NODE)])
     return Graph(nodes, weights, inputs, outputs, {v.name: v for v in (*inner, *outputs)})
 
 
 def _node(node: Message, folder: Path | None, depth: int) -> Node:
-    attributes = {a.text(1): _attribute(a, folder, depth) for a in node.messages(5)}
-    names = node.text(3), _domain(node.text(7)), node.text(4), node.text(8)
+    op = node.text(proto.NODE_OP)
     # It is read again after the file is closed. The attributes of these may hold weights.
-    has_weights = names[2] in ("Constant", *CONTROL_FLOW_OPS) and node.size > MAX_READ_WEIGHT
-    kept = Message(node.without(5)) if has_weights else node.in_memory()
-    return Node(*names, node.texts(1), node.texts(2), attributes, kept)
+    has_weights = op in ("Constant", *CONTROL_FLOW_OPS) and node.size > MAX_READ_WEIGHT
+    return Node(
+        node.text(proto.NODE_NAME),
+        _domain(node, proto.NODE_DOMAIN),
+        op,
+        node.text(proto.NODE_OVERLOAD),
+        node.texts(proto.NODE_INPUT),
+        node.texts(proto.NODE_OUTPUT),
+        _attributes(node, proto.NODE_ATTRIBUTE, folder, depth),
+        Message(node.without(proto.NODE_ATTRIBUTE)) if has_weights else node.in_memory(),
+    )
+
+
+def _attributes(owner: Message, field: int, folder: Path | None, depth: int) -> dict[str, Any]:
+    return {
+        attribute.text(proto.ATTRIBUTE_NAME): _attribute(attribute, folder, depth)
+        for attribute in owner.messages(field)
+    }
 
 
 def _attribute(attribute: Message, folder: Path | None, depth: int) -> Any:
-    if attribute.has(21):
-        return Reference(attribute.text(21))
-    match attribute.integer(20):
-        case 1:
-            return (unpacked(attribute.data(2), "f") or (0.0,))[-1]
-        case 2:
-            return attribute.integer(3)
-        case 3:
-            return attribute.text(4)
-        case 4:
-            return read_tensor(attribute.message(5), folder)
-        case 5:
-            return _graph(attribute.message(6), folder, depth + 1)
-        case 6:
-            return unpacked(attribute.data(7), "f")
-        case 7:
-            return tuple(attribute.integers(8))
-        case 8:
-            return tuple(attribute.texts(9))
-        case 11:
-            return _sparse(attribute.message(22))
-        case 13:
-            return read_value(Message(encoded(2, attribute.data(14))))
+    if attribute.has(proto.ATTRIBUTE_REFERENCE):
+        return Reference(attribute.text(proto.ATTRIBUTE_REFERENCE))
+    match field := proto.ATTRIBUTE_FIELDS.get(attribute.integer(proto.ATTRIBUTE_KIND), 0):
+        case proto.ATTRIBUTE_FLOAT:
+            return (unpacked(attribute.data(field), "f") or (0.0,))[-1]
+        case proto.ATTRIBUTE_INTEGER:
+            return attribute.integer(field)
+        case proto.ATTRIBUTE_TEXT:
+            return attribute.text(field)
+        case proto.ATTRIBUTE_TENSOR:
+            return read_tensor(attribute.message(field), folder)
+        case proto.ATTRIBUTE_GRAPH:
+            return _graph(attribute.message(field), folder, depth + 1)
+        case proto.ATTRIBUTE_FLOATS:
+            return unpacked(attribute.data(field), "f")
+        case proto.ATTRIBUTE_INTEGERS:
+            return tuple(attribute.integers(field))
+        case proto.ATTRIBUTE_TEXTS:
+            return tuple(attribute.texts(field))
+        case proto.ATTRIBUTE_SPARSE:
+            return _sparse(attribute.message(field))
+        case proto.ATTRIBUTE_TYPE:
+            return read_value(Message(encoded(proto.VALUE_TYPE, attribute.data(field))))
     return None
 
 
 def _sparse(sparse: Message) -> Tensor:
-    values = sparse.message(1)
-    return Tensor(values.text(8), ONNX_CODES.get(values.integer(2)), dims_of(sparse, 3), None)
+    values, dims = sparse.message(proto.SPARSE_VALUES), dims_of(sparse, proto.SPARSE_DIMS)
+    return Tensor(values.text(proto.TENSOR_NAME), dtype_of(values), dims, None)
 
 
 def names_read(node: Node) -> list[str]:

@@ -8,17 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dltypes.core.dtype_names import ONNX_CODES
 from dltypes.core.errors import SpecError
 from dltypes.core.spec import Quantization, TensorSpec
-from dltypes.formats.onnx_tensor import DTYPE, dims_of, read_values, unpacked
+from dltypes.formats import onnx_proto as proto
+from dltypes.formats.onnx_tensor import dims_of, dtype_of, read_values, unpacked
 from dltypes.formats.protobuf import Message
 
 # In all, which keeps `inspect` fast. A node that has fewer counts for `_LEAST_SCALES`.
 MAX_SCALES, _LEAST_SCALES = 1 << 22, 100
-
-_INPUTS, _OUTPUTS, _ATTRIBUTES = 1, 2, 5
-_ATTRIBUTE_NAME, _ATTRIBUTE_FLOAT, _ATTRIBUTE_INTEGER, _ATTRIBUTE_TENSOR = 1, 2, 3, 5
 
 
 class _Slot(NamedTuple):
@@ -64,7 +61,7 @@ class Scales:
 
     def _index(self, nodes: Iterable[tuple[str, Message]]) -> None:
         for op, node in nodes:
-            inputs, made = node.texts(_INPUTS), [*node.texts(_OUTPUTS), ""][0]
+            inputs, made = node.texts(proto.NODE_INPUT), [*node.texts(proto.NODE_OUTPUT), ""][0]
             if op == "Constant":
                 self._constants[made] = node
             elif op in _MOVES and inputs:
@@ -97,18 +94,21 @@ class Scales:
             yield None if found and found.axis is not None and moved else found
 
     def _of_node(self, node: Message, slot: _Slot, spec: TensorSpec) -> Quantization | None:
-        settings = {a.text(_ATTRIBUTE_NAME): a for a in node.messages(_ATTRIBUTES)}
-        scale_name, zero_name = [*node.texts(_INPUTS), ""][slot.scale : slot.scale + 2]
+        settings = {
+            attribute.text(proto.ATTRIBUTE_NAME): attribute.integer(proto.ATTRIBUTE_INTEGER)
+            for attribute in node.messages(proto.NODE_ATTRIBUTE)
+        }
+        scale_name, zero_name = [*node.texts(proto.NODE_INPUT), ""][slot.scale : slot.scale + 2]
         scale, zeros = self._values(scale_name), self._values(zero_name) if zero_name else (0,)
         self._left -= max(len(scale or ()), len(zeros or ()), _LEAST_SCALES)
-        is_blocked = "block_size" in settings and settings["block_size"].integer(_ATTRIBUTE_INTEGER)
+        is_blocked = settings.get("block_size")
         if not scale or not zeros or is_blocked or not all(type(zero) is int for zero in zeros):
             return None
         if spec.dtype and spec.dtype.kind == "floating" and any(zeros):
             return None
         axis = None
         if (count := max(len(scale), len(zeros))) > 1:
-            axis = settings["axis"].integer(_ATTRIBUTE_INTEGER) if "axis" in settings else slot.axis
+            axis = settings.get("axis", slot.axis)
             if spec.rank is not None and spec.shape is not None:
                 if not -spec.rank <= axis < spec.rank:
                     return None
@@ -130,11 +130,11 @@ class Scales:
     def _read_values(self, name: str) -> tuple[Any, ...] | None:
         stored = self._weights.get(name)
         if name in self._constants:
-            (value, *_) = (*self._constants[name].messages(_ATTRIBUTES), Message(b""))
-            if value.text(_ATTRIBUTE_NAME) == "value_float":
-                return unpacked(value.data(_ATTRIBUTE_FLOAT), "f")
-            stored = value.message(_ATTRIBUTE_TENSOR)
-        if stored is None or not (dtype := ONNX_CODES.get(stored.integer(DTYPE))) or not dtype.bits:
+            (value, *_) = (*self._constants[name].messages(proto.NODE_ATTRIBUTE), Message(b""))
+            if value.text(proto.ATTRIBUTE_NAME) == "value_float":
+                return unpacked(value.data(proto.ATTRIBUTE_FLOAT), "f")
+            stored = value.message(proto.ATTRIBUTE_TENSOR)
+        if stored is None or not (dtype := dtype_of(stored)) or not dtype.bits:
             return None
         dims = dims_of(stored)
         if len(dims) > 1 or math.prod(dims) > self._left:

@@ -1,4 +1,4 @@
-"""A tensor as ONNX stores it, in the model or beside it. The field numbers are of onnx.proto."""
+"""A tensor as ONNX stores it, in the model or beside it."""
 
 from __future__ import annotations
 
@@ -10,15 +10,13 @@ from typing import Any, NamedTuple
 
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import ONNX_CODES
+from dltypes.formats import onnx_proto as proto
 from dltypes.formats.blob import beside, open_blob, stored_shape
 from dltypes.formats.protobuf import Message
 from dltypes.formats.side_files import shortfalls
 
 # Shapes and scales are read, and so are tables of positions. Nothing larger is.
 MAX_ITEMS, MAX_INDICES = 64, 1 << 17
-
-DIMS, DTYPE, NAME, RAW_DATA, EXTERNAL_DATA, LOCATION = 1, 2, 8, 9, 13, 14
-_INT32_DATA = 5
 
 _LAYOUTS = {
     "bool": "?",
@@ -27,7 +25,6 @@ _LAYOUTS = {
     "float32": "f",
     "float64": "d",
 }
-_TYPED_FIELDS = {"float32": 4, "int64": 7, "float64": 10, "uint32": 11, "uint64": 11}
 
 
 class Tensor(NamedTuple):
@@ -39,12 +36,22 @@ class Tensor(NamedTuple):
     is_short: bool = False
 
 
-def dims_of(stored: Message, field: int = DIMS) -> tuple[int, ...]:
+def dims_of(stored: Message, field: int = proto.TENSOR_DIMS) -> tuple[int, ...]:
     return stored_shape(stored.integers(field), "a weight")
 
 
+def dtype_of(stored: Message) -> DType | None:
+    return ONNX_CODES.get(stored.integer(proto.TENSOR_DTYPE))
+
+
+def size_of(stored: Message) -> int:
+    """In bytes; 0 where the dtype does not say."""
+    dtype = dtype_of(stored)
+    return dtype.nbytes(dims_of(stored)) if dtype and dtype.bits else 0
+
+
 def is_external(stored: Message) -> bool:
-    return stored.integer(LOCATION) == 1
+    return stored.integer(proto.TENSOR_LOCATION) == 1
 
 
 def unpacked(data: bytes, code: str) -> tuple[Any, ...]:
@@ -53,11 +60,12 @@ def unpacked(data: bytes, code: str) -> tuple[Any, ...]:
 
 def read_tensor(stored: Message, folder: Path | None) -> Tensor:
     """With its values, if they are few and of a kind that shapes are computed from."""
-    dtype, dims = ONNX_CODES.get(stored.integer(DTYPE)), dims_of(stored)
-    tensor, count = Tensor(stored.text(NAME), dtype, dims, None), math.prod(dims)
+    dtype, dims = dtype_of(stored), dims_of(stored)
+    tensor, count = Tensor(stored.text(proto.TENSOR_NAME), dtype, dims, None), math.prod(dims)
     if dtype is None or dtype.bits is None:
         return tensor
-    if stored.has(RAW_DATA) and stored.data_size(RAW_DATA) < dtype.nbytes(dims):
+    is_raw = stored.has(proto.TENSOR_RAW_DATA)
+    if is_raw and stored.data_size(proto.TENSOR_RAW_DATA) < dtype.nbytes(dims):
         return tensor._replace(is_short=True)
     limit = MAX_INDICES if dtype.name in ("int32", "int64") else MAX_ITEMS
     if dtype.name not in _LAYOUTS or count > limit:
@@ -69,17 +77,17 @@ def read_values(
     stored: Message, dtype: DType, count: int, folder: Path | None
 ) -> tuple[Any, ...] | None:
     """None unless the file has just so many. A float of 8 bits or fewer is given as its code."""
-    data = None
+    data, typed = None, proto.TENSOR_TYPED_DATA.get(dtype.name, proto.TENSOR_INT32_DATA)
     if is_external(stored):
         data = external_bytes(stored, dtype.nbytes([count]), folder)
     elif stored.size > 16 * max(count, MAX_INDICES):
         return None
-    elif stored.has(RAW_DATA) or dtype.name in ("float32", "float64"):
-        data = stored.data(RAW_DATA if stored.has(RAW_DATA) else _TYPED_FIELDS[dtype.name])
+    elif stored.has(proto.TENSOR_RAW_DATA) or dtype.name in ("float32", "float64"):
+        data = stored.data(proto.TENSOR_RAW_DATA if stored.has(proto.TENSOR_RAW_DATA) else typed)
     if dtype.name not in _LAYOUTS:
         values = _narrow_values(stored, dtype, count, data)
     elif data is None:
-        values = tuple(stored.integers(_TYPED_FIELDS.get(dtype.name, _INT32_DATA)))
+        values = tuple(stored.integers(typed))
     else:
         values = unpacked(data, _LAYOUTS[dtype.name])
     return values if len(values) == count else None
@@ -91,7 +99,7 @@ def _narrow_values(
     bits = dtype.bits or 0
     if data is None:  # Each integer then holds one 16-bit float, or one byte.
         size = 2 if bits == 16 else 1
-        codes = stored.integers(_INT32_DATA)
+        codes = stored.integers(proto.TENSOR_INT32_DATA)
         data = b"".join((code % 256**size).to_bytes(size, "little") for code in codes)
     if dtype.name == "float16":
         return unpacked(data, "e")
@@ -106,7 +114,7 @@ def _narrow_values(
 
 def external_bytes(stored: Message, size: int, folder: Path | None) -> bytes:
     """Empty if they are missing, which the signature reports."""
-    place = stored.strings_by_key(EXTERNAL_DATA)
+    place = stored.strings_by_key(proto.TENSOR_EXTERNAL_DATA)
     if folder is None or not (file := beside(folder, place.get("location", ""))).is_file():
         return b""
     with open_blob(file) as blob:
@@ -118,8 +126,7 @@ def missing_weights(tensors: Iterable[Message], model: Path) -> tuple[str, ...]:
     """What is wrong with the files that these tensors are in. Refuses one that lies elsewhere."""
     needed: dict[str, int] = {}
     for tensor in filter(is_external, tensors):
-        place, dtype = tensor.strings_by_key(EXTERNAL_DATA), ONNX_CODES.get(tensor.integer(DTYPE))
-        size = dtype.nbytes(dims_of(tensor)) if dtype and dtype.bits else 0
+        place, size = tensor.strings_by_key(proto.TENSOR_EXTERNAL_DATA), size_of(tensor)
         location = place.get("location", "")
         needed[location] = max(int(place.get("offset") or 0) + size, needed.get(location, 0))
     return shortfalls(model, needed)

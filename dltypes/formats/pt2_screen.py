@@ -14,11 +14,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from dltypes.core.errors import FileError, SpecError, excerpt
+from dltypes.core.errors import SpecError, excerpt
 from dltypes.core.expression import ExporterGrammar, syntax_tree
 from dltypes.formats import pt2, reading
 from dltypes.formats.archive import Archive, open_archive
-from dltypes.formats.blob import parse_json
+from dltypes.formats.blob import parse_json, untrusted
 
 _MEMBER = re.compile(
     r"archive_format|archive_version|byteorder|\.data/(version|serialization_id)|extra/.+"
@@ -70,12 +70,8 @@ def screen(path: Path) -> None:
         except (LookupError, TypeError, ValueError, AttributeError):
             risk = "a structure that dltypes cannot screen"
         if risk:
-            hint = "if you trust where it came from, pass --trust (trust=True)"
-            if "the op `torch.ops." in risk:
-                hint += (
-                    "; for a custom op, import its library and pass the program to convert_model"
-                )
-            raise FileError(f"loading it could run code, because it has {risk}", hint)
+            custom = "for a custom op, import its library and pass the program to convert_model"
+            raise untrusted(risk, custom if "the op `torch.ops." in risk else "")
 
 
 def container_types(path: Path) -> dict[str, list[str] | None]:

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
-from dltypes.core.errors import FileError, excerpt
+from dltypes.core.errors import excerpt
 from dltypes.formats import reading
-from dltypes.formats.blob import open_blob
+from dltypes.formats.blob import open_blob, untrusted
 from dltypes.formats.detect import identify
 from dltypes.formats.protobuf import Message
 
@@ -30,10 +30,7 @@ def screen(path: Path) -> None:
     with reading(path), open_blob(identify(path)[1] / "saved_model.pb") as blob:
         for meta_graph in Message(blob).messages(_META_GRAPHS):
             if risk := next(_Graph(meta_graph).risks(), None):
-                raise FileError(
-                    f"loading it could run code, because it has {risk}",
-                    "if you trust where it came from, pass --trust (trust=True)",
-                )
+                raise untrusted(risk)
 
 
 @cache

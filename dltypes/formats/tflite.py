@@ -77,10 +77,8 @@ def _parameters(tensors: Iterable[Table], filled: list[bool]) -> tuple[Ports, fr
     ports: dict[str, Port] = {}
     seen, tied = set(), set()
     for index, tensor in enumerate(tensors):
-        buffer, external = (
-            tensor.integer(_TENSOR_BUFFER, "I"),
-            tensor.integer(_TENSOR_EXTERNAL, "I"),
-        )
+        buffer = tensor.integer(_TENSOR_BUFFER, "I")
+        external = tensor.integer(_TENSOR_EXTERNAL, "I")
         if external or (buffer and filled[buffer]):
             name = tensor.text(_TENSOR_NAME)
             name = f"{name}:{index}" if name in ports else name

@@ -23,7 +23,7 @@ from dltypes.core.solve import simplify
 from dltypes.core.spec import TensorSpec
 
 # torch writes "no upper limit" as a number near 2**63, or half of it for a doubled dim.
-_UNBOUNDED = 1 << 53
+UNBOUNDED = 1 << 53
 
 _RELATIONS: dict[str, ast.cmpop] = {
     "Equality": ast.Eq(),
@@ -148,7 +148,7 @@ def _range_limits(
         dim = parse_exported_dim(text)
         if not isinstance(dim, Expr):
             continue
-        if high is not None and high < _UNBOUNDED:
+        if high is not None and high < UNBOUNDED:
             enforced.append(at_most(dim, high))
         if low is not None and low > 0:
             # torch checks no minimum up to the one that its tracer assumes.

@@ -8,6 +8,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 from dltypes import DLTypesError, check, dtype, signature
+from dltypes.formats.protobuf import encoded
 from tests.support.graphs import FLOAT, parsed, save, value
 from tests.support.models import texts
 
@@ -140,17 +141,11 @@ def test_external_weights_cannot_leave_the_folder(external, location):
 
 
 def test_absurdly_nested_subgraphs_are_refused(write):
-    def field(number, payload):
-        size, length = len(payload), b""
-        while size > 127:
-            size, length = size >> 7, length + bytes([size & 127 | 128])
-        return bytes([number << 3 | 2]) + length + bytes([size]) + payload
-
     graph = b""
     for _ in range(2000):
-        graph = field(1, field(4, b"If") + field(5, field(6, graph)))
+        graph = encoded(1, encoded(4, b"If") + encoded(5, encoded(6, graph)))
     with pytest.raises(DLTypesError, match="nested more than 32"):
-        signature(write("m.onnx", b"\x08\x09" + field(7, graph) + field(8, b"")))
+        signature(write("m.onnx", b"\x08\x09" + encoded(7, graph) + encoded(8, b"")))
 
 
 @pytest.mark.parametrize("body", ["y = Reshape(x, [2, 3])", "y = Mish(x)", "y = Det(x)"])

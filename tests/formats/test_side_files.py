@@ -59,9 +59,8 @@ def test_a_link_within_the_folder_is_followed_and_so_is_one_to_the_folder(model,
     path, side = model
     link_to(side, side.parent / "kept" / "here")
     (tmp_path / "short").symlink_to(tmp_path / "repo")
-    assert not signature(tmp_path / "short" / path.relative_to(tmp_path / "repo")).to_dict()[
-        "notes"
-    ]
+    linked = tmp_path / "short" / path.relative_to(tmp_path / "repo")
+    assert not signature(linked).to_dict()["notes"]
 
 
 @pytest.mark.parametrize("model", KINDS, indirect=True)
