@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -26,9 +26,9 @@ from dltypes.core.ports import Port, Ports, map_specs, nest
 from dltypes.core.signature import Signature, limits_on_inputs
 from dltypes.core.spec import TensorSpec
 from dltypes.core.translate import check_extras, ranked_dims, warn_lost_limits
+from dltypes.formats.torch_program import UNBOUNDED
 
 _TARGET = "torch.export's dynamic shapes"
-_UNBOUNDED = 1 << 53
 
 
 def spec_to_native(spec: TensorSpec, name: str | None, mode: str) -> Any:
@@ -42,7 +42,7 @@ def inputs_to_native(signature: Signature, mode: str) -> Any:
     derived: dict[str, Dim] = {name: step * symbol(f"_{name}") for name, step in steps.items()}
     limits = list(conjuncts(substituted(limit, derived) for limit in limits))
     warn_lost_limits((limit for limit in limits if simple_bound(limit) is None), _TARGET)
-    ranges = bounds(limits)
+    ranges = bounds([*limits, *_implied_by_dims(signature, derived)])
     roots: dict[str, Any] = {}
 
     def native(dim: Dim | None) -> Any:
@@ -53,10 +53,9 @@ def inputs_to_native(signature: Signature, mode: str) -> Any:
         match split_linear(dim, name):
             case (factor, int(offset)) if factor > 0:
                 low, high = ranges.get(name, (None, None))
-                if low is not None and low == high:
+                if (low := max(low or 0, 0)) == high:
                     return None
-                low = max(low or 0, -(offset // factor)) or None
-                root = roots.setdefault(name, torch.export.Dim(name, min=low, max=high))
+                root = roots.setdefault(name, torch.export.Dim(name, min=low or None, max=high))
                 scaled = root if factor == 1 else factor * root
                 return scaled + offset if offset else scaled
         warn_lost(f"the dim `{dim}`, only `a*n + b`; it becomes an unnamed dynamic dim", _TARGET)
@@ -70,6 +69,17 @@ def inputs_to_native(signature: Signature, mode: str) -> Any:
     shapes = nest((port.path, shape(port.spec)) for port in signature.inputs.entries)
     by_name = all(port.named for port in signature.inputs.entries)
     return shapes if by_name else tuple(shapes.values())
+
+
+def _implied_by_dims(signature: Signature, derived: Mapping[str, Dim]) -> Iterator[Constraint]:
+    """For a dim such as `n - 3`, torch needs the minimum of n stated, and fails with no maximum."""
+    stated = (dim for spec in signature.inputs.values() for dim in spec.shape or ())
+    for size in (substitute(dim, derived) for dim in stated if isinstance(dim, Expr)):
+        is_size = at_least(size, 0)
+        yield is_size
+        match simple_bound(is_size):
+            case (name, int(low), _) if low > 0:
+                yield at_most(symbol(name), 2 * UNBOUNDED)
 
 
 def limits_of(value: Any) -> Sequence[Constraint]:
@@ -91,7 +101,7 @@ def with_dynamic_shapes(
             return None
         name = symbol(root.__name__)
         limits.extend([at_least(name, int(root.min))] if root.min > 0 else [])
-        limits.extend([at_most(name, int(root.max))] if root.max < _UNBOUNDED else [])
+        limits.extend([at_most(name, int(root.max))] if root.max < UNBOUNDED else [])
         return name if root is mark else parse_dim(str(mark.fn(sympy.Symbol(root.__name__))))
 
     def rewrite(port: Port) -> TensorSpec:

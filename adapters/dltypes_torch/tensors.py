@@ -61,7 +61,10 @@ def devices() -> list[str]:
 
 
 def to_numpy(value: Any) -> Array:
-    """A copy of a tensor or a number. It goes by bytes, since NumPy lacks bfloat16 and float8."""
+    """A copy of a tensor or a number. It goes by bytes, since NumPy lacks bfloat16 and float8.
+
+    The view that `exchange` takes would leave the caller's tensor unable to be resized.
+    """
     if not isinstance(value, torch.Tensor):
         return np.asarray(value)
     flat = value.detach().cpu().resolve_conj().resolve_neg().reshape(-1)
@@ -73,7 +76,8 @@ def to_numpy(value: Any) -> Array:
 def from_numpy(array: Array, device: Any) -> Any:
     """A copy, so that a model that writes to its input harms nothing."""
     tensor = torch.empty(array.shape, dtype=from_array_dtype(array.dtype).to("torch"), device="cpu")
-    tensor.reshape(-1).view(torch.uint8).numpy()[:] = array.flatten().view(np.uint8)
+    in_order = array if array.dtype.isnative else array.byteswap()
+    tensor.reshape(-1).view(torch.uint8).numpy()[:] = in_order.flatten().view(np.uint8)
     return tensor.to(device)
 
 

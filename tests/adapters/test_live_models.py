@@ -11,6 +11,7 @@ import tensorflow as tf
 import torch
 
 from dltypes import DLTypesError, check, signature
+from dltypes_torch.tensors import from_numpy
 from tests.support import models
 from tests.support.models import texts
 
@@ -60,6 +61,10 @@ def test_a_module_is_traced_with_examples_and_keeps_the_dims_names():
     marks = ({0: torch.export.Dim("past")}, None, {0: torch.export.Dim("seq")})
     made = signature(model, inputs=(torch.ones(3), 2, torch.ones(4)), dynamic_shapes=marks)
     assert texts(made.outputs) == {"output_0": "float32[past + seq]"}
+
+
+def test_a_big_endian_example_keeps_its_values():
+    assert from_numpy(np.array([1, 2], ">f4"), "cpu").tolist() == [1, 2]
 
 
 def test_an_untraced_module_shows_its_parameters():

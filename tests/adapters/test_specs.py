@@ -128,6 +128,18 @@ def test_torch_enforces_the_limits():
     assert [accepts(program.module(), *s, torch.tensor) for s in sizes] == [True, False, False]
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_torch_exports_with_a_dim_that_is_less_than_another(order):
+    shapes = signature(inputs=["f32[n]", "f32[n - 3]"][::order]).to("torch")
+    examples = (torch.ones(8), torch.ones(5))[::order]
+    program = torch.export.export(
+        module(lambda self, x, y: (x, y)), examples, dynamic_shapes=shapes
+    )
+    assert len(program.module()(*(torch.ones(99), torch.ones(96))[::order])[0]) > 90
+    assert not any("<=" in limit for limit in signature(program).to_dict()["constraints"])
+    assert signature(inputs=["f32[n - 3]"], require="n <= 3").to("torch") == ({},)
+
+
 def test_dynamic_shapes_give_a_signature_with_their_names_and_ranges():
     batch = torch.export.Dim("batch", min=2, max=64)
     made = signature(
