@@ -13,8 +13,8 @@ from jax.experimental import sparse
 from dltypes.casting import buffers
 from dltypes.casting.rules import STRING
 from dltypes.core.device import CPU, Device, choose, device_named
-from dltypes.core.dtype import DTYPES, DType
-from dltypes.core.dtype_names import SPELLINGS, from_array_dtype, spelling
+from dltypes.core.dtype import DType
+from dltypes.core.dtype_names import NARROWED_BY_JAX, SPELLINGS, from_array_dtype, spelling
 from dltypes.core.errors import ExchangeError
 from dltypes.protocols import Array, Description, Kernels
 from dltypes_jax import kernels
@@ -24,15 +24,6 @@ IS_MUTABLE = False
 KERNELS: Kernels = kernels
 DLPACK = frozenset(d for d in SPELLINGS[NAME] if kernels.has(d) and kernels.can_view(d))
 
-_WIDE = {
-    DTYPES[wide]: narrow
-    for wide, narrow in (
-        ("int64", "int32"),
-        ("uint64", "uint32"),
-        ("float64", "float32"),
-        ("complex128", "complex64"),
-    )
-}
 _dtype_of = cache(from_array_dtype)
 
 
@@ -62,10 +53,11 @@ def identity(x: Any) -> Hashable:
 
 
 def require(dtype: DType) -> None:
-    if dtype in _WIDE and not jax.config.jax_enable_x64:
+    if dtype in NARROWED_BY_JAX and not jax.config.jax_enable_x64:
+        narrow = NARROWED_BY_JAX[dtype]
         raise ExchangeError(
             f"JAX is in its 32-bit mode, and would narrow {dtype} without a check",
-            f'pass dtype="{_WIDE[dtype]}" for a checked cast, or to="jax-x64" to keep 64 bits',
+            f'pass dtype="{narrow}" for a checked cast, or to="jax-x64" to keep 64 bits',
         )
     if not kernels.has(dtype) and dtype is not STRING:
         spelling(dtype, NAME)
@@ -194,3 +186,10 @@ def cast_natively(x: Any, dtype: DType) -> Any:
         return None
     with kernels.computing_on(x):
         return x.astype(dtype.to(NAME))
+
+
+def with_plain_dtype(x: Any, dtype: DType) -> tuple[Any, str | None]:
+    """What JAX makes of a Python number gives way to the dtype of whatever it meets."""
+    if not getattr(x, "weak_type", False):
+        return x, None
+    return cast_natively(x, dtype), "its dtype is weak"

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dltypes.casting.buffers import as_text
+from dltypes.casting import buffers
 from dltypes.casting.rules import STRING
 from dltypes.core.device import CPU, Device, choose
 from dltypes.core.dtype import DType
@@ -62,7 +62,7 @@ def obstacle(array: Array, dtype: DType) -> str | None:
 
 
 def from_host(array: Array, dtype: DType, device: Device | None) -> Array:
-    return as_text(array) if dtype is STRING and array.dtype.kind == "O" else array
+    return buffers.as_text(array) if dtype is STRING and array.dtype.kind == "O" else array
 
 
 def copy(x: Any, dtype: DType) -> Any:
@@ -71,3 +71,9 @@ def copy(x: Any, dtype: DType) -> Any:
 
 def cast_natively(x: Any, dtype: DType) -> Array:
     return kernels.cast(np.asarray(x), dtype)
+
+
+def with_plain_dtype(x: Any, dtype: DType) -> tuple[Any, str | None]:
+    if x.dtype.isnative:
+        return x, None
+    return buffers.aligned_copy(x), buffers.obstacle(x)

@@ -29,14 +29,8 @@ SKIPS_ROUNDING = False
 # Elements. The temporaries of a piece this small stay in the cache.
 _PIECE = 1 << 15
 
-left, right, any_of, count, largest, truth = (
-    np.left_shift,
-    np.right_shift,
-    np.any,
-    np.count_nonzero,
-    np.max,
-    bool,
-)
+left, right = np.left_shift, np.right_shift
+any_of, count, largest, truth = np.any, np.count_nonzero, np.max, bool
 
 
 def has(dtype: DType) -> bool:

@@ -177,3 +177,10 @@ def cast_natively(x: Any, dtype: DType) -> Any:
         if source.name.startswith("float8") and dtype.kind != "floating":
             plain = tf.cast(plain, tf.float32)
         return kernels.cast(plain, dtype)
+
+
+def with_plain_dtype(x: Any, dtype: DType) -> tuple[Any, str | None]:
+    """With NumPy-like promotion, a weak tensor gives way to the dtype of whatever it meets."""
+    if not isinstance(x, WeakTensor):
+        return x, None
+    return cast_natively(x, dtype), "its dtype is weak"

@@ -30,13 +30,8 @@ _NATIVE = {
 # Elements. Each operation costs tens of microseconds, whatever its size.
 _CPU_PIECE, _GPU_PIECE = 1 << 19, 1 << 24
 
-left, right, any_of, largest = (
-    tf.bitwise.left_shift,
-    tf.bitwise.right_shift,
-    tf.reduce_any,
-    tf.reduce_max,
-)
-count, truth = tf.math.count_nonzero, bool
+left, right = tf.bitwise.left_shift, tf.bitwise.right_shift
+any_of, count, largest, truth = tf.reduce_any, tf.math.count_nonzero, tf.reduce_max, bool
 
 
 def has(dtype: DType) -> bool:

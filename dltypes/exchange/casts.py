@@ -80,9 +80,8 @@ def require_strings(objects: Array) -> None:
 
 
 def _require_numbers(source: DType, target: DType, strings: bool = False) -> None:
-    if (is_number(source) and is_number(target)) or (
-        strings and {source, target} == {STRING, OBJECT}
-    ):
+    is_text = strings and {source, target} == {STRING, OBJECT}
+    if is_text or (is_number(source) and is_number(target)):
         return
     hint = "give the array a numeric dtype first" if source is OBJECT else "only numbers are cast"
     if "quantized" in (source.kind, target.kind):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 from dltypes import registry
 from dltypes.casting.rules import OBJECT, STRING, is_number
@@ -11,7 +11,7 @@ from dltypes.core.dtype import DType
 from dltypes.core.errors import ExchangeError, UsageError
 from dltypes.exchange import casts
 from dltypes.exchange.request import Request
-from dltypes.protocols import Array, ExchangeAdapter
+from dltypes.protocols import Array, DTypeVariants, ExchangeAdapter
 
 
 def convert(
@@ -77,20 +77,13 @@ def _within(
         raise needs_copy(f"it moves to {device}" if device else f"{dtype} is cast to {wanted}")
     if wanted is not dtype:
         home.require(wanted)
-    elif request.dtype and home.NAME == "numpy" and not x.dtype.isnative:
-        # A dtype that is asked for is meant in the machine's byte order.
-        if request.copy is False:
-            raise needs_copy("its byte order is not the machine's")
-        return _from_copy(x, home, dtype, None)
-    elif request.dtype and _is_weak(x):
-        # Or it would still give way to the dtype of whatever it meets.
-        if request.copy is False:
-            raise needs_copy("its dtype is weak")
-        x = home.cast_natively(x, dtype)
+    elif request.dtype and hasattr(home, "with_plain_dtype"):
+        x, reason = cast("DTypeVariants", home).with_plain_dtype(x, dtype)
+        if reason and request.copy is False:
+            raise needs_copy(reason)
     # Two CPU devices may share the memory of a tensor that moved between them.
-    is_new = wanted is not dtype or (
-        device is not None and (device.kind, (place or CPU).kind) != ("cpu", "cpu")
-    )
+    is_moved = device is not None and (device.kind, (place or CPU).kind) != ("cpu", "cpu")
+    is_new = is_moved or wanted is not dtype
     result = x
     if device and wanted is not dtype and not _casts_first(home, dtype, place, wanted):
         result, place, device = home.move(result, device, False), device, None
@@ -114,11 +107,6 @@ def kept_on(place: Device | None, x: Any, home: ExchangeAdapter) -> Any:
         return x
     description = home.describe(x)
     return home.move(x, place, False) if description and description[2] == CPU else x
-
-
-def _is_weak(x: Any) -> bool:
-    """As JAX makes of a Python number, and TensorFlow with its NumPy-like promotion."""
-    return getattr(x, "weak_type", False) or type(x).__name__.endswith("WeakTensor")
 
 
 def _casts_first(home: ExchangeAdapter, dtype: DType, place: Device | None, wanted: DType) -> bool:

@@ -175,6 +175,13 @@ class ExchangeAdapter(Protocol):
         """None if the framework has no such cast."""
 
 
+class DTypeVariants(Protocol):
+    """The module `exchange`, where a tensor may have a weak or a byte-swapped form of its dtype."""
+
+    def with_plain_dtype(self, x: Any, dtype: DType) -> tuple[Any, str | None]:
+        """For a caller who asked for the dtype. With the reason, if that is another tensor."""
+
+
 class MemoryFormats(Protocol):
     """The torch adapter's module `exchange`."""
 

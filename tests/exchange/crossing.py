@@ -6,6 +6,7 @@ from dltypes import convert, registry
 from dltypes.core.device import CPU
 from dltypes.exchange import dense
 from dltypes.exchange.request import read_request
+from tests.support import matrix
 from tests.support.tensors import FRAMEWORKS, assert_same_bits, device_of, pointer
 
 PAIRS = list(itertools.permutations(FRAMEWORKS[1:], 2))
@@ -26,8 +27,6 @@ def send(source, target, device, x, dtype=None, copy=None):
 
 
 def check_within(framework, name, device):
-    from tests.support import matrix
-
     for label, x, expected in matrix.layouts(framework, name, device):
         note = f"{name}, {label}"
         assert convert(x) is convert(x, framework, copy=False, device=device) is x, note

@@ -19,11 +19,11 @@ from onnx.reference import ReferenceEvaluator
 import dltypes
 from dltypes import DLTypesError, convert, dequantize, quantize, spec
 from tests.exchange.quantized import KERNEL_CASES, SHAPE, case, check_kernels
+from tests.support.tensors import FRAMEWORKS, assert_same_bits
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*quantize.*:UserWarning")
 
 AXES = [None, 0, 1, -1]
-FRAMEWORKS = ["numpy", "torch", "jax", "tensorflow", "onnx"]
 TORCH_TYPES = {"int8": torch.qint8, "uint8": torch.quint8, "int32": torch.qint32}
 
 
@@ -80,11 +80,6 @@ def by_torch(x, wanted):
         return torch.quantize_per_tensor(torch.tensor(x), *grid.scale, *grid.zero_point, dtype)
     scale, zero = torch.tensor(grid.scale, dtype=torch.float64), torch.tensor(grid.zero_point)
     return torch.quantize_per_channel(torch.tensor(x), scale, zero, grid.axis % x.ndim, dtype)
-
-
-def assert_same_bits(found, expected):
-    assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
-    np.testing.assert_array_equal(*(a.view(f"u{a.itemsize}") for a in (found, expected)))
 
 
 @pytest.mark.parametrize("axis", AXES)

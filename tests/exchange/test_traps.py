@@ -82,6 +82,9 @@ def test_a_big_endian_array_keeps_its_values():
     assert computed_by_onnx_runtime(convert(array, "onnx")) == [1, 2]
     assert convert(array, "torch", dtype="int8").tolist() == [1, 2]
     assert convert(array, dtype="int32").dtype.isnative
+    assert convert(np.array(["ab"], ">U2"), dtype="string").dtype.isnative
+    with pytest.raises(DLTypesError, match="a copy is needed: its byte order"):
+        convert(array, dtype="int32", copy=False)
 
 
 def test_jax_takes_stepped_broadcast_and_read_only_arrays():
