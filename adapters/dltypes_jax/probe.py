@@ -58,7 +58,3 @@ def _execute(jaxpr: Any) -> None:
             ones = [np.ones(v.aval.shape, v.aval.dtype) for v in equation.invars]
             jax.block_until_ready(equation.primitive.bind(*ones, **equation.params))
             _executed.add(key)
-
-
-def to_numpy(result: Any) -> Array:
-    return np.asarray(result)

@@ -63,7 +63,7 @@ def function(op: str) -> Callable[..., Any]:
 
 
 def _is_bool(value: Any) -> bool:
-    return bool(to_numpy(value).dtype == bool)
+    return isinstance(value, bool) or bool(getattr(value, "dtype", None) == "bool")
 
 
 def _layers() -> dict[str, Callable[..., Any]]:
@@ -89,7 +89,3 @@ def run(op: str, operands: Sequence[Any], mixed: DType | None) -> tuple[Any, boo
 
     keras.config.set_dtype_policy(f"mixed_{mixed}" if mixed else "float32")
     return function(op)(*operands), False
-
-
-def to_numpy(result: Any) -> Array:
-    return np.asarray(result.numpy() if hasattr(result, "numpy") else result)

@@ -26,7 +26,3 @@ def function(op: str) -> Callable[..., Any]:
 
 def run(op: str, operands: Sequence[Any], mixed: DType | None) -> tuple[Any, bool]:
     return function(op)(*operands), False
-
-
-def to_numpy(result: Any) -> Array:
-    return np.asarray(result)

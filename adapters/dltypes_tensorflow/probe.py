@@ -10,9 +10,6 @@ from dltypes.core.dtype import DType
 from dltypes.promotion.ops import OPERATORS
 from dltypes.protocols import Array
 from dltypes_tensorflow.exchange import find
-from dltypes_tensorflow.tensors import to_numpy
-
-__all__ = ["enter", "function", "run", "tensor", "to_numpy"]
 
 _SPECIAL: dict[str, Callable[..., Any]] = {
     "where": lambda a, b: tf.where([True, False], a, b),

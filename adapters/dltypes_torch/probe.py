@@ -11,9 +11,7 @@ from dltypes.core.device import parse_device
 from dltypes.core.dtype import DType
 from dltypes.promotion.array_api import array_api_op
 from dltypes_torch.exchange import find
-from dltypes_torch.tensors import from_numpy, to_numpy
-
-__all__ = ["enter", "function", "run", "tensor", "to_numpy"]
+from dltypes_torch.tensors import from_numpy
 
 _LAYERS: dict[str, Callable[[Any], Any]] = {
     "linear": lambda x: nn.Linear(2, 2)(x),

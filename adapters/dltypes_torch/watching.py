@@ -58,18 +58,7 @@ _NAMES = {
     "cast": "to type type_as half bfloat16 float double byte char short int long",
 }
 _OPS = {op: op for op in OPS} | {name: op for op, names in _NAMES.items() for name in names.split()}
-_OPERAND_KEYWORDS = (
-    "condition",
-    "input",
-    "tensors",
-    "other",
-    "exponent",
-    "fill_value",
-    "start",
-    "end",
-    "step",
-    "data",
-)
+_OPERAND_KEYWORDS = "condition input tensors other exponent fill_value start end step data".split()
 # These take only a shape, a device or a dtype from their other tensor.
 _LOOKS_ONLY = ("view_as", "expand_as", "reshape_as", "resize_as", "broadcast_tensors")
 _NARROW = (torch.float16, torch.int8, torch.uint8, torch.int16, torch.int32)
@@ -125,7 +114,7 @@ class _Watching(TorchFunctionMode):  # type: ignore[misc]
 
     def _after_assignment(self, dtype: Any, value: Any) -> None:
         """`x[i] = value` casts, and returns nothing."""
-        if type(value) is float and dtype is torch.float16:
+        if type(value) in (int, float) and dtype is torch.float16:
             held = torch.tensor(value, dtype=torch.float64, device="cpu")
         elif isinstance(value, torch.Tensor) and dtype in _NARROW and value.dtype is not dtype:
             held = value.detach()

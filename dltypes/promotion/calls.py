@@ -16,6 +16,8 @@ from dltypes.promotion.ops import OPS, arity
 if TYPE_CHECKING:
     from dltypes.protocols import Array
 
+_DTYPE_PARAMETERS = ("dtype", "output_type", "preferred_element_type")
+
 
 @dataclass(frozen=True)
 class Call:
@@ -71,12 +73,8 @@ def array_api_call(mode: str, op: str, given: Sequence[Any], named: Mapping[str,
     """From the arguments of a function whose parameters are NumPy's."""
     if op == "cast":
         return Call(mode, op, given[:1])
-    if any(
-        named.get(key) is not None for key in ("dtype", "output_type", "preferred_element_type")
-    ):
-        if op in ("sum", "prod", "cumulative_sum"):
-            return Call(mode, "cast", given[:1], None, label=op)
-        return Call(mode, "cast", given[:1] if op == "asarray" else ())
+    if any(named.get(key) is not None for key in _DTYPE_PARAMETERS):
+        return _with_stated_dtype(mode, op, given)
     if op == "where":
         if given[1] is None:
             return Call(mode, "nonzero", given[:1])
@@ -97,6 +95,17 @@ def array_api_call(mode: str, op: str, given: Sequence[Any], named: Mapping[str,
     if is_altered or op == "matmul":
         return Call(mode, op, operands, None)
     return Call(mode, op, operands, {"axis": named.get("axis")} if OPS[op] == "reduction" else {})
+
+
+def _with_stated_dtype(mode: str, op: str, given: Sequence[Any]) -> Call:
+    """A cast of the operands, which are those that give the result its values."""
+    if op == "arange":
+        first, second, step = [*given, None, None][:3]
+        start, stop = (0, first) if second is None else (first, second)
+        return Call(mode, "cast", [start, stop, 1 if step is None else step], None, label=op)
+    if op in ("sum", "prod", "cumulative_sum", "linspace"):
+        return Call(mode, "cast", given[: 2 if op == "linspace" else 1], None, label=op)
+    return Call(mode, "cast", {"asarray": given[:1], "full": given[1:2]}.get(op, ()))
 
 
 @contextmanager

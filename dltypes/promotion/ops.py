@@ -75,7 +75,7 @@ def find_op(text: str) -> str:
 
 
 def expression(op: str, *operands: object) -> str:
-    if op not in OPERATORS:
+    if op not in OPERATORS or not operands:
         return f"{op}({', '.join(map(str, operands))})"
     symbol = OPERATORS[op][0]
     return f" {symbol} ".join(map(str, operands)) if operands[1:] else f"{symbol}{operands[0]}"

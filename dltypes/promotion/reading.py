@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from dltypes import tensors
+from dltypes.casting.rules import is_number
 from dltypes.core.errors import SpecError, excerpt
 from dltypes.core.spec import TensorSpec
 from dltypes.promotion.operands import Number, Operand, number
@@ -29,8 +30,9 @@ def of_value(value: Any) -> Operand | None:
         return None
     if any(cls.__module__ == "numpy" and cls.__name__ == "generic" for cls in type(value).__mro__):
         item = value.item()
-        is_number = isinstance(item, Number)
-        return Operand(tensors.dtype(value), "numpy", value=item) if is_number else None
+        if not isinstance(item, Number):
+            return None
+        return Operand(tensors.dtype(value), "numpy", value=item)
     if isinstance(value, Number):
         return number(value)
     if not tensors.is_tensor(value):
@@ -48,6 +50,8 @@ def _parsed(text: str) -> Operand:
         if value is None:
             raise SpecError(f"`{excerpt(scalar[2])}` is not a number", "write np.float32(0.5)")
         dtype = tensors.dtype(scalar[1])
+        if not is_number(dtype):
+            raise SpecError(f"`{excerpt(text)}` is not a number", "write np.float32(0.5)")
         import numpy as np
 
         try:

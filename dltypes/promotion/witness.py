@@ -16,21 +16,8 @@ from dltypes.protocols import Array
 
 # The plainest first. Between them they leave each range, and each float's exact integers.
 _INTEGERS = (
-    1,
-    2,
-    0,
-    -7,
-    100,
-    200,
-    300,
-    2049,
-    30_000,
-    70_000,
-    2**24 + 1,
-    2**30,
-    3 * 10**9,
-    2**40 + 1,
-)
+    1, 2, 0, -7, 100, 200, 300, 2049, 30_000, 70_000, 2**24 + 1, 2**30, 3 * 10**9, 2**40 + 1,
+)  # fmt: skip
 _FLOATS = (1.0, 0.5, 0.0, 0.1, -7.0, 300.0, 60_000.0, 1e5, 2.0**24, 1e30, 1e300)
 _MANY_FORMULAS = ("floor_divide", "remainder", "pow")
 

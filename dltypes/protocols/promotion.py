@@ -28,8 +28,6 @@ class PromotionProbe(Protocol):
     def run(self, op: str, operands: Sequence[Any], mixed: DType | None) -> tuple[Any, bool]:
         """The result, or something with its dtype, and whether it is weak."""
 
-    def to_numpy(self, result: Any) -> Array: ...
-
 
 class Watcher(Protocol):
     """The module `watching`: it tells the audit of each op that runs in this thread."""

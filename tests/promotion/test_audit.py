@@ -1,5 +1,4 @@
 import cProfile
-import json
 import random
 import sys
 import threading
@@ -304,63 +303,3 @@ def test_a_model_with_no_line_of_the_users_is_reported_by_layer():
     layers = [keras.layers.Embedding(4, 2, dtype="mixed_float16", name="table")]
     (finding,) = audit(keras.Sequential(layers), tf.constant([[1]]), to="torch").findings
     assert (finding.where, finding.line) == ("table", None)
-
-
-SCRIPT = """
-from typing import Annotated
-import torch
-print("noise")
-
-def scale(x, gain):
-    return x * gain
-
-def typed(x: Annotated[torch.Tensor, "int32[n]"]):
-    return x / 2
-
-table = torch.nn.Embedding(4, 2)
-"""
-
-
-@pytest.fixture
-def project(write, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return write("model.py", SCRIPT)
-
-
-def test_the_command_has_the_formats_and_exit_codes_of_check(run, project, validate):
-    inputs = "--input", "gain=float32[]", "--input", "x=float16[batch, 8]"
-    result = run("audit", "model:scale", "--to", "jax", *inputs)
-    assert result.exit_code == 0
-    assert result.stdout.startswith("warning[other-dtype] model.py:7: `float16 * float32[]`")
-    result = run("audit", "model.py:typed", "--to", "numpy", "--strict", "--format", "json")
-    assert result.exit_code == 1
-    assert [f["line"] for f in validate("report", json.loads(result.stdout))["findings"]] == [10]
-    assert list(project.parent.iterdir()) == [project]
-
-
-def test_the_command_takes_real_batches_and_finds_indices_that_fit(run, project, tmp_path):
-    (tmp_path / "batches").mkdir()
-    for name, gain in (("a", 1), ("b", 1e5)):
-        np.savez(tmp_path / "batches" / name, x=np.float16([1]), gain=np.float32(gain))
-    result = run("audit", "model:scale", "--to", "jax", "--data", "batches")
-    assert (result.exit_code, result.stdout.count("model.py:7")) == (1, 1)
-    assert run("audit", "model:table", "--to", "jax", "--input", "ids=int64[n]").exit_code == 0
-
-
-@pytest.mark.parametrize(
-    ("args", "text"),
-    [
-        (["model"], "package.module:function"),
-        (["absent:f"], "cannot import absent"),
-        (["model:scal"], "did you mean `scale`"),
-        (["model:scale", "--input", "x=float32[2]"], "missing a required argument"),
-        (
-            ["model:scale", "--input", "x=f32[2]", "--input", "gain=f32[3]"],
-            "model.py:7: scale raised",
-        ),
-    ],
-)
-def test_the_command_refuses_bad_usage(run, project, args, text):
-    result = run("audit", *args, "--to", "jax")
-    assert result.exit_code == 2
-    assert text in result.stderr

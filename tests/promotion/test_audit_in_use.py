@@ -144,3 +144,49 @@ def test_a_function_that_autograph_rewrites_is_reported_at_its_own_line():
 
     rows = tf.data.Dataset.from_tensor_slices([1, 2])
     audited(lambda: rows.map(halve), to="torch", marked=halve)
+
+
+def test_overflow_is_found_where_torch_makes_a_tensor_of_a_stated_dtype():
+    def step(x):
+        assert torch.arange(70_000, dtype=torch.half)[-1].isinf()  # <- narrowing
+        assert torch.arange(100, 200, 50, dtype=torch.int8)[-1] < 0  # <- narrowing
+        assert torch.tensor([[1, 1e6]], dtype=torch.half).isinf().any()  # <- narrowing
+        x[0] = 70_000  # <- narrowing
+        assert torch.arange(256, dtype=torch.uint8)[-1] == 255
+        torch.arange(0, 1, 0.25, dtype=torch.half), torch.linspace(0, 1, 3, dtype=torch.half)
+        torch.full((2,), -torch.inf, dtype=torch.half), torch.tensor([1, 2], dtype=torch.int8)
+
+    findings = audited(step, torch.ones(2).half(), to="torch")
+    assert findings[1].message == "`arange(100, 200, 50, dtype=int8)` gives -106 in place of 150"
+
+
+@pytest.mark.filterwarnings("ignore:overflow", "ignore:scatter inputs")
+def test_overflow_is_found_where_jax_makes_or_updates_an_array():
+    def step(x, wide):
+        results = [jnp.arange(70_000, dtype=jnp.float16)]  # <- narrowing
+        results += [jnp.linspace(0, 1e5, 3, dtype=jnp.float16)]  # <- narrowing
+        results += [jnp.full((2, 2), -1e9, jnp.float16)]  # <- narrowing
+        results += [jnp.full_like(x, -1e9)]  # <- narrowing
+        results += [x.at[0].set(1e6)]  # <- narrowing
+        results += [x.at[:].set(wide)]  # <- narrowing
+        results += [x.at[0].add(6e4)]  # <- narrowing
+        assert all(jnp.isinf(result).any() for result in results)
+        x.at[0].set(-jnp.inf).at[1].set(2).at[1].multiply(3).at[:].set(x)
+        jnp.full_like(x, 0.5), jnp.arange(4, step=2, dtype=jnp.int8)
+
+    audited(step, jnp.full(2, 6e4, jnp.float16), jnp.full(2, 1e6), to="jax")
+
+
+def test_overflow_is_found_where_tensorflow_makes_a_tensor_of_a_stated_dtype():
+    def step():
+        results = [tf.constant(1e6, tf.half, (2,))]  # <- narrowing
+        results += [keras.ops.full((2,), 1e6, "float16")]  # <- narrowing
+        assert all(np.isinf(result).any() for result in results)
+        tf.range(3, dtype=tf.half), tf.range(tf.constant(3), dtype=tf.float32)
+
+    with np.errstate(over="ignore"):
+        audited(step, to="tensorflow")
+
+
+def test_a_list_of_traced_values_is_no_alarm():
+    audited(lambda: jax.grad(lambda x: jnp.array([x, x]).sum())(1.0), to="jax")

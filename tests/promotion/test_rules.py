@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 
+from dltypes import convert, dtype
 from dltypes.core.errors import RunError
 from dltypes.isolate import Worker
 from dltypes.promotion import probing, rules, witness
@@ -32,7 +33,7 @@ def test_the_rules_equal_the_real_op(mode, sample_size):
 @pytest.mark.parametrize("mode", [mode for mode in rules.RULES if "jax" not in mode])
 def test_the_rules_hold_for_numbers_that_kernels_single_out(mode):
     numbers = [number(value) for value in (False, 0, 1, 256, 1.0, 1e39, float("inf"))]
-    pairs = [(Operand(dtype), n)[::step] for dtype in COVERED for n in numbers for step in (1, -1)]
+    pairs = [(Operand(kind), n)[::step] for kind in COVERED for n in numbers for step in (1, -1)]
     cells = [
         probing.Cell(op, operands)
         for op in "multiply divide floor_divide remainder pow less where sqrt asarray full".split()
@@ -91,7 +92,11 @@ def test_a_cell_that_is_said_to_abort_does(mode, sample_size):
 
 
 def run_all(mode, cases):
-    return [probing.run_values(mode, *case) for case in cases]
+    results = []
+    for op, operands, values in cases:
+        given = [probing._native(mode, *pair) for pair in zip(operands, values, strict=True)]
+        results.append(np.asarray(convert(probing._adapter(mode).function(op)(*given), "numpy")))
+    return results
 
 
 @pytest.fixture(scope="module")
@@ -120,7 +125,7 @@ def test_the_values_of_a_witness_are_the_frameworks_own(mode, witnesses):
     wrong = []
     for case, ours, theirs in zip(cases, stated, real, strict=True):
         is_rounded_once = case[0] not in ("pow", "exp", "sqrt", "divide", "remainder", "multiply")
-        error = 0 if is_rounded_once else 2 * (probing.dtype_of(ours).eps or 0)
+        error = 0 if is_rounded_once else 2 * (dtype(ours).eps or 0)
         if not np.allclose(widened(ours), widened(theirs).reshape(ours.shape), error, 0, True):
             wrong.append((case[0], *map(str, case[1]), case[2], ours, theirs))
     assert not wrong, "\n".join(map(str, wrong))

@@ -14,6 +14,7 @@ from dltypes import registry, tensors
 from dltypes.core.dtype import DType
 from dltypes.core.errors import root_cause
 from dltypes.core.finding import Finding
+from dltypes.core.ports import leaves
 from dltypes.promotion.audit import gradients, hazards, porting
 from dltypes.promotion.audit.lines import Libraries, Line, Remark, Remarks, shortened
 from dltypes.promotion.audit.seen import Seen, Unreadable
@@ -119,11 +120,11 @@ def _takes_bits(operands: tuple[Operand, ...], dtype: DType) -> bool:
 
 
 def _operand(call: Call, value: Any) -> Operand | None:
-    if call.op == "asarray" and isinstance(value, list | tuple):
+    if call.op in ("asarray", "cast") and isinstance(value, list | tuple):
         # A list of numbers counts as its widest one.
-        leaves = np.array(value, object).reshape(-1).tolist()
+        items = [leaf for _, leaf in leaves(value)]
         kinds = (bool, int, float, complex)
-        if not leaves or not all(type(leaf) in kinds for leaf in leaves):
+        if not items or not all(type(item) in kinds for item in items):
             return None
-        return number(max(leaves, key=lambda leaf: (kinds.index(type(leaf)), abs(leaf))))
+        return number(max(items, key=lambda item: (kinds.index(type(item)), abs(item))))
     return of_value(value)

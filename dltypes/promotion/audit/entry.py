@@ -134,9 +134,11 @@ class _Runs(WithoutHints):
             parameters = inspect.signature(inner)
         except ValueError:
             return list(given.values()), {}
+        ways: list[tuple[list[Any], dict[str, Any]]] = [([], given)]
+        if parameters.parameters.keys().isdisjoint(given):
+            ways.append((list(given.values()), {}))
         problem = None
-        names = parameters.parameters.keys()
-        for args, kwargs in [([], given), *[(list(given.values()), {})] * names.isdisjoint(given)]:
+        for args, kwargs in ways:
             try:
                 bound = parameters.bind(*args, **kwargs)
             except TypeError as error:

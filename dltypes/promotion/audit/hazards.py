@@ -35,6 +35,8 @@ def may_not_fit(operand: Operand, dtype: DType) -> bool:
 def narrowing(seen: Seen) -> Remark | None:
     if not seen.operands or seen.family in ("index", "bitwise"):
         return None
+    if (seen.op, seen.call.label) == ("cast", "arange"):
+        return _outgrown_range(seen)
     if seen.family in ("layer", "other") or seen.op in ("var", "std") or seen.call.options is None:
         return _unexplained_infinity(seen)
     dtype = seen.own.common if seen.family == "comparison" else seen.dtype
@@ -47,6 +49,8 @@ def narrowing(seen: Seen) -> Remark | None:
         actual = np.concatenate([converted(part, dtype).reshape(-1) for part in seen.values])
     else:
         found = exact("asarray" if seen.op == "cast" else seen.op, seen.values, **seen.options)
+        if found is not None and seen.op == "cast" and found.size == 1:  # It fills the result.
+            found = np.broadcast_to(found.reshape(()), seen.actual.shape)
         if found is None or found.size != seen.actual.size:
             return None
         true, actual = found.reshape(seen.actual.shape), seen.actual
@@ -74,6 +78,19 @@ def narrowing(seen: Seen) -> Remark | None:
         + ("" if inputs == right else f", not {right}"),
         _wider(seen, true[wrong]),
     )
+
+
+def _outgrown_range(seen: Seen) -> Remark | None:
+    """For `arange` with a stated dtype. A fractional step for integers is up to the framework."""
+    is_modelled = seen.dtype.eps is not None or _is_whole(seen)
+    if not is_modelled or not any(may_not_fit(end, seen.dtype) for end in seen.operands[:2]):
+        return None
+    start, _, step = map(widened, seen.values)
+    true = start + step * np.arange(seen.actual.size)
+    if not (wrong := far_apart(seen.actual, true)).any():
+        return None
+    got, right = (shown(array[wrong][0]) for array in (seen.actual, true))
+    return Remark("narrowing", f"`{seen}` gives {got} in place of {right}", "state a wider dtype")
 
 
 def _is_deliberate(seen: Seen) -> bool:

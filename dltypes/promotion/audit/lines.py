@@ -10,7 +10,7 @@ from types import FrameType
 from typing import NamedTuple
 
 from dltypes.core.codes import CODES, SEVERITIES
-from dltypes.core.errors import excerpt
+from dltypes.core.errors import excerpt, is_ours
 from dltypes.core.finding import Finding
 
 # A finding about the source itself, as against one about the target.
@@ -59,7 +59,7 @@ class Libraries:
         package = _module(frame).partition(".")[0]
         if package in sys.stdlib_module_names:  # Unless the user's own module has such a name.
             return frame.f_code.co_filename.startswith((sys.base_prefix, "<frozen"))
-        return package in self._packages or package.partition("_")[0] == "dltypes"
+        return package in self._packages or is_ours(package)
 
     def caller(self, frame: FrameType) -> tuple[Line | None, bool]:
         """The user's line, and whether it called the op itself and not through a library."""
@@ -69,7 +69,7 @@ class Libraries:
                 return _as_written(outer), is_direct
             module = _module(outer)
             names = module, f"{module}.{outer.f_code.co_name}"
-            is_direct &= module.startswith("dltypes") or any(n in self._plumbing for n in names)
+            is_direct &= is_ours(module) or any(n in self._plumbing for n in names)
             outer = outer.f_back
         return None, False
 

@@ -115,10 +115,8 @@ def _source(seen: Seen) -> str:
 
 def _is_index_narrowed(seen: Seen, dtype: DType) -> bool:
     """A sum is left out, since it is what outgrows 32 bits, unless it only counts."""
-    is_halved = seen.dtype.kind == dtype.kind == "integer" and (seen.dtype.bits, dtype.bits) == (
-        64,
-        32,
-    )
+    is_integer = seen.dtype.kind == dtype.kind == "integer"
+    is_halved = is_integer and (seen.dtype.bits, dtype.bits) == (64, 32)
     is_sum = seen.op in ("sum", "prod", "cumulative_sum") and seen.operands[0].dtype is not BOOL
     return is_halved and not is_sum
 
@@ -164,17 +162,14 @@ def _unchecked(seen: Seen) -> Remark | None:
 
 def _fix(seen: Seen, target: str) -> str:
     """What makes the target compute as the source does."""
-    if rules.held(target, seen.dtype) is not seen.dtype and not isinstance(
-        _in_target(seen, target), Refusal
-    ):
-        return f"turn on jax_enable_x64, or use {rules.held(target, seen.dtype)} in the source too"
+    wanted, there = rules.held(target, seen.dtype), _in_target(seen, target)
+    if wanted is not seen.dtype and not isinstance(there, Refusal):
+        return f"turn on jax_enable_x64, or use {wanted} in the source too"
     if seen.family in ("creation", "filling"):
         return f"pass the dtype {seen.dtype}"
-    there = _in_target(seen, target)
     if isinstance(there, Outcome) and (there.dtype, there.common) == (seen.dtype, seen.own.common):
         wider = FLOAT32 if seen.dtype in HALVES else INT64 if seen.dtype.eps is None else None
         return advice.cast_first(target, wider.name if wider else "float64")
-    wanted = rules.held(target, seen.dtype)
     for dtype in dict.fromkeys((seen.own.common, wanted, FLOAT32)):
         found = outcome_of(target, seen.op, advice.after_cast(seen.operands, dtype))
         if isinstance(found, Outcome) and found.dtype is wanted:

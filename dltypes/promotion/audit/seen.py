@@ -45,7 +45,7 @@ class Seen:
 
     def __str__(self) -> str:
         if self.op == "cast" and self.call.options is None:
-            return f"{self.call.label}({self.operands[0]}, dtype={self.dtype})"
+            return expression(self.call.label, *self.operands, f"dtype={self.dtype}")
         if self.op == "cast":
             return f"{self.operands[0]} to {self.dtype}" if self.operands else f"dtype={self.dtype}"
         if self.family in ("layer", "other"):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from dltypes.core.dtype import DTYPES, DType
+from dltypes.core.dtype_names import NARROWED_BY_JAX
 from dltypes.promotion.operands import (
     BOOL,
-    COMPLEX64,
     COMPLEX128,
     FLOAT32,
     FLOAT64,
@@ -15,7 +15,6 @@ from dltypes.promotion.operands import (
     INEXACT,
     INT32,
     INT64,
-    UINT32,
     UINT64,
     UNSIGNED,
     Operand,
@@ -48,7 +47,6 @@ _STRICT = parts.Lattice("""
     floating float32
     floating complex complex64
 """)
-NARROWED = {INT64: INT32, UINT64: UINT32, FLOAT64: FLOAT32, COMPLEX128: COMPLEX64}
 WIDEST = {"integer": INT64, "floating": FLOAT64, "complex": COMPLEX128}
 _MISSING = parts.MissingKernels(
     {
@@ -66,7 +64,7 @@ class Jax:
     strict: bool = False
 
     def held(self, dtype: DType) -> DType:
-        return dtype if self.x64 else NARROWED.get(dtype, dtype)
+        return dtype if self.x64 else NARROWED_BY_JAX.get(dtype, dtype)
 
     def outcome(self, op: str, operands: tuple[Operand, ...]) -> Outcome:
         family, index = OPS[op], self.held(INT64)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dltypes.core.dtype import DTYPES, DType
+from dltypes.core.dtype_names import NARROWED_BY_JAX
 from dltypes.promotion.operands import (
     BOOL,
     FLOAT32,
@@ -75,8 +76,8 @@ def _promoted(op: str, operands: tuple[Operand, ...]) -> DType:
     ]
     found = str(jax.LATTICE.join(*weak, *map(str, typed)))
     common = jax.WIDEST.get(found) or DTYPES[found]
-    is_wide = found not in jax.WIDEST and any(dtype in jax.NARROWED for dtype in typed)
-    return common if is_wide else jax.NARROWED.get(common, common)
+    is_wide = found not in jax.WIDEST and any(dtype in NARROWED_BY_JAX for dtype in typed)
+    return common if is_wide else NARROWED_BY_JAX.get(common, common)
 
 
 def _computes_in(op: str, common: DType) -> DType:
