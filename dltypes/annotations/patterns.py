@@ -187,18 +187,13 @@ def _record(cls: Any, scope: Mapping[str, Any], inside: tuple[type, ...]) -> Pat
     fields = []
     for name, hint in hints_of(cls, scope)[0].items():
         wrapper = typing.get_origin(hint)
-        hint = (
-            typing.get_args(hint)[0] if wrapper in (typing.Required, typing.NotRequired) else hint
-        )
-        if (found := pattern_of(hint, scope, (*inside, cls))) is not None:
-            is_optional = wrapper is typing.NotRequired or name in getattr(
-                cls, "__optional_keys__", ()
-            )
-            fields.append(
-                (
-                    name,
-                    f"[{name!r}]" if is_dict else f".{name}",
-                    Either((found,), True, False) if is_optional else found,
-                )
-            )
+        if wrapper in (typing.Required, typing.NotRequired):
+            hint = typing.get_args(hint)[0]
+        if (found := pattern_of(hint, scope, (*inside, cls))) is None:
+            continue
+        # With hints that are strings, `__optional_keys__` knows only of `total=False`.
+        is_listed = is_dict and name in cls.__optional_keys__  # type: ignore[attr-defined]
+        if wrapper is typing.NotRequired or (is_listed and wrapper is not typing.Required):
+            found = Either((found,), allows_none=True, allows_other=False)
+        fields.append((name, f"[{name!r}]" if is_dict else f".{name}", found))
     return Fields("key" if is_dict else "attribute", tuple(fields)) if fields else None

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from dltypes.annotations import Checker
+from dltypes.annotations.checker import Checker
 from dltypes.annotations.matching import Bindings, match
 from dltypes.annotations.patterns import Each, Either, Fields, Leaf, Pattern, leaf_of
 from dltypes.core.errors import MismatchError, SpecError

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, NotRequired, Required, TypedDict
 
 import jax
 import numpy as np
@@ -126,13 +126,13 @@ class Features(TypedDict):
         ("Vector | int", lambda x: x, "value"),
         ("Annotated[Tensor, 'int64[]'] | Vector", lambda x: x, "value"),
         ("list[Vector]", lambda x: [ones(2), x], r"value\[1\]"),
-        ("Sequence[tuple[int, Vector]]", lambda x: [(1, x)], r"value\[0\]\[1\]"),
+        (Sequence[tuple[int, Vector]], lambda x: [(1, x)], r"value\[0\]\[1\]"),
         ("tuple[Vector, ...]", lambda x: (x,), r"value\[0\]"),
         ("dict[str, Vector]", lambda x: {"a": x}, r"value\['a'\]"),
         ("Batch", Batch, "value.x"),
         ("Pair", lambda x: Pair(x, None), "value.first"),
         ("Features", lambda x: {"x": x}, r"value\['x'\]"),
-        ("Annotated[Tensor, 'a remark', spec('float32[n]')]", lambda x: x, "value"),
+        (Annotated[Tensor, "a remark", spec("float32[n]")], lambda x: x, "value"),
     ],
 )
 def test_specs_are_found_inside_containers(hint, wrap, place):
@@ -140,9 +140,23 @@ def test_specs_are_found_inside_containers(hint, wrap, place):
         return True
 
     function.__annotations__["value"] = hint
-    assert typed(function)(ones(2), wrap(ones(2))) and Sequence and spec
+    assert typed(function)(ones(2), wrap(ones(2)))
     with refused(rf"{place} is float32\[3\]"):
         typed(function)(ones(2), wrap(ones(3)))
+
+
+def test_a_required_key_is_required_where_the_others_are_not():
+    class Inputs(TypedDict, total=False):
+        x: Required[Vector]
+        y: Vector
+
+    @typed
+    def count(inputs: Inputs):
+        return len(inputs)
+
+    assert count({"x": ones(2)}) == 1
+    with refused(r"inputs\['x'\] is None"):
+        count({"y": ones(2)})
 
 
 def test_what_has_no_spec_is_left_alone():
