@@ -8,6 +8,7 @@ from tests.exchange.casting import check_pairs
 from tests.exchange.crossing import PAIRS, carried, check_within, send
 from tests.exchange.quantized import KERNEL_CASES, check_kernels
 from tests.gpu.cuda import PACKAGES, on_both, on_cuda
+from tests.support import matrix
 from tests.support.tensors import (
     assert_same_bits,
     device_of,
@@ -23,8 +24,6 @@ from tests.support.tensors import (
 
 EACH = [(name,) for name in PACKAGES]
 WITH_KERNELS = [on_cuda(name) for name in ("torch", "jax", "tensorflow")]
-# tests/support/matrix.py imports it.
-MATRIX = ("torch",)
 GRID = np.arange(6, dtype=np.float32).reshape(2, 3)
 
 
@@ -32,10 +31,8 @@ def pairs(source):
     return on_both(pair for pair in PAIRS if pair[0] == source)
 
 
-@pytest.mark.parametrize(("source", "target"), [on_cuda(*pair, needs=MATRIX) for pair in PAIRS])
+@pytest.mark.parametrize(("source", "target"), [on_cuda(*pair) for pair in PAIRS])
 def test_the_bits_arrive_on_the_same_gpu(source, target):
-    from tests.support import matrix
-
     for name in carried(source, target):
         matrix.check_dtype(source, target, name, "cuda")
 
@@ -52,7 +49,7 @@ def test_the_bits_reach_the_device_and_return(framework, device):
             assert device_of(convert(there, device="cpu")) == "cpu", name
 
 
-@pytest.mark.parametrize("framework", [on_cuda(name, needs=MATRIX) for name in PACKAGES])
+@pytest.mark.parametrize("framework", [on_cuda(name) for name in PACKAGES])
 def test_within_a_framework_a_copy_stays_on_the_gpu(framework):
     for name in carried(framework, framework):
         check_within(framework, name, "cuda")

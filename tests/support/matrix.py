@@ -5,11 +5,18 @@ import itertools
 from functools import cache
 
 import numpy as np
-import torch
 
 from dltypes import DLTypesError, convert
 from tests.support import tensors
-from tests.support.tensors import FRAMEWORKS, HELD, assert_same_bits, make, pointer, random_bits
+from tests.support.tensors import (
+    FRAMEWORKS,
+    HELD,
+    assert_same_bits,
+    make,
+    pointer,
+    random_bits,
+    torch,
+)
 
 DIRECTIONS = list(itertools.permutations(FRAMEWORKS, 2))
 SHAPES = {"plain": (4, 6), "empty": (0, 2), "0-d": (), "rank 5": (2, 1, 3, 1, 2)}
