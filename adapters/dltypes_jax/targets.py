@@ -19,8 +19,8 @@ from dltypes.core.device import Device
 from dltypes.core.dim import Dim, symbol
 from dltypes.core.errors import LossWarning, RunError, UsageError, listing
 from dltypes.core.finding import Finding
+from dltypes.core.identifiers import identifiers, with_parameters
 from dltypes.core.signature import Signature, substitute_symbols
-from dltypes.core.translate import identifiers, with_parameters
 from dltypes.formats.jax_export import title_for
 from dltypes.protocols import Array, Call
 from dltypes_jax.exchange import native

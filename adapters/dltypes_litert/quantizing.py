@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from dltypes.casting.fidelity import AIMS, LEAST_SHARE, Fidelity, of_outputs, total
+from dltypes.casting.budget import AIMS, LEAST_SHARE
+from dltypes.casting.fidelity import Fidelity, of_outputs, total
+from dltypes.core.identifiers import identifiers
 from dltypes.core.precision import Layer, Precision
 from dltypes.core.signature import Signature
-from dltypes.core.translate import identifiers
 from dltypes.protocols import Feeds
 from dltypes.protocols.precision import Batch, Measured, Narrowing, Progress
 

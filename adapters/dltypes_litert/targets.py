@@ -18,9 +18,9 @@ import numpy as np
 from dltypes.core.device import Device
 from dltypes.core.errors import DLTypesError, RunError, UsageError, excerpt, listing, root_cause
 from dltypes.core.finding import Finding
+from dltypes.core.identifiers import identifiers
 from dltypes.core.quiet import without_logging
 from dltypes.core.signature import Signature
-from dltypes.core.translate import identifiers
 from dltypes.protocols import Array
 from dltypes.protocols.precision import Measured, Narrowing, Progress
 

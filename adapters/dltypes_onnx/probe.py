@@ -89,10 +89,6 @@ def run(op: str, operands: Sequence[Any], mixed: DType | None) -> tuple[Any, boo
     return _compute(op, *operands), False
 
 
-def to_numpy(result: Any) -> Array:
-    return np.asarray(result)
-
-
 def _compute(op: str, *values: Any) -> Array:
     operands = tuple(
         Operand(from_array_dtype(v.dtype)) if hasattr(v, "dtype") else number(v) for v in values

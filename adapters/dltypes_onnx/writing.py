@@ -11,12 +11,12 @@ import onnx
 import onnx_ir as ir
 
 from dltypes.formats.onnx import LIMITS_KEY
+from dltypes.formats.onnx_proto import GRAPH_INITIALIZER, MODEL_GRAPH, TENSOR_RAW_DATA
 from dltypes.formats.protobuf import heading
 
 # A protobuf cannot pass 2 GiB, and the graph needs room too.
 MAX_EMBEDDED_BYTES = 1900 << 20
 _MIN_STREAMED_BYTES = 1 << 16
-_GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
 
 
 def save(
@@ -57,11 +57,11 @@ def _stream(model: ir.Model, path: Path) -> None:
     proto.ClearField("graph")
     for name, (_, tensor) in large.items():
         about = onnx.TensorProto(name=name, data_type=tensor.dtype, dims=tensor.shape.numpy())
-        head = about.SerializeToString() + heading(_RAW_DATA, tensor.nbytes)
-        parts.append((heading(_INITIALIZER, len(head) + tensor.nbytes) + head, tensor))
+        head = about.SerializeToString() + heading(TENSOR_RAW_DATA, tensor.nbytes)
+        parts.append((heading(GRAPH_INITIALIZER, len(head) + tensor.nbytes) + head, tensor))
     size = len(graph) + sum(len(head) + tensor.nbytes for head, tensor in parts)
     with path.open("wb") as file:
-        file.write(proto.SerializeToString() + heading(_GRAPH, size) + graph)
+        file.write(proto.SerializeToString() + heading(MODEL_GRAPH, size) + graph)
         for head, tensor in parts:
             file.write(head)
             file.write(tensor.tobytes())

@@ -12,9 +12,9 @@ import tensorflow as tf
 from dltypes.core.device import Device
 from dltypes.core.errors import RunError
 from dltypes.core.finding import Finding
+from dltypes.core.identifiers import identifiers, with_parameters
 from dltypes.core.quiet import without_logging
 from dltypes.core.signature import Signature
-from dltypes.core.translate import identifiers, with_parameters
 from dltypes.protocols import Array, Call
 from dltypes_onnx.lowering import Program
 from dltypes_onnx.lowering.program import ORDINARY, untraceable

@@ -18,6 +18,7 @@ from dltypes.core.ports import Port, Ports, leaves, ports_of, require_inputs
 from dltypes.core.signature import Signature, input_domain, name_anonymous_dims
 from dltypes.core.sizes import nearest_sizes
 from dltypes.core.spec import TensorSpec, tensor_spec, with_symbols
+from dltypes.formats.blob import untrusted
 from dltypes.protocols import Array, Feeds, Tracing, WithoutHints
 from dltypes_torch.isolation import own_random_state, quietly, restoring
 from dltypes_torch.tensors import from_numpy, spec_of, to_numpy
@@ -30,10 +31,7 @@ _EXAMPLE_SIZE = 32
 @contextmanager
 def open_script(path: Path, trust: bool, tracing: Tracing) -> Iterator[ScriptSource]:
     if not trust:
-        raise FileError(
-            f"{path.name}: loading it could run code, because TorchScript is code",
-            "if you trust where it came from, pass --trust (trust=True)",
-        )
+        raise untrusted("TorchScript").at(path.name)
     try:
         with quietly():
             module = torch.jit.load(path, map_location="cpu").eval()

@@ -14,10 +14,10 @@ from torch.utils import _pytree as pytree
 from dltypes.core.device import Device
 from dltypes.core.errors import RunError, root_cause
 from dltypes.core.finding import Finding
+from dltypes.core.identifiers import identifiers, with_parameters
 from dltypes.core.signature import Signature, input_domain
 from dltypes.core.sizes import nearest_sizes
 from dltypes.core.spec import with_symbols
-from dltypes.core.translate import identifiers, with_parameters
 from dltypes.protocols import Array, Call
 from dltypes_onnx.lowering import Program
 from dltypes_onnx.lowering.program import FLOAT8, ORDINARY, untraceable

@@ -16,7 +16,7 @@ from dltypes.core.finding import Finding
 from dltypes.core.signature import input_domain
 from dltypes.core.sizes import elements_at, nearest_sizes
 from dltypes.core.spec import TensorSpec, with_symbols
-from dltypes.formats.onnx_graph import nodes_size, without_weights
+from dltypes.formats.onnx_outline import nodes_size, without_weights
 from dltypes.isolate import Worker, progress
 from dltypes.protocols import Run
 

@@ -163,7 +163,7 @@ def _with_samples(
 
 def _with_fair_budget(narrowing: Narrowing, source: Proof) -> Narrowing:
     """Where 16-bit floats remain, float32's own budget cannot be met."""
-    from dltypes.casting.fidelity import Budget
+    from dltypes.casting.budget import Budget
 
     outputs = [spec.dtype for spec in source.signature.outputs.values() if not narrowing.cast_io]
     left = {str(dtype) for dtype in (outputs if narrowing.dtype else [source.coarsest_float])}

@@ -26,7 +26,7 @@ def narrowing_from(
         raise UsageError(f"{flag} is about a change of precision", "pass --dtype as well")
     if dtype is None and not int32_inputs:
         return None
-    from dltypes.casting.fidelity import MIN_COSINES, Budget
+    from dltypes.casting.budget import MIN_COSINES, Budget
 
     narrow = None if dtype is None else tensors.dtype(dtype)
     name = narrow.name if narrow else "float32"

@@ -14,7 +14,7 @@ from dltypes.protocols.models import Runnable
 from dltypes.protocols.tensors import Feeds
 
 if TYPE_CHECKING:
-    from dltypes.casting.fidelity import Budget
+    from dltypes.casting.budget import Budget
 
 Progress = Callable[[str], object]
 

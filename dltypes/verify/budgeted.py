@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from dltypes.casting.fidelity import Budget, Fidelity, of_output
+from dltypes.casting.budget import Budget
+from dltypes.casting.fidelity import Fidelity, of_output
 from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature
 from dltypes.protocols import Array, Feeds

@@ -139,7 +139,7 @@ def write(net, framework, folder):
     if framework == "jax":
         import jax
 
-        from dltypes.core.translate import with_parameters
+        from dltypes.core.identifiers import with_parameters
 
         function = in_jax(net)
         jitted = jax.jit(with_parameters(function, [name]))

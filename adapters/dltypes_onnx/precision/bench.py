@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from dltypes.casting.fidelity import Budget, Fidelity, of_outputs, random_among, total
+from dltypes.casting.budget import Budget
+from dltypes.casting.fidelity import Fidelity, of_outputs, random_among, total
 from dltypes.core.errors import RunError
 from dltypes.protocols import Feeds
 from dltypes.protocols.precision import Batch

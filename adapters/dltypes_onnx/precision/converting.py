@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dltypes.casting.fidelity import AIMS, Fidelity, total
+from dltypes.casting.budget import AIMS
+from dltypes.casting.fidelity import Fidelity, total
 from dltypes.core.dtype import HALVES, DType
 from dltypes.core.errors import listing
 from dltypes.core.finding import Finding

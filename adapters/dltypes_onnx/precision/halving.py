@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from dltypes.casting.fidelity import LEAST_SHARE, total
+from dltypes.casting.budget import LEAST_SHARE
+from dltypes.casting.fidelity import total
 from dltypes.core.dtype import DType
 from dltypes.protocols.precision import Batch, Narrowing, Progress
 from dltypes_onnx.precision import constants, placing

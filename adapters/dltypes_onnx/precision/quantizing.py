@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
-from dltypes.casting.fidelity import LEAST_SHARE, Fidelity, total
+from dltypes.casting.budget import LEAST_SHARE
+from dltypes.casting.fidelity import Fidelity, total
 from dltypes.core.dtype import DType
 from dltypes.core.errors import RunError
 from dltypes.protocols import Array

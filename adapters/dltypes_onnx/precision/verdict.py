@@ -9,15 +9,8 @@ from functools import cached_property
 
 import numpy as np
 
-from dltypes.casting.fidelity import (
-    FAIR_COSINE,
-    MIN_COSINES,
-    SPARED,
-    Budget,
-    Fidelity,
-    of_outputs,
-    random_among,
-)
+from dltypes.casting.budget import FAIR_COSINE, MIN_COSINES, SPARED, Budget
+from dltypes.casting.fidelity import Fidelity, of_outputs, random_among
 from dltypes.core.dtype import HALVES, DType
 from dltypes.core.errors import RunError, listing
 from dltypes.core.finding import Finding
