@@ -78,6 +78,7 @@ FAMILIES = {
         pool(x, np.inf, lax.min, "VALID"),
         pool(x, 0, lax.add),
         pool(x, 1, lax.mul),
+        pool(x, 5, lax.add),
         pool((x * 9).astype("int32"), 0, lax.add),
         lax.reduce_window(x, 0.0, lax.add, (rows(x), 2), (1, 1), "VALID"),
     ),

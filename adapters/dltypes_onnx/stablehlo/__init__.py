@@ -173,15 +173,14 @@ def _weight(builder: Builder, weight: Weight) -> Tensor:
 
 def _fitted(name: str, x: Tensor, declared: Type) -> Tensor:
     """With the sizes that the module fixes, where the caller left them open."""
-    pairs = list(zip(x.shape, declared.shape, strict=False))
-    differs = any(isinstance(own, int) and size not in (None, own) for own, size in pairs)
-    if differs or x.rank != len(declared.shape) or x.dtype != declared.dtype:
+    if not declared.admits(x.dtype, x.shape):
         wanted = ", ".join("?" if size is None else str(size) for size in declared.shape)
         raise RunError(
             f"`{name}` is given as {x.dtype}{list(x.shape)}, "
             f"but the module takes {declared.dtype}[{wanted}]",
             "give the arguments in the module's order, with its types",
         )
+    pairs = zip(x.shape, declared.shape, strict=True)
     shape = tuple(own if size is None else size for own, size in pairs)
     return x if shape == x.shape else Tensor(x.builder, x.dtype, shape, x.value)
 

@@ -10,12 +10,12 @@ import numpy as np
 from dltypes.core.dim import Dim, Expr, product, total
 from dltypes_onnx.stablehlo.builder import SMALL, Builder
 from dltypes_onnx.stablehlo.tensor import (
-    INT32,
     INT64,
     Shape,
     Tensor,
     apply,
     broadcast,
+    carrier,
     cast,
     constant,
     emit,
@@ -74,9 +74,8 @@ def reshape(x: Tensor, shape: Sequence[Dim]) -> Tensor:
         if (axes := _added_ones(shape, x.shape)) is not None:
             return moved("Squeeze", x, shape, builder.sizes(axes))
     if sum(isinstance(dim, Expr) for dim in shape) == 1 and 0 not in shape:
-        return moved(
-            "Reshape", x, shape, builder.sizes(d if isinstance(d, int) else -1 for d in shape)
-        )
+        with_rest = [dim if isinstance(dim, int) else -1 for dim in shape]
+        return moved("Reshape", x, shape, builder.sizes(with_rest))
     may_be_empty = not all(builder.ordered(1, dim) for dim in shape)
     return moved("Reshape", x, shape, builder.sizes(shape), allowzero=int(may_be_empty))
 
@@ -167,8 +166,7 @@ def pad(x: Tensor, fill: Tensor, lows: Sequence[Dim], highs: Sequence[Dim]) -> T
         grown = tuple(d + added[i] + added[x.rank + i] for i, d in enumerate(x.shape))
         if 0 in x.shape:
             return broadcast(fill, shape)
-        wide = cast(x, INT32) if x.bits == 16 and not x.is_float else x
-        wide = cast(x, np.dtype(np.float32)) if x.dtype.name == "bfloat16" else wide
+        wide = cast(x, carrier("Pad", x.dtype))
         padded = emit("Pad", [wide], grown, builder.sizes(added), cast(fill, wide.dtype).value)
         x = cast(padded, x.dtype)
     for axis, size in enumerate(shape):

@@ -92,8 +92,8 @@ def _on_sizes(builder: Builder, op: str, *items: Any) -> Dim | None:
             return builder.most(a, -a)
         case "Sign":
             return builder.least(builder.most(a, -1), 1)
-        case "Div" if builder.ordered(1, b):
-            return (
-                a // b if builder.ordered(0, a) else -(-a // b) if builder.ordered(a, 0) else None
-            )
+        case "Div" if builder.ordered(1, b) and builder.ordered(0, a):
+            return a // b  # type: ignore[no-any-return]
+        case "Div" if builder.ordered(1, b) and builder.ordered(a, 0):
+            return -(-a // b)  # type: ignore[no-any-return]
     return None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -49,6 +49,12 @@ class Type(NamedTuple):
     element: str
     dtype: np.dtype[Any] | None
     shape: tuple[int | None, ...]
+
+    def admits(self, dtype: np.dtype[Any], shape: Sequence[object]) -> bool:
+        """A symbolic dim may have any size."""
+        pairs = zip(shape, self.shape, strict=False)
+        differs = any(isinstance(own, int) and size not in (None, own) for own, size in pairs)
+        return not differs and len(shape) == len(self.shape) and dtype == self.dtype
 
 
 @dataclass(frozen=True)

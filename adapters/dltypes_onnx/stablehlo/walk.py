@@ -206,9 +206,7 @@ class Step:
 
 
 def _check(op: Op, x: Tensor, declared: Type) -> None:
-    pairs = zip(x.shape, declared.shape, strict=False)
-    differs = any(isinstance(own, int) and size not in (None, own) for own, size in pairs)
-    if differs or x.rank != len(declared.shape) or x.dtype != declared.dtype:
+    if not declared.admits(x.dtype, x.shape):
         raise RunError(
             f"`{op.name}` at {op.source or op.label} should give {declared.dtype}"
             f"{list(declared.shape)}, but was translated to {x.dtype}{list(x.shape)}",

@@ -24,10 +24,9 @@ _PROBES = [(7, 2), (-7, 2), (7, -3), (-6, 3), (-7, -4), (0, 5)]
 @rule("func.call", elementwise=True)
 def call(step: Step, *operands: Tensor) -> list[Tensor]:
     function = step.walk.module.function(step["callee"])
-    if found := _FLOOR_DIVISION.fullmatch(step["callee"]):
-        return _divided_sizes(step, found[1], function, operands) or step.walk.run(
-            function, operands
-        )
+    found = _FLOOR_DIVISION.fullmatch(step["callee"])
+    if found and (sizes := _divided_sizes(step, found[1], function, operands)):
+        return sizes
     return step.walk.run(function, operands)
 
 

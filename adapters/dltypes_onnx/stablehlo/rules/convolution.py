@@ -44,9 +44,8 @@ def convolution(step: Step, x: Tensor, kernel: Tensor, padding: Tensor | None = 
     kernel = arrays.reverse(kernel, [axis for axis, flip in enumerate(flips, 2) if flip])
     if (parts := step["batch_group_count"]) > 1:  # They become groups of features.
         batch, features, *space = x.shape
-        x = transpose(
-            reshape(x, (parts, batch // parts, *x.shape[1:])), [1, 0, *range(2, x.rank + 1)]
-        )
+        x = reshape(x, (parts, batch // parts, features, *space))
+        x = transpose(x, [1, 0, *range(2, x.rank)])
         x = reshape(x, (batch // parts, parts * features, *space))
     geometry = _geometry(step, x, kernel, padding)
     if 0 in (*geometry.result, *x.shape, *kernel.shape):

@@ -85,9 +85,8 @@ def dynamic_update_slice(step: Step, x: Tensor, update: Tensor, *starts: Tensor)
     order = [*axes, *others(x.rank, *axes)]
     indices = _stacked(_Windows((), update.shape, clamped, []).coordinates())
     target, rows = transpose(x, order), transpose(update, order)
-    result = arranged(
-        arrays.moved("ScatterND", target, target.shape, indices.value, rows.value), order
-    )
+    written = arrays.moved("ScatterND", target, target.shape, indices.value, rows.value)
+    result = arranged(written, order)
     if axes == [0] and update.shape[0] == 1:
         return result.noting("row", x, update, clamped[0].uniform)
     return result
@@ -206,10 +205,7 @@ def _write(step: Step, matrices: list[Tensor], rows: Tensor, updates: list[Tenso
     if op in _REDUCTIONS:
         result = _scattered(x, places, update, _REDUCTIONS[op])
         if x.is_float and op in ("Max", "Min"):  # ONNX Runtime's skip NaN.
-            nans = _scattered(
-                cast(is_nan(x), x.dtype), places, cast(is_nan(update), x.dtype), "max"
-            )
-            result = where(nans > 0, math.nan, result)
+            result = where(_scattered(is_nan(x), places, is_nan(update), "max"), math.nan, result)
         return [result]
 
     def write_one(number: Dim, state: list[Tensor]) -> list[Tensor]:
@@ -225,9 +221,8 @@ def _scattered(x: Tensor, places: Tensor, update: Tensor, reduction: str) -> Ten
     """ScatterElements: ONNX Runtime's ScatterND writes repeated rows from several threads."""
     wide = cast(x, FLOAT32) if x.dtype == BOOL or (x.is_float and x.bits == 16) else x
     inputs = (places.value, cast(update, wide.dtype).value)
-    return cast(
-        arrays.moved("ScatterElements", wide, x.shape, *inputs, reduction=reduction), x.dtype
-    )
+    result = arrays.moved("ScatterElements", wide, x.shape, *inputs, reduction=reduction)
+    return cast(result, x.dtype)
 
 
 def _locate(

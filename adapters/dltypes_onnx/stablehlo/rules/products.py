@@ -3,21 +3,9 @@
 from __future__ import annotations
 
 from dltypes.core.dim import product
-from dltypes_onnx.stablehlo.arrays import (
-    others,
-    reshape,
-    transpose,
-)
+from dltypes_onnx.stablehlo.arrays import others, reshape, transpose
 from dltypes_onnx.stablehlo.rules.elementwise import converted
-from dltypes_onnx.stablehlo.tensor import (
-    BOOL,
-    FLOAT32,
-    INT32,
-    Tensor,
-    broadcast,
-    cast,
-    emit,
-)
+from dltypes_onnx.stablehlo.tensor import BOOL, FLOAT32, INT32, Tensor, broadcast, cast, emit
 from dltypes_onnx.stablehlo.walk import Step, rule
 
 

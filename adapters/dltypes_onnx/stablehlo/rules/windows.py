@@ -70,32 +70,40 @@ def dynamic_reduce_window(step: Step, *operands: Tensor) -> list[Tensor]:
 
 
 def _reduce_window(step: Step, operands: Sequence[Tensor], lists: list[list[Dim]]) -> list[Tensor]:
-    (sizes, strides, spread, dilations, pads), half = lists, len(operands) // 2
-    axes = [
-        _Axis(*row) for row in zip(sizes, strides, dilations, pads[::2], pads[1::2], strict=True)
-    ]
-    initial, gaps = operands[half:], [factor - 1 for factor in spread]
-    inputs = [arrays.dilate(x, s, gaps) for x, s in zip(operands, initial, strict=False)]
+    half = len(operands) // 2
+    inputs, initial = operands[:half], operands[half:]
+    op = combiner(step, inputs[0].dtype)
+    if op is None or initial[0].uniform == neutral(op, inputs[0].dtype):
+        return _from_neutral(step, op, inputs, initial, lists)
+    # XLA counts the initial value once, and not again for each element of padding.
+    results = _from_neutral(step, op, inputs, [inputs[0].like(neutral(op, inputs[0].dtype))], lists)
+    return step.walk.map(step.body, [*initial, *results])
+
+
+def _from_neutral(
+    step: Step,
+    op: str | None,
+    inputs: Sequence[Tensor],
+    initial: Sequence[Tensor],
+    lists: list[list[Dim]],
+) -> list[Tensor]:
+    """The initial values also fill the padding."""
+    sizes, strides, spread, dilations, pads = lists
+    rows = zip(sizes, strides, dilations, pads[::2], pads[1::2], strict=True)
+    axes, gaps = [_Axis(*row) for row in rows], [factor - 1 for factor in spread]
+    inputs = [arrays.dilate(x, fill, gaps) for x, fill in zip(inputs, initial, strict=True)]
     x, moving = inputs[0], [i for i, axis in enumerate(axes) if not axis.is_idle]
-    op = combiner(step, x.dtype)
-    op = op if op and initial[0].uniform == neutral(op, x.dtype) else None
-    if (
-        len(moving) == 1
-        and (backward := _direction(axes[moving[0]], x.shape[moving[0]])) is not None
-    ):
-        if op == "Add":
-            return [
-                emit("CumSum", [x], x.shape, step.builder.size(moving[0]), reverse=int(backward))
-            ]
+    backward = _direction(axes[moving[0]], x.shape[moving[0]]) if len(moving) == 1 else None
+    if backward is not None and op == "Add":
+        return [emit("CumSum", [x], x.shape, step.builder.size(moving[0]), reverse=int(backward))]
+    if backward is not None:
         return _cumulative(step, inputs, initial, moving[0], backward)
     has_kernel = x.is_float and x.dtype != FLOAT64 and 1 <= len(moving) <= 3
-    if op in ("Add", "Max", "Min") and has_kernel and fixed([*sizes, *strides, *dilations]):
-        return [
-            -_pool(step, "Max", -x, axes, moving)
-            if op == "Min"
-            else _pool(step, op, x, axes, moving)
-        ]
-    return _by_taps(step, inputs, initial, axes)
+    if not op or op == "Mul" or not (has_kernel and fixed([*sizes, *strides, *dilations])):
+        return _by_taps(step, inputs, initial, axes)
+    if op == "Min":
+        return [-_pool(step, "Max", -x, axes, moving)]
+    return [_pool(step, op, x, axes, moving)]
 
 
 def _direction(axis: _Axis, length: Dim) -> bool | None:
@@ -106,7 +114,7 @@ def _direction(axis: _Axis, length: Dim) -> bool | None:
 
 
 def _cumulative(
-    step: Step, inputs: list[Tensor], initial: Sequence[Tensor], axis: int, backward: bool
+    step: Step, inputs: Sequence[Tensor], initial: Sequence[Tensor], axis: int, backward: bool
 ) -> list[Tensor]:
     """After each round, every element covers twice as many of those before it."""
     builder, shape = step.builder, inputs[0].shape
@@ -115,9 +123,8 @@ def _cumulative(
 
     def double(state: Sequence[Tensor], reach: Tensor) -> list[Tensor]:
         has_partner = arrays.broadcast_in_dim(places >= reach, shape, [axis])
-        partners = [
-            arrays.take(x, arrays.clamp_index(places - reach, length - 1), axis) for x in state
-        ]
+        earlier = arrays.clamp_index(places - reach, length - 1)
+        partners = [arrays.take(x, earlier, axis) for x in state]
         merged = step.walk.map(step.body, [*state, *partners] if backward else [*partners, *state])
         return [where(has_partner, new, old) for new, old in zip(merged, state, strict=True)]
 
@@ -172,7 +179,7 @@ def _pool(step: Step, op: str, x: Tensor, axes: list[_Axis], moving: list[int]) 
 
 
 def _by_taps(
-    step: Step, inputs: list[Tensor], initial: Sequence[Tensor], axes: list[_Axis]
+    step: Step, inputs: Sequence[Tensor], initial: Sequence[Tensor], axes: list[_Axis]
 ) -> list[Tensor]:
     """Combine one shifted copy of the input for each element of the window."""
     pairs = zip(axes, inputs[0].shape, strict=True)
