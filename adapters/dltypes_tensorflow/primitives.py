@@ -228,10 +228,8 @@ class TensorFlowPrimitives:
     ) -> tuple[Flat, Flat]:
         # A list needs its items' type before the loop, and LiteRT their sizes too. A trial of the
         # first step gives both, and is pruned from the graph where the sizes are fixed.
-        length, made = (
-            tf.shape(sequences[0])[0],
-            body(state, [*map(_first, sequences)], captured)[1],
-        )
+        length = tf.shape(sequences[0])[0]
+        _, made = body(state, [*map(_first, sequences)], captured)
         shapes = [vector(self.shape(x)) for x in made]
         lists = [
             tf.raw_ops.TensorListReserve(

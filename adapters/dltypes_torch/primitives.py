@@ -22,6 +22,7 @@ _SCATTERS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
 _WIDE_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
 _SAME_BITS_IF_SIGNED = """add subtract multiply equal bitwise_and bitwise_or bitwise_xor
     bitwise_invert bitwise_left_shift sum prod""".split()
+_LONG = (torch.int64, torch.uint64)
 _SIGN = -(2**63)
 _MAX_SPELLED_OUT = 8
 
@@ -32,9 +33,8 @@ def _max_pool(
     if not x.is_floating_point() or len(kernel) > 3:
         return None
     if len(kernel) == 1:  # The op for one dim fixes a symbolic length.
-        return _max_pool(
-            x.unsqueeze(2), *([1, *each] for each in (kernel, strides, dilations))
-        ).squeeze(2)
+        window = ([1, *each] for each in (kernel, strides, dilations))
+        return _max_pool(x.unsqueeze(2), *window).squeeze(2)
     return getattr(functional, f"max_pool{len(kernel)}d")(x, kernel, strides, 0, dilations)
 
 
@@ -53,9 +53,9 @@ def _linear(x: Any, weights: Any, bias: Any) -> Any:
 
 def _layer_norm(x: Any, scale: Any, bias: Any, axis: int, epsilon: float) -> Any:
     dims = tuple(x.shape[axis:])
-    if not all(type(n) is int for n in dims) or any(
-        w is not None and tuple(w.shape) != dims for w in (scale, bias)
-    ):
+    if not all(type(n) is int for n in dims):
+        return None
+    if any(w is not None and tuple(w.shape) != dims for w in (scale, bias)):
         return None
     return functional.layer_norm(x, dims, scale, bias, epsilon)
 
@@ -253,7 +253,6 @@ class TorchPrimitives:
         self, condition: Any, branches: Sequence[Callable[[Flat], Flat]], captured: Flat
     ) -> Flat:
         lifted, restored = self._lifted(captured)
-
         dtypes: list[Any] = []
 
         def run(branch: Callable[[Flat], Flat], *given: Any) -> Any:
@@ -263,7 +262,7 @@ class TorchPrimitives:
 
         traced = (partial(run, branch) for branch in branches)
         results = torch.ops.higher_order.cond(condition, *traced, lifted)
-        return [x.to(dtype) for x, dtype in zip(results, dtypes, strict=True)]
+        return list(map(_from_float, results, dtypes))
 
     def scan(
         self,
@@ -273,12 +272,11 @@ class TorchPrimitives:
         captured: Flat,
     ) -> tuple[Flat, Flat]:
         (lifted, restored), held, taken = self._lifted(captured), len(state), len(sequences)
-
         dtypes: list[Any] = []
 
         def step(spare: Any, *given: Any) -> Any:
             items, rest = given[held : held + taken], given[held + taken :]
-            carried = [x.to(like) for x, like in zip(given[:held], kinds, strict=True)]
+            carried = list(map(_from_float, given[:held], kinds))
             run = partial(body, carried, list(items), restored(rest))
             results = self._inside(rest[0], lambda: [x for part in run() for x in part])
             dtypes[:] = [x.dtype for x in results]
@@ -287,7 +285,7 @@ class TorchPrimitives:
         kinds, spare = [x.dtype for x in state], self._anchor.new_zeros((), dtype=torch.float32)
         first = [spare, *_own(list(map(_as_float, state)))]
         results = torch.ops.higher_order.scan(step, first, sequences, lifted)[1:]
-        results = [x.to(dtype) for x, dtype in zip(results, dtypes, strict=True)]
+        results = list(map(_from_float, results, dtypes))
         return results[:held], results[held:]
 
     def loop(self, body: Callable[[Flat, Flat], Flat], state: Flat, captured: Flat) -> Flat:
@@ -303,7 +301,18 @@ class TorchPrimitives:
 
 
 def _as_float(x: Any) -> Any:
+    """float64 cannot hold every 64-bit integer, so one becomes two halves, on a new last axis."""
+    if x.dtype in _LONG:
+        bits = x.to(torch.int64)
+        x = torch.stack([bits.div(2**32, rounding_mode="floor"), bits % 2**32], -1)
     return x if x.is_floating_point() else x.to(torch.float64)
+
+
+def _from_float(x: Any, dtype: Any) -> Any:
+    if dtype in _LONG:
+        high, low = x.to(torch.int64).unbind(-1)
+        x = high * 2**32 + low
+    return x.to(dtype)
 
 
 def _differentiable(x: Any, zero: Any) -> Any:

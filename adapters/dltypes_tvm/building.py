@@ -148,9 +148,8 @@ class Builder:
             ]
             parameters = [x.expression for x in given]
             if declared is not None:
-                parameters.insert(
-                    0, relax.Var("sizes", relax.ShapeType([*self.variables.values()]))
-                )
+                sizes = relax.Var("sizes", relax.ShapeType([*self.variables.values()]))
+                parameters.insert(0, sizes)
             steps = self._steps(parameters, lambda: body(given))
         finally:
             self.variables, self._measured = outer

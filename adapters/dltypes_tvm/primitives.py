@@ -15,16 +15,14 @@ from dltypes.core.constraint import at_least
 from dltypes.core.dim import Dim, Expr, maximum, minimum, symbol
 from dltypes.core.dtype import DTYPES, DType
 from dltypes.core.errors import RunError
+from dltypes.core.identifiers import identifiers
 from dltypes.core.signature import Signature, input_domain, name_anonymous_dims
 from dltypes.core.solve import prove
-from dltypes.core.translate import identifiers
 from dltypes.protocols import Array
 from dltypes_onnx.lowering.primitives import Flat, Unsupported
 from dltypes_tvm import flow, scalars
 from dltypes_tvm.building import Builder, Value, long
 from dltypes_tvm.scheduling import SUMMED, scheduled
-
-_REDUCERS = {"sum": te.sum, "max": te.max, "min": te.min, "prod": scalars.product}
 
 
 def _at(tensor: Any, index: Sequence[Any]) -> Any:
@@ -37,6 +35,19 @@ def _replaced(items: Sequence[Any], axis: int, *new: Any) -> list[Any]:
 
 def _over(size: Any) -> Any:
     return te.reduce_axis((long(0), size))
+
+
+def _einsum_labels(equation: str, ranks: Sequence[int]) -> tuple[list[list[str]], list[str]]:
+    """For each operand and for the result, a label for each axis."""
+    left, right = equation.split("->")
+    terms = left.split(",")
+    hidden = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks, strict=True)]
+
+    def labels(term: str, count: int) -> list[str]:
+        before, dots, after = term.partition("...")
+        return [*before, *(str(i) for i in range(-count, 0) if dots), *after]
+
+    return [*map(labels, terms, hidden)], labels(right, max(hidden))
 
 
 class TVMPrimitives(Builder):
@@ -185,12 +196,12 @@ class TVMPrimitives(Builder):
         ends = [sum(x.shape[axis] for x in parts[: i + 1]) for i in range(len(parts))]
 
         def element(size: Any, at: Any, *tensors: Any) -> Any:
-            result = None
-            for tensor, start, end in reversed([*zip(tensors, [0, *ends], ends, strict=False)]):
-                own = tensor(*_replaced(at, axis, at[axis] - size(start)))
-                result = (
-                    own if result is None else te.if_then_else(at[axis] < size(end), own, result)
-                )
+            *earlier, result = (
+                tensor(*_replaced(at, axis, at[axis] - size(start)))
+                for tensor, start in zip(tensors, [0, *ends], strict=False)
+            )
+            for own, end in reversed([*zip(earlier, ends, strict=False)]):
+                result = te.if_then_else(at[axis] < size(end), own, result)
             return result
 
         return self.compute(_replaced(parts[0].shape, axis, ends[-1]), element, *parts)
@@ -241,12 +252,11 @@ class TVMPrimitives(Builder):
             k, kind = _over(size(rows.shape[0])), {"add": "sum", "mul": "prod"}.get(how, how)
             neutral = a(*at) if how == kind else tirx.const(int(how == "mul"), x.dtype)
             item = tirx.Select(tirx.EQ(places(k), at[0]), new(k, *at[1:]), neutral)
-            return (scalars.extreme(kind, x.dtype) or _REDUCERS[kind])(item, k)
+            return scalars.reducer(kind, x.dtype)(item, k)
 
         if how == "none":
-            return self.compute(
-                x.shape, replaced, x, updates, self.compute(x.shape[:1], last, rows)
-            )
+            sources = self.compute(x.shape[:1], last, rows)
+            return self.compute(x.shape, replaced, x, updates, sources)
         name = {"mul": "multiply", "max": "maximum", "min": "minimum"}.get(how, how)
         return self.binary(x, self.compute(x.shape, gathered, x, rows, updates), name)
 
@@ -266,7 +276,7 @@ class TVMPrimitives(Builder):
 
         def element(size: Any, at: Any, a: Any) -> Any:
             ks = {axis: _over(size(x.shape[axis])) for axis in axes}
-            reducer = scalars.extreme(name, x.dtype) or _REDUCERS[name]
+            reducer = scalars.reducer(name, x.dtype)
             return reducer(a(*(ks.get(axis, i) for axis, i in enumerate(at))), [*ks.values()])
 
         return self.compute([1 if i in axes else dim for i, dim in enumerate(x.shape)], element, x)
@@ -284,6 +294,10 @@ class TVMPrimitives(Builder):
         return self.emit(lambda size, a: getattr(topi, f"cum{name}")(a, axis), x.shape, x)
 
     def top_indices(self, x: Value, count: Dim) -> Value:
+        if x.dtype == "uint64":  # Flipping the top bit keeps the order.
+            x = self.binary(x, self.array(np.array(1 << 63, np.uint64)), "bitwise_xor")
+        if self.dtype(x).kind == "integer":  # TVM sorts no other integers than int32 and int64.
+            x = self.cast(x, DTYPES["int64"])
         order = self.emit(
             lambda size, a: topi.argsort(a, axis=-1, is_ascend=False, dtype="int64"), x.shape, x
         )
@@ -312,7 +326,7 @@ class TVMPrimitives(Builder):
         return self._summed([*lead, a.shape[-2], b.shape[-1]], term, a, b)
 
     def einsum(self, *operands: Value, equation: str) -> Value:
-        labels, kept = scalars.einsum_labels(equation, [len(x.shape) for x in operands])
+        labels, kept = _einsum_labels(equation, [len(x.shape) for x in operands])
         dims: dict[str, Dim] = {}
         for x, own in zip(operands, labels, strict=True):
             for label, dim in zip(own, x.shape, strict=True):

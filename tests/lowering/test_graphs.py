@@ -198,3 +198,44 @@ def test_a_torch_result_names_no_device_and_so_follows_its_inputs():
         (spec,) = result.signature.inputs.values()
         x = torch.ones([SIZES[1].get(str(dim), dim) for dim in spec.shape], device="meta")
         assert {y.device.type for y in result.model.to("meta")(x)} == {"meta"}
+
+
+def test_64_bit_integers_pass_exactly_through_a_branch_and_a_loop_in_torch():
+    model = model_of(
+        "g (int64[n] x) => (int64[n] y, int64 last, int64[n] rows) {s = Size(x) c = Greater(s, one)"
+        "y = If(c) <then_branch = a () => (int64[n] p) {p = Add(x, one)},"
+        "else_branch = b () => (int64[n] q) {q = Neg(x)}>"
+        "last, rows = Scan(one, x) <num_scan_inputs=1, body = d (int64 v, int64 r) =>"
+        "(int64 new, int64 row) {new = Add(v, r) row = Neg(new)}>}",
+        one=np.int64(1),
+    )  # fmt: skip
+    x = ints(2**62 + 1, -(2**61) - 3, 5)
+    module = dltypes.convert_model(model, to="torch", verify=False).model
+    expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
+    assert [y.tolist() for y in results_of(module, "torch", [x])] == [y.tolist() for y in expected]
+
+
+@pytest.mark.parametrize("to", TARGETS)
+def test_an_output_need_not_declare_a_type(to):
+    model = model_of("g (float[n] x) => (float[n] y, int64[1] s) {y = Relu(x) s = Shape(x)}")
+    for output in model.graph.output:
+        output.ClearField("type")
+    result = dltypes.convert_model(model, to=to, verify=False)
+    y, size = results_of(result.model, to, [np.float32([-1, 2])])
+    assert (y.tolist(), size.tolist(), size.dtype) == ([0, 2], [2], np.int64)
+
+
+def test_a_sequence_that_declares_no_type_is_refused():
+    model = model_of("g (float[n] x) => (float[n] y) {y = SequenceConstruct(x, x)}")
+    model.graph.output[0].ClearField("type")
+    with pytest.raises(dltypes.DLTypesError, match="`y` is no tensor, and declares no type"):
+        dltypes.convert_model(model, to="torch", verify=False)
+
+
+@pytest.mark.full
+def test_tvm_sorts_narrow_integers(tmp_path):
+    model = model_of(
+        "g (int8[n, 5] x) => (int8[n, 2] y, int64[n, 2] i) {y, i = TopK(x, two)}", two=ints(2)
+    )
+    result = dltypes.convert_model(model, tmp_path / "m.so", to="tvm")
+    assert [finding.code for finding in result.report.findings] == ["lost-name"]

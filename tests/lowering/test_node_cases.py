@@ -110,9 +110,8 @@ def test_each_case_is_right_when_traced_with_symbolic_dims(framework, cases, sam
         model, _ = variant(case, "symbolic")
         for output, own in zip(model.graph.output, case.model.graph.output, strict=True):
             output.CopyFrom(own)
-            output.type.tensor_type.ClearField("shape") if own.type.HasField(
-                "tensor_type"
-            ) else None
+            if own.type.HasField("tensor_type"):
+                output.type.tensor_type.ClearField("shape")
         result = dltypes.convert_model(model, to=framework, verify=False)
         if eager := [f for f in result.report.findings if f.code == "eager-only"]:
             raise dltypes.DLTypesError(f"`{case.name}`: {eager[0].message}")

@@ -31,11 +31,8 @@ def domain_name(domain: str) -> str:
 
 class Node:
     def __init__(self, proto: onnx.NodeProto, context: Context) -> None:
-        self.op, self.domain, self.overload = (
-            proto.op_type,
-            domain_name(proto.domain),
-            proto.overload,
-        )
+        self.op, self.overload = proto.op_type, proto.overload
+        self.domain = domain_name(proto.domain)
         self.inputs, self.outputs = list(proto.input), list(proto.output)
         self.name = proto.name or next(iter(self.outputs), self.op)
         self.context = context

@@ -6,18 +6,11 @@ from collections.abc import Collection, Iterator
 
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import ONNX_CODES
+from dltypes_onnx.infer.walk import RANDOM_OPS
 from dltypes_onnx.lowering import functions
 from dltypes_onnx.lowering.graph import Graph, Node
 from dltypes_onnx.lowering.rules import RULES
 
-_RANDOM = (
-    "Bernoulli",
-    "Multinomial",
-    "RandomNormal",
-    "RandomNormalLike",
-    "RandomUniform",
-    "RandomUniformLike",
-)
 _MEASURING = ("Shape", "Size", "SequenceLength", "OptionalHasElement")
 
 
@@ -94,4 +87,4 @@ def shaped_by_values(
 def is_random(node: Node) -> bool:
     bodies = [*node.graphs, *filter(None, [functions.local_body(node)])]
     nodes = [node, *(inner for body in bodies for inner in all_nodes(body))]
-    return any(not inner.domain and inner.op in _RANDOM for inner in nodes)
+    return any(not inner.domain and inner.op in RANDOM_OPS for inner in nodes)

@@ -103,7 +103,8 @@ class Primitives(Protocol):
     def matmul(self, a: Any, b: Any) -> Any:
         """Each has two dims or more."""
 
-    def einsum(self, *operands: Any, equation: str) -> Any: ...
+    def einsum(self, *operands: Any, equation: str) -> Any:
+        """The equation has an arrow, and no spaces."""
 
     def conv(
         self,

@@ -16,7 +16,7 @@ from dltypes.core.dtype_names import ONNX_CODES
 from dltypes.core.errors import DLTypesError, UsageError, listing, root_cause
 from dltypes.core.finding import Finding
 from dltypes.formats.blob import beside, open_blob
-from dltypes.formats.onnx_graph import without_raw_data
+from dltypes.formats.onnx_outline import without_raw_data
 from dltypes.formats.protobuf import Message
 from dltypes.protocols import Array
 from dltypes_onnx.lowering import preflight
@@ -58,7 +58,10 @@ class Program:
         )
         self.graph = graph_of(model.graph, self._context, with_constants=False)
         types = {value.name: value.type for value in (*model.graph.input, *model.graph.output)}
-        self._types = {name: types[name] for name in (*self.graph.inputs, *self.graph.outputs)}
+        # An output need not declare a type.
+        typed = (name for name in self.graph.outputs if types[name].WhichOneof("value"))
+        self._types = {name: types[name] for name in (*self.graph.inputs, *typed)}
+        self._undeclared = _undeclared_containers(model)
         self._sparse = [tensor.values.name for tensor in model.graph.sparse_initializer]
         self._stored = self._take_stored(model.graph)
         is_overridden = any(not domain for domain, _ in self._custom)
@@ -111,7 +114,7 @@ class Program:
     def obstacles(self, dtypes: Collection[DType], framework: str) -> list[Finding]:
         """All that has no lowering into a framework that has those dtypes."""
         nodes = list(preflight.all_nodes(self.graph))
-        found = by_op(
+        found = _by_op(
             [node for node in nodes if not preflight.has_lowering(node, self._custom)],
             "no-lowering",
             "has no lowering at this opset",
@@ -131,11 +134,14 @@ class Program:
         if sparse := [*sparse, *self._sparse]:
             message = f"{listing(sparse)} is sparse or a map, which has no lowering"
             found.append(Finding("no-lowering", message, "export it as a dense tensor", sparse[0]))
+        for name in self._undeclared:
+            message = f"the output `{name}` is no tensor, and declares no type"
+            found.append(Finding("no-lowering", message, "declare its type in the graph", name))
         return found
 
     def shaped_by_values(self, *, only_axes: bool) -> list[Finding]:
         """The nodes that a tracer cannot follow, if it cannot take shapes or axes from values."""
-        return by_op(
+        return _by_op(
             list(preflight.shaped_by_values(self.graph, only_fixed=only_axes)),
             "value-shaped",
             f"takes {'an axis or a step' if only_axes else 'a shape'} from the values of an input",
@@ -197,17 +203,14 @@ def untraceable(program: Program, trace: Callable[[], None], *, only_axes: bool)
     try:
         trace()
     except DLTypesError as error:
-        return [
-            Finding(
-                "export-failed", error.message, error.hint or hint, getattr(error, "node", None)
-            )
-        ]
+        node = getattr(error, "node", None)
+        return [Finding("export-failed", error.message, error.hint or hint, node)]
     except Exception as error:
         return [Finding("export-failed", f"tracing failed: {root_cause(error)}", hint)]
     return []
 
 
-def by_op(nodes: Sequence[Node], code: str, problem: str, hint: str) -> list[Finding]:
+def _by_op(nodes: Sequence[Node], code: str, problem: str, hint: str) -> list[Finding]:
     """One finding for each kind of op, which names its nodes."""
     names: dict[str, list[str]] = {}
     for node in nodes:
@@ -222,6 +225,19 @@ def _read(path: Path) -> tuple[onnx.ModelProto, dict[str, tuple[int, int]]]:
     with open_blob(path) as blob:
         outline, spans = without_raw_data(Message(blob))
     return onnx.ModelProto.FromString(outline), spans
+
+
+def _undeclared_containers(model: onnx.ModelProto) -> list[str]:
+    """The outputs that declare no type and so pass for tensors, but are none."""
+    names = [value.name for value in model.graph.output if not value.type.WhichOneof("value")]
+    if not names:
+        return []
+    try:
+        graph = onnx.shape_inference.infer_shapes(model).graph
+    except Exception:  # Its errors have no common class.
+        return []
+    kinds = {v.name: v.type.WhichOneof("value") for v in (*graph.output, *graph.value_info)}
+    return [name for name in names if kinds[name] not in (None, "tensor_type")]
 
 
 def _dtype_of(kind: onnx.TypeProto) -> DType | None:

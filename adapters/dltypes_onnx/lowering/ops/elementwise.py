@@ -21,11 +21,9 @@ from dltypes_onnx.lowering.tensor import (
     where,
 )
 
-_FUNCTIONS = {
-    **{op: op.lower() for op in "Exp Expm1 Log Log1p Sqrt Sin Cos Tan Sinh Cosh Tanh".split()},
-    **{op: op.lower() for op in "Asin Acos Atan Asinh Acosh Atanh Erf Sigmoid IsNaN".split()},
-    **{op: op.lower() for op in ("Floor", "Ceil", "Round")},
-}
+# The primitives have them under the same names, in lower case.
+_FUNCTIONS = """Exp Expm1 Log Log1p Sqrt Sin Cos Tan Sinh Cosh Tanh Asin Acos Atan Asinh Acosh Atanh
+    Erf Sigmoid IsNaN Floor Ceil Round""".split()
 _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "Add": lambda a, b: ratios.noted(a + b, "Add", a, b),
     "Sub": lambda a, b: ratios.noted(a - b, "Sub", a, b),
@@ -80,13 +78,13 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], dict[str, float]]] = {
 
 @rule(*_FUNCTIONS)
 def function(node: Node, x: Tensor) -> Tensor:
-    name = _FUNCTIONS[node.op]
+    name = node.op.lower()
     if name in ("floor", "ceil") and (whole := ratios.rounded(x, name)):
         return whole.cast(x.dtype)
     return x.unary(name) if x.is_float else x.widened().unary(name).cast(x.dtype)
 
 
-@rule(*ACTIVATIONS.keys() - _FUNCTIONS.keys())
+@rule(*ACTIVATIONS.keys() - set(_FUNCTIONS))
 def activation(node: Node, x: Tensor) -> Tensor:
     compute, defaults = ACTIVATIONS[node.op]
     return compute(x, *(node.get(name, default) for name, default in defaults.items()))

@@ -98,10 +98,8 @@ def _scattered_mean(flat: Tensor, rows: Tensor, updates: Tensor) -> Tensor:
 
 @rule("ScatterElements", "Scatter")
 def scatter_elements(node: Node, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    flat, places = (
-        x.reshape([sizes.product(x.shape)]),
-        _element_places(x, indices, node.get("axis", 0)),
-    )
+    flat = x.reshape([sizes.product(x.shape)])
+    places = _element_places(x, indices, node.get("axis", 0))
     return scattered(flat, places, updates, node.get("reduction", "none")).reshape(x.shape)
 
 

@@ -88,10 +88,8 @@ def layer_norm(node: Node, x: Tensor, scale: Tensor, bias: Tensor | None = None)
         return result
     mean, deviations, variance = _moments(x, range(axis, x.rank))
     inverse = 1 / (variance + epsilon).unary("sqrt")
-    result, stash = (
-        (deviations * inverse).cast(x.dtype) * scale,
-        ONNX_CODES[node.get("stash_type", 1)],
-    )
+    result = (deviations * inverse).cast(x.dtype) * scale
+    stash = ONNX_CODES[node.get("stash_type", 1)]
     return result + bias if bias else result, mean.cast(stash), inverse.cast(stash)
 
 

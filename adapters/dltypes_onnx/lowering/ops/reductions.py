@@ -54,9 +54,10 @@ def log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def _in_floats(compute: Callable[[Tensor, Sequence[int]], Tensor]) -> Callable[..., Tensor]:
-    return lambda x, axes: compute(x.widened() if x.is_float else x.cast(FLOAT64), axes).cast(
-        x.dtype
-    )
+    def widened(x: Tensor, axes: Sequence[int]) -> Tensor:
+        return compute(x.widened() if x.is_float else x.cast(FLOAT64), axes).cast(x.dtype)
+
+    return widened
 
 
 _REDUCTIONS: dict[str, Callable[[Tensor, Sequence[int]], Tensor]] = {
@@ -113,9 +114,8 @@ def softmax(node: Node, x: Tensor) -> Tensor:
             return result
         shifted = x.widened() - reduced(x.widened(), "max", [axis])
         total = (powers := shifted.unary("exp")).reduce("sum", [axis])
-        return (powers / total if node.op == "Softmax" else shifted - total.unary("log")).cast(
-            x.dtype
-        )
+        result = powers / total if node.op == "Softmax" else shifted - total.unary("log")
+        return result.cast(x.dtype)
 
     return _over_rows(node, x, normalised)
 
@@ -125,9 +125,8 @@ def _over_rows(node: Node, x: Tensor, compute: Callable[[Tensor, int], Tensor]) 
     axis = x.axis(node.get("axis", -1 if node.opset >= 13 else 1))
     if node.opset >= 13 or axis == x.rank - 1:
         return compute(x, axis)
-    return compute(x.reshape([*x.shape[:axis], sizes.product(x.shape[axis:])]), axis).reshape(
-        x.shape
-    )
+    rows = x.reshape([*x.shape[:axis], sizes.product(x.shape[axis:])])
+    return compute(rows, axis).reshape(x.shape)
 
 
 @rule("CumSum", "CumProd", fixed=(1,))

@@ -67,7 +67,8 @@ def _convolved(
     even = [max(min(pair), 0) if sizes.is_fixed(*pair) else 0 for pair in pads]
     x = x.pad([(before - n, after - n) for (before, after), n in zip(pads, even, strict=True)])
     options = {"strides": window.strides, "pads": even, "dilations": window.dilations}
-    return apply("conv", [x, weights, *[bias] * bool(bias)], x.dtype, groups=groups, **options)  # type: ignore[list-item]
+    operands = [x, weights, bias] if bias else [x, weights]
+    return apply("conv", operands, x.dtype, groups=groups, **options)
 
 
 @rule("Conv")
