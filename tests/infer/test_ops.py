@@ -59,6 +59,7 @@ EXACT = [
     (X2, "v, i = TopK(x, [3]) a = ArgMax(x)"),
     (X2, "s = Size(x) i = Cast<to=7>(x) z = OneHot<axis=0>(i, s, W(2))"),
     (X2, "r = Relu(x) i = NonZero(r) t = Transpose(i) z = GatherND(x, t) u, a, b, c = Unique(z)"),
+    (X1, "c = Less([1, 5, 2], 3) i = NonZero(c) j = NonZero([0, 7, 0]) a = Cast<to=1>(i) z = Add(a, x)"),
     (XY, "c = Less(y, 0.5) z = Compress(x, c)"),
     (X2, "a = ReduceSum(x, [0]) b = ReduceMax<keepdims=0>(x) c = ReduceMean(x, [-1])"),
     (X2, "z = Det(x)"),

@@ -118,9 +118,8 @@ def fraction(item: Any) -> tuple[Dim, int] | None:
 def _fitted(item: Any, dtype: DType) -> Any:
     if isinstance(item, int) and dtype.kind == "integer":
         return item if (dtype.min or 0) <= item <= (dtype.max or 0) else None
-    return (
-        None if isinstance(item, Expr) and not (dtype.signed and (dtype.bits or 0) >= 32) else item
-    )
+    holds_sizes = dtype.signed and (dtype.bits or 0) >= 32
+    return None if isinstance(item, Expr) and not holds_sizes else item
 
 
 def as_float(number: float, dtype: DType) -> float | None:

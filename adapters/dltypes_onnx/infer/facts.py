@@ -97,7 +97,7 @@ class Facts:
         if claim is FALSE or claim in self._unproved:
             return False
         found = self._by_ranges(claim)
-        if found or (found is None and self._by_solver(claim)):
+        if found or (found is None and self._search(claim) is False):
             self._set(self._proved, claim, True)
             return True
         self._unproved.add(claim)
@@ -250,18 +250,14 @@ class Facts:
             answers = {self._by_ranges(part) for part in claim.parts}
             decisive = claim.word == "or"
             return decisive if decisive in answers else None if None in answers else not decisive
-        if any(
-            call.op in ("//", "%") and symbols_of(call.args[1]) for call in calls_in(claim.expr)
-        ):
+        divisors = (call.args[1] for call in calls_in(claim.expr) if call.op in ("//", "%"))
+        if any(map(symbols_of, divisors)):
             return None
         low, high = interval_of(claim.expr, self._ranges)
         if claim.relation == ">=":
             return True if low >= 0 else False if high < 0 else None
         is_zero = True if low == high == 0 else False if low > 0 or high < 0 else None
         return is_zero if is_zero is None else is_zero == (claim.relation == "==")
-
-    def _by_solver(self, claim: Constraint) -> bool:
-        return self._search(claim) is False
 
     def _both_occur(self, condition: Constraint) -> bool:
         return bool(self._search(condition) and self._search(negate(condition)))

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
-from dltypes.core.constraint import FALSE, TRUE, Constraint
+from dltypes.core.constraint import FALSE, TRUE
 from dltypes.core.dim import Dim, Expr, product, substitute, symbols_of
 from dltypes.core.dtype import DType
 from dltypes.core.spec import TensorSpec, tensor_spec
@@ -44,15 +44,12 @@ class Ratio(NamedTuple):
         return f"({self.numerator})/{self.denominator}".removesuffix("/1")
 
 
-# A bool is a constraint.
-Item: TypeAlias = Dim | float | Ratio | Constraint | Opaque
-
-
 @dataclass(slots=True, eq=False)
 class Value:
     dtype: DType | None = None
     dims: Shape | None = None
-    # The elements in C order, if there are few.
+    # The elements in C order, if there are few: dims, floats, ratios or opaque. A bool is a
+    # constraint.
     items: tuple[Any, ...] | None = None
     # The first element and the step, if they count up or down.
     ramp: tuple[Dim, int] | None = None
@@ -133,11 +130,8 @@ class Value:
             return tuple(substitute(x, values) if isinstance(x, Expr) else x for x in part)
 
         dims, items = rewrite(self.dims), rewrite(self.items)
-        return (
-            self
-            if dims is self.dims and items is self.items
-            else replace(self, dims=dims, items=items)
-        )
+        is_unchanged = dims is self.dims and items is self.items
+        return self if is_unchanged else replace(self, dims=dims, items=items)
 
     def spec(self) -> TensorSpec:
         is_sequence = self.length is not None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from dltypes.core.constraint import all_of, any_of, at_least, at_most, equal
+from dltypes.core.constraint import FALSE, TRUE, all_of, any_of, at_least, at_most, equal
 from dltypes.core.dim import Dim, Expr
 from dltypes_onnx.infer.arithmetic import ENDLESS
 from dltypes_onnx.infer.node import Node, Result, rule
@@ -197,8 +197,8 @@ def non_zero(node: Node, x: Value) -> Result:
 def _count_of_true(node: Node, x: Value, high: Dim) -> Dim:
     if x.extremes and node.facts.holds(at_least(x.extremes[0], 1)):
         return high
-    if x.items and all(str(item) in ("True", "False") or type(item) is int for item in x.items):
-        return node.facts.least(sum(str(item) not in ("False", "0") for item in x.items), high)
+    if x.items and all(item in (TRUE, FALSE) or type(item) is int for item in x.items):
+        return node.facts.least(sum(item not in (FALSE, 0) for item in x.items), high)
     return node.data_size((x.token, high), high=high)
 
 

@@ -146,9 +146,8 @@ def joined(node: Node, inputs: Sequence[Value], axis: int) -> Value:
         )
         is_loose = all(len(sizes) < 2 for sizes in fixed)
         pairs = zip(shapes, inputs, strict=True)
-        shapes = [shape for shape, x in pairs if not (is_loose and _is_empty(node, x))] or shapes[
-            :1
-        ]
+        filled = [shape for shape, x in pairs if not (is_loose and _is_empty(node, x))]
+        shapes = filled or shapes[:1]
     others = shapes[0]
     for shape in shapes[1:]:
         others = node.match_shapes(others, shape, "the other dims must match")
@@ -247,10 +246,8 @@ def pad(
         node.require(at_least(shape[axis], 0), "it cannot crop more than there is")
         if mode != "constant":
             fits = [at_least(kept, side + 1 if mode == "reflect" else 1) for side in sides]
-            reason = f"`{mode}` padding needs " + (
-                "more than the pad" if mode == "reflect" else "data"
-            )
-            node.require(all_of([*fits, at_least(kept, 1)]), reason)
+            needed = "more than the pad" if mode == "reflect" else "data"
+            node.require(all_of([*fits, at_least(kept, 1)]), f"`{mode}` padding needs {needed}")
     if x.rank == 1 and x.items is not None and mode == "constant" and small_count(tuple(shape)):
         before, after = amounts
         if isinstance(before, int) and isinstance(after, int) and min(amounts) >= 0 and x.is_index:
