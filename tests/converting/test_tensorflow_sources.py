@@ -105,6 +105,17 @@ def test_outputs_have_their_names_and_the_dims_of_the_inputs():
     }
 
 
+@pytest.mark.parametrize("layer", [layers.Conv1D, layers.SeparableConv2D])
+def test_dilated_convolutions_keep_the_dims_plain(layer):
+    space = ["h"] if layer is layers.Conv1D else ["h", "w"]
+    parts = [layer(2, 2, padding="same", dilation_rate=rate) for rate in (2, 3)]
+    model, spec = stack((*[None] * len(space), 2), *parts), f"float32[n, {', '.join(space)}, 2]"
+    result = dltypes.convert_model(model, to="onnx", inputs={"x": spec}, verify=False)
+    assert [*map(str, result.signature.outputs.values())] == [spec]
+    x = normal(3, *[11] * len(space), 2)
+    assert_close(in_onnx(result.model, x=x), model(x))
+
+
 @pytest.mark.full
 def test_a_recurrent_net_reaches_jax_with_a_symbolic_length():
     model, x = recurrent(), normal(6, 19, 4)

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from dltypes_onnx.from_tensorflow.mending.rules import item_at, longs, rank_of, rule, vector_of
 from dltypes_onnx.from_tensorflow.refusals import Unsupported
-from dltypes_onnx.from_tensorflow.region import Region
+from dltypes_onnx.from_tensorflow.region import Region, known
+
+_CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 
 
-@rule("Conv2D", "Conv3D", "DepthwiseConv2dNative")
+@rule(*_CONVOLUTIONS)
 def convolution(region: Region, op: Any, x: Any, kernel: Any) -> Any:
     """ONNX Runtime cannot work out the pads of a dilated kernel, nor for a stride beyond it."""
     if not (_pads_as_it_runs(op, x) and kernel.shape.is_fully_defined()):
@@ -23,6 +27,42 @@ def convolution(region: Region, op: Any, x: Any, kernel: Any) -> Any:
     if max(dilations) == 1 and all(map(operator.le, strides, spans)):
         return None
     return _unpadded(op, _padded(op, x, spans, 0), kernel)
+
+
+@rule("BatchToSpaceND")
+def dilated_convolution(region: Region, op: Any, y: Any, block: Any, crops: Any) -> Any:
+    """TensorFlow dilates a kernel by moving each phase of the input into the batch, and back.
+
+    At dynamic sizes, each such layer nests more remainders in the dims, until no tracer can
+    follow them. So it becomes one convolution again. In one dim, it has a height of 1 inside.
+    """
+    is_flat = y.op.type == "Squeeze" and y.op.get_attr("squeeze_dims") in ([1], [-3])
+    conv = y.op.inputs[0].op if is_flat else y.op
+    if known(crops) is not None or not _is_plain_convolution(conv):
+        return None
+    source, rates = conv.inputs[0].op, known(block)
+    if is_flat:
+        if source.type != "ExpandDims" or known(source.inputs[1]) not in (1, -3):
+            return None
+        source = source.inputs[0].op
+    if source.type != "SpaceToBatchND" or rates is None or y.shape.rank != rates.size + 2:
+        return None
+    x, own_block, pads = source.inputs
+    if not np.array_equal(known(own_block), rates):
+        return None
+    # What rounds the input up to whole blocks is what the crops take off again.
+    x = tf.pad(x, tf.concat([longs([[0, 0]]), longs(pads) - longs(crops), longs([[0, 0]])], 0))
+    dilations = [1, *[1] * is_flat, *rates.tolist(), 1]
+    x = tf.expand_dims(x, 1) if is_flat else x
+    result = _unpadded(conv, x, conv.inputs[1], dilations=dilations)
+    return tf.squeeze(result, 1) if is_flat else result
+
+
+def _is_plain_convolution(op: Any) -> bool:
+    if op.type not in _CONVOLUTIONS or not op.get_attr("data_format").endswith(b"C"):
+        return False
+    steps = {*op.get_attr("strides"), *op.get_attr("dilations")}
+    return steps == {1} and op.get_attr("padding") == b"VALID"
 
 
 @rule("MaxPool", "MaxPool3D", "AvgPool", "AvgPool3D")
@@ -63,9 +103,11 @@ def _padded(op: Any, x: Any, spans: list[int], value: Any) -> Any:
     return tf.pad(x, tf.stack([*map(vector_of, pads)]), constant_values=tf.constant(value, x.dtype))
 
 
-def _unpadded(op: Any, *inputs: Any) -> Any:
+def _unpadded(op: Any, *inputs: Any, dilations: Sequence[int] = ()) -> Any:
     """The same op, with VALID padding."""
     attributes = {**op.node_def.attr, "padding": tf.compat.v1.AttrValue(s=b"VALID")}
+    if dilations:
+        attributes["dilations"] = tf.compat.v1.AttrValue(list={"i": dilations})
     return op.graph.create_op(op.type, list(inputs), attrs=attributes).outputs[0]
 
 
