@@ -48,7 +48,7 @@ def dilated_convolution(region: Region, op: Any, y: Any, block: Any, crops: Any)
     if source.type != "SpaceToBatchND" or rates is None or y.shape.rank != rates.size + 2:
         return None
     x, own_block, pads = source.inputs
-    if not np.array_equal(known(own_block), rates):
+    if (own_rates := known(own_block)) is None or not np.array_equal(own_rates, rates):
         return None
     # What rounds the input up to whole blocks is what the crops take off again.
     x = tf.pad(x, tf.concat([longs([[0, 0]]), longs(pads) - longs(crops), longs([[0, 0]])], 0))
