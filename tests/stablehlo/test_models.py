@@ -196,8 +196,8 @@ def test_everything_that_cannot_be_translated_is_listed_at_once(tmp_path):
     with pytest.raises(ConversionError) as caught:
         dltypes.convert_model(function, tmp_path / "m.onnx", inputs=["float32[3, 3]"], verify=False)
     line, error = function.__code__.co_firstlineno, caught.value
-    assert f"(linear algebra) at {__file__}:{line + 1}" in error.message
-    assert f"`tanh` of complex numbers at {__file__}:{line + 2}" in error.message
+    assert f"(linear algebra) at `{__file__}:{line + 1}`" in error.message
+    assert f"`tanh` of complex numbers at `{__file__}:{line + 2}`" in error.message
     assert "complex numbers at `output_0`" in error.message
     assert "outside the model" in error.hint
     assert list(tmp_path.iterdir()) == []

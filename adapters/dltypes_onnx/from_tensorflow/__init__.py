@@ -24,11 +24,12 @@ from dltypes.core.signature import Signature, name_anonymous_dims
 from dltypes.protocols import Array, Feeds
 from dltypes_onnx.from_tensorflow.dims import with_inferred_dims
 from dltypes_onnx.from_tensorflow.programs import Library
-from dltypes_onnx.from_tensorflow.refusals import as_error, for_dtype
+from dltypes_onnx.from_tensorflow.refusals import for_dtype
 from dltypes_onnx.from_tensorflow.region import Region, Shared, typed
 from dltypes_onnx.from_tensorflow.tidying import tidy
 from dltypes_onnx.from_tensorflow.values import Opaque, Weight
 from dltypes_onnx.from_tensorflow.walk import walk
+from dltypes_onnx.untranslatable import as_error
 
 __all__ = ["FunctionSource", "quietly"]
 

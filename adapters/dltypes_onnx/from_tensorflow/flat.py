@@ -13,7 +13,8 @@ from tf2onnx import optimizer
 from tf2onnx.tfonnx import process_tf_graph
 
 from dltypes.core.errors import RunError, excerpt, root_cause
-from dltypes_onnx.from_tensorflow.refusals import Refusal, for_dtype, for_op
+from dltypes_onnx.from_tensorflow.refusals import for_dtype, for_op
+from dltypes_onnx.untranslatable import Refusal
 
 # The newest that tf2onnx writes.
 OPSET = 18

@@ -1,14 +1,11 @@
-"""What cannot be converted, gathered into one error with a way forward."""
+"""What cannot be converted, in the user's words, with a way forward."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
-from typing import NamedTuple
 
-from dltypes.core.errors import RunError, listing
+from dltypes_onnx.untranslatable import OUTSIDE, Refusal
 
-_OUTSIDE = "compute it outside the model and pass the result in"
 _HINTS = [
     ("PyFunc", "ONNX cannot call Python: write it with TensorFlow ops"),
     ("Table|String|Regex|Unicode", "tokenize outside the model and pass the ids in"),
@@ -16,16 +13,9 @@ _HINTS = [
     ("Sparse|Ragged", "use dense, padded tensors"),
     ("TensorList|TensorArray", "write item i of a TensorArray in step i, and stack it afterwards"),
     ("FFT|Complex|Real$|Imag$", "keep real and imaginary parts apart, and use real DFT matrices"),
-    ("Matrix|Cholesky|Svd|Qr|Eig|Lu$", f"ONNX has no decompositions or solvers: {_OUTSIDE}"),
+    ("Matrix|Cholesky|Svd|Qr|Eig|Lu$", f"ONNX has no decompositions or solvers: {OUTSIDE}"),
     ("Decode|Encode|File|Parse", "read and decode outside the model, and pass tensors in"),
 ]
-_MAX_NODES = 4
-
-
-class Refusal(NamedTuple):
-    what: str
-    node: str
-    hint: str
 
 
 class Unsupported(Exception):
@@ -34,7 +24,7 @@ class Unsupported(Exception):
 
 def for_op(op: str, node: str, why: str = "") -> Refusal:
     hints = (hint for pattern, hint in _HINTS if re.search(pattern, op))
-    hint = next(hints, f"write it with other ops, or {_OUTSIDE}")
+    hint = next(hints, f"write it with other ops, or {OUTSIDE}")
     return Refusal(f"`{op}` ({why})" if why else f"`{op}`", node, hint)
 
 
@@ -43,12 +33,3 @@ def for_dtype(name: str, node: str) -> Refusal:
         hint = "compute in float32; in Keras, build the model with the float32 policy"
         return Refusal("bfloat16 (tf2onnx would make it float16)", node, hint)
     return Refusal(f"the dtype {name}", node, "use float32 or a plain integer type")
-
-
-def as_error(refusals: Iterable[Refusal]) -> RunError:
-    nodes: dict[str, dict[str, None]] = {}
-    hints: dict[str, None] = {}
-    for what, node, hint in refusals:
-        nodes.setdefault(what, {})[node] = hints[hint] = None
-    listed = "; ".join(f"{what} at {listing(at, _MAX_NODES)}" for what, at in nodes.items())
-    return RunError(f"these cannot be converted to ONNX: {listed}", "; ".join(hints))

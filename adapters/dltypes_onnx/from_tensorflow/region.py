@@ -20,7 +20,7 @@ from dltypes.core.dtype_names import TENSORFLOW_CODES
 from dltypes.protocols import Array
 from dltypes_onnx.from_tensorflow.flat import OPSET, convert_flat
 from dltypes_onnx.from_tensorflow.programs import Library
-from dltypes_onnx.from_tensorflow.refusals import Refusal
+from dltypes_onnx.untranslatable import Refusal
 
 _MAX_COPIED = 1024
 

@@ -11,9 +11,10 @@ import tensorflow as tf
 from dltypes_onnx.from_tensorflow import control, lists, mending, xla
 from dltypes_onnx.from_tensorflow.folding import folded
 from dltypes_onnx.from_tensorflow.programs import Edge, Program, shapes_of
-from dltypes_onnx.from_tensorflow.refusals import Unsupported, as_error, for_op
+from dltypes_onnx.from_tensorflow.refusals import Unsupported, for_op
 from dltypes_onnx.from_tensorflow.region import Region, known, typed
 from dltypes_onnx.from_tensorflow.values import Call, Opaque, Weight, as_tensor
+from dltypes_onnx.untranslatable import as_error
 
 _PASSING = frozenset(
     "Identity IdentityN Snapshot StopGradient PreventGradient EnsureShape CheckNumerics "

@@ -17,6 +17,8 @@ from dltypes_onnx.lowering.tensor import Tensor, constant
 Scope = dict[str, Any]
 _MAX_DEPTH = 64
 
+OWN_LOWERING = "lower it with `dltypes.register_lowering` (not for TVM)"
+
 
 class NodeError(RunError):
     def __init__(self, message: str, hint: str = "", node: str = "") -> None:
@@ -79,7 +81,7 @@ class Runner:
             cause = f"{type(error).__name__}: {root_cause(error)}"
         finally:
             self._depth -= 1
-        hint = "replace the node, or give it a lowering of your own with `register_lowering`"
+        hint = f"replace the node, or {OWN_LOWERING}"
         raise NodeError(f"{node.title} at `{node.name}`: {cause}", hint, node.name)
 
     def _lower(self, node: Node, scope: Scope) -> Sequence[Any]:

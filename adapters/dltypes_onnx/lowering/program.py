@@ -22,7 +22,7 @@ from dltypes.protocols import Array
 from dltypes_onnx.lowering import preflight
 from dltypes_onnx.lowering.fusing import with_fusions
 from dltypes_onnx.lowering.graph import Context, Node, domain_name, graph_of
-from dltypes_onnx.lowering.interpreter import Runner
+from dltypes_onnx.lowering.interpreter import OWN_LOWERING, Runner
 from dltypes_onnx.lowering.primitives import Primitives, target
 from dltypes_onnx.lowering.tensor import Tensor
 
@@ -118,7 +118,7 @@ class Program:
             [node for node in nodes if not preflight.has_lowering(node, self._custom)],
             "no-lowering",
             "has no lowering at this opset",
-            "replace it in the model, or give it one with `dltypes.register_lowering`",
+            f"replace it in the model, or {OWN_LOWERING}",
         )
         places = list(self.dtypes.items())
         places += [(n.name, dtype) for n in nodes for dtype in preflight.dtypes_made(n)]

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from dltypes_onnx.infer.walk import RANDOM_OPS
 from dltypes_onnx.precision.net import Node, Writer, attribute, op_of
 
 _NOISE_SIZE = 65_521
-_NOISY = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli")
+_NOISY = RANDOM_OPS - {"Multinomial"}
 
 
 def fix_noise(node: Node, writer: Writer) -> bool:

@@ -18,9 +18,10 @@ from dltypes.protocols import Array
 from dltypes_onnx.stablehlo import rules as rules  # Importing it registers them.
 from dltypes_onnx.stablehlo.builder import OPSET, Builder, typed
 from dltypes_onnx.stablehlo.module import Module, Type
-from dltypes_onnx.stablehlo.refusals import Refusal, as_error, for_type
+from dltypes_onnx.stablehlo.refusals import for_type
 from dltypes_onnx.stablehlo.tensor import INT64, Tensor, constant, scalar
 from dltypes_onnx.stablehlo.walk import Walk
+from dltypes_onnx.untranslatable import Refusal, as_error
 
 __all__ = ["OPSET", "Input", "Translation", "Weight", "translate"]
 
@@ -89,14 +90,14 @@ def translate(
     values = [_platform_index(walk, platforms, declared) for declared in main.types[:extra]]
     for argument, declared in zip(passed, main.types[extra:], strict=True):
         if declared.dtype is None or declared.dtype.kind == "c":
-            values.append(_refused(walk, declared, f"`{argument.name}`"))
+            values.append(_refused(walk, declared, argument.name))
             continue
         x = tensors[argument.name] if isinstance(argument, Input) else _weight(builder, argument)
         values.append(_fitted(argument.name, x, declared))
     results = walk.run(main, values)
     names = output_names or [f"output_{index}" for index in range(len(results))]
     for name in (name for name, x in zip(names, results, strict=True) if x.dtype.kind == "c"):
-        _refused(walk, Type("complex", None, ()), f"`{name}`")
+        _refused(walk, Type("complex", None, ()), name)
     if walk.refusals:
         raise as_error(walk.refusals)
     _add_outputs(builder, results, names)

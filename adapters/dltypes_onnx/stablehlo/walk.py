@@ -15,8 +15,9 @@ from dltypes.core.errors import RunError
 from dltypes_onnx.stablehlo.builder import Builder
 from dltypes_onnx.stablehlo.graphs import measured
 from dltypes_onnx.stablehlo.module import Module, Op, Region, Type
-from dltypes_onnx.stablehlo.refusals import Refusal, Unsupported, for_op, for_type
+from dltypes_onnx.stablehlo.refusals import Unsupported, for_op, for_type
 from dltypes_onnx.stablehlo.tensor import FLOAT32, DType, Tensor, broadcast, common_shape, constant
+from dltypes_onnx.untranslatable import Refusal
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 # A region's result as a tree: an argument's position, or an op's name and its operands.
