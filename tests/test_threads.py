@@ -16,7 +16,7 @@ import tensorflow as tf
 import torch
 
 import dltypes
-from dltypes import annotations
+from dltypes.annotations import checker
 from dltypes.annotations.patterns import pattern_of
 from tests.support import models
 from tests.support.graphs import parsed
@@ -111,7 +111,7 @@ def test_a_typed_function_checks_a_call_that_comes_while_its_hints_are_read(monk
         return pattern_of(*arguments)
 
     monkeypatch.setitem(globals(), "Later", Annotated[np.ndarray, "int8[n]"])
-    monkeypatch.setattr(annotations, "pattern_of", slowly)
+    monkeypatch.setattr(checker, "pattern_of", slowly)
     with ThreadPoolExecutor(2) as pool:
         assert all(pool.map(is_refused, [0, 0.05]))
 

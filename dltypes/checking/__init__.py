@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, get_args
+from typing import Any
 
 from dltypes import formats
 from dltypes.checking.arithmetic import judge_arithmetic
@@ -12,7 +12,7 @@ from dltypes.checking.compatibility import compare, omits_limits
 from dltypes.checking.graph import prove_graph
 from dltypes.checking.limits import Limit, limits_of, undeclared
 from dltypes.core.analysis import Need, Site
-from dltypes.core.codes import Severity
+from dltypes.core.codes import SEVERITIES
 from dltypes.core.constraint import FALSE, at_least, describe, simple_bound
 from dltypes.core.dim import symbols_of
 from dltypes.core.errors import UsageError, did_you_mean, listing
@@ -162,7 +162,7 @@ def _check_signature(
         question = Question(source, model, proof, contract, findings, options.data, options.trust)
         found, targets = judge_targets(options.targets, question)
         findings += found
-    findings.sort(key=lambda finding: get_args(Severity).index(finding.severity))
+    findings.sort(key=lambda finding: -SEVERITIES.index(finding.severity))
     never_runs = any(finding.code == "shape-conflict" for finding in findings)
     limits = describe([FALSE] if never_runs else limits_on_inputs(model, model.constraints))
     result = ModelResult(file, _verdict(findings, tested), model.name, tuple(limits), places)

@@ -16,7 +16,7 @@ from dltypes.converting.remote import hosted
 from dltypes.converting.targets import Target
 from dltypes.converting.ties import tied
 from dltypes.core.constraint import describe
-from dltypes.core.dtype import DTYPES
+from dltypes.core.dtype_names import NARROWED_BY_JAX
 from dltypes.core.errors import RunError, listing
 from dltypes.core.finding import Finding
 from dltypes.core.ports import Port, map_specs
@@ -88,9 +88,7 @@ def _in_32_bits(signature: Signature) -> Signature:
     """As JAX has it in its default mode."""
 
     def narrowed(port: Port) -> TensorSpec:
-        name = str(port.spec.dtype)
-        is_wide = name in ("float64", "int64", "uint64")
-        dtypes = frozenset([DTYPES[name.replace("64", "32")]]) if is_wide else port.spec.dtypes
+        dtypes = frozenset(NARROWED_BY_JAX.get(dtype, dtype) for dtype in port.spec.dtypes)
         return replace(port.spec, dtypes=dtypes)
 
     sides = ("inputs", "outputs", "parameters")

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from dltypes import tensors
-from dltypes.core.dtype import DType
+from dltypes.core.dtype import HALVES, DType
 from dltypes.core.errors import PromotionError, UsageError
 from dltypes.promotion import advice, rules
-from dltypes.promotion.operands import HALVES, Operand, Outcome, Refusal
+from dltypes.promotion.operands import Operand, Outcome, Refusal
 from dltypes.promotion.ops import expression, find_op
 from dltypes.promotion.reading import read_operand
 from dltypes.promotion.rules.mixed import POLICIES

@@ -21,7 +21,6 @@ UNSIGNED = UINT8, UINT16, UINT32, UINT64 = dtypes("uint8 uint16 uint32 uint64")
 FLOATS = FLOAT16, BFLOAT16, FLOAT32, FLOAT64 = dtypes("float16 bfloat16 float32 float64")
 COMPLEX = COMPLEX64, COMPLEX128 = dtypes("complex64 complex128")
 INTEGERS = (*SIGNED, *UNSIGNED)
-HALVES = (FLOAT16, BFLOAT16)
 INEXACT = (*FLOATS, *COMPLEX)
 # The dtypes that have rules.
 COVERED = (BOOL, *INTEGERS, *INEXACT)

@@ -14,7 +14,7 @@ import numpy as np
 
 from dltypes import packages, registry
 from dltypes.core.device import parse_device
-from dltypes.core.dtype import DType
+from dltypes.core.dtype import HALVES, DType
 from dltypes.core.dtype_names import MODES
 from dltypes.core.errors import RunError, root_cause
 from dltypes.exchange import convert
@@ -23,7 +23,6 @@ from dltypes.promotion import rules
 from dltypes.promotion.operands import (
     COVERED,
     FLOAT32,
-    HALVES,
     Operand,
     Outcome,
     Refusal,

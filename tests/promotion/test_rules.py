@@ -9,10 +9,11 @@ import torch
 from torch._subclasses import FakeTensorMode
 
 from dltypes import convert, dtype
+from dltypes.core.dtype import HALVES
 from dltypes.core.errors import RunError
 from dltypes.isolate import Worker
 from dltypes.promotion import probing, rules, witness
-from dltypes.promotion.operands import COVERED, HALVES, Operand, Outcome, Refusal, number
+from dltypes.promotion.operands import COVERED, Operand, Outcome, Refusal, number
 from dltypes.promotion.ops import OPS
 from dltypes.promotion.values import predicted, widened
 from dltypes_torch import probe as torch_probe

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from dltypes.core.dtype import DType
+from dltypes.core.dtype import HALVES, DType
 from dltypes.promotion import advice
 from dltypes.promotion.audit.lines import Line, Remark
 from dltypes.promotion.audit.seen import Seen
-from dltypes.promotion.operands import BOOL, FLOAT16, FLOAT32, HALVES, Operand, kind_rank
+from dltypes.promotion.operands import BOOL, FLOAT16, FLOAT32, Operand, kind_rank
 from dltypes.promotion.rules.parts import SUMS
 from dltypes.promotion.values import converted, exact, far_apart, shown, widened
 from dltypes.protocols import Array

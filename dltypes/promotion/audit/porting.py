@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from dltypes.core.dtype import DType
+from dltypes.core.dtype import HALVES, DType
 from dltypes.promotion import advice, rules
 from dltypes.promotion.audit.hazards import may_not_fit
 from dltypes.promotion.audit.lines import Remark
@@ -13,7 +13,6 @@ from dltypes.promotion.operands import (
     BOOL,
     COVERED,
     FLOAT32,
-    HALVES,
     INT64,
     Operand,
     Outcome,

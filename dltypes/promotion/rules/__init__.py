@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from dltypes.core.dtype import DType
+from dltypes.core.dtype import HALVES, DType
 from dltypes.core.errors import UsageError, did_you_mean, listing
 from dltypes.promotion.operands import (
     COVERED,
     FLOAT32,
-    HALVES,
     Operand,
     Outcome,
     Refusal,

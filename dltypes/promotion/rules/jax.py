@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from dltypes.core.dtype import DTYPES, DType
+from dltypes.core.dtype import DTYPES, HALVES, DType
 from dltypes.core.dtype_names import NARROWED_BY_JAX
 from dltypes.promotion.operands import (
     BOOL,
     COMPLEX128,
     FLOAT32,
     FLOAT64,
-    HALVES,
     INEXACT,
     INT32,
     INT64,

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dltypes.core.dtype import DTYPES, DType
+from dltypes.core.dtype import DTYPES, HALVES, DType
 from dltypes.core.dtype_names import NARROWED_BY_JAX
 from dltypes.promotion.operands import (
     BOOL,
     FLOAT32,
     FLOAT64,
-    HALVES,
     INEXACT,
     INT8,
     INT32,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from dltypes.core.dtype import DTYPES, DType
+from dltypes.core.dtype import DTYPES, HALVES, DType
 from dltypes.promotion.operands import (
     BFLOAT16,
     BOOL,
@@ -12,7 +12,6 @@ from dltypes.promotion.operands import (
     FLOAT16,
     FLOAT32,
     FLOAT64,
-    HALVES,
     INEXACT,
     INT8,
     INT64,

@@ -8,13 +8,12 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
-from dltypes.core.dtype import DType
+from dltypes.core.dtype import HALVES, DType
 from dltypes.promotion.operands import (
     BFLOAT16,
     BOOL,
     FLOAT32,
     FLOAT64,
-    HALVES,
     INT32,
     INT64,
     UINT64,

@@ -6,13 +6,12 @@ import math
 from dataclasses import replace
 from functools import reduce
 
-from dltypes.core.dtype import DTYPES, DType
+from dltypes.core.dtype import DTYPES, HALVES, DType
 from dltypes.promotion.operands import (
     BOOL,
     COMPLEX64,
     FLOAT16,
     FLOAT32,
-    HALVES,
     INEXACT,
     INT64,
     UNSIGNED,
