@@ -10,6 +10,9 @@ from dltypes.core.dtype_names import from_array_dtype, installed, spelling
 from dltypes.core.errors import SpecError
 
 _dtype_of = lru_cache(maxsize=256)(from_array_dtype)
+# Before 2.3, NumPy takes one of these for one of its members.
+_FAMILIES = """generic number integer signedinteger unsignedinteger inexact floating complexfloating
+    flexible character""".split()
 
 
 def to_native(dtype: DType) -> Any:
@@ -24,10 +27,9 @@ def to_native(dtype: DType) -> Any:
 
 def from_native(value: Any) -> DType | None:
     if isinstance(value, type) and issubclass(value, np.generic):
-        try:
-            value = np.dtype(value)
-        except TypeError:
-            raise SpecError(f"np.{value.__name__} is a family of dtypes", "choose one") from None
+        if value.__name__ in _FAMILIES:
+            raise SpecError(f"np.{value.__name__} is a family of dtypes", "choose one")
+        value = np.dtype(value)
     return from_array_dtype(value) if isinstance(value, np.dtype) else None
 
 

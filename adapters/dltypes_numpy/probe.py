@@ -25,4 +25,6 @@ def function(op: str) -> Callable[..., Any]:
 
 
 def run(op: str, operands: Sequence[Any], mixed: DType | None) -> tuple[Any, bool]:
-    return function(op)(*operands), False
+    result = function(op)(*operands)
+    # Before NumPy 2.3, `count_nonzero` returns Python's int.
+    return np.intp(result) if op == "count_nonzero" else result, False

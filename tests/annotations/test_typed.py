@@ -356,9 +356,11 @@ def test_mypy_sees_the_plain_types(write):
     text = """
 from typing import Annotated
 import numpy as np
+from numpy.typing import NDArray
 from dltypes import typed
+Array = NDArray[np.float64]
 @typed
-def f(x: Annotated[np.ndarray, "float32[n]"]) -> Annotated[np.ndarray, "float32[n]"]:
+def f(x: Annotated[Array, "float64[n]"]) -> Annotated[Array, "float64[n]"]:
     return x
 reveal_type(f(np.ones(1)))
 f("text")
