@@ -20,6 +20,8 @@ from dltypes_torch import probe as torch_probe
 
 # Each JAX process spends half a minute compiling.
 MODES = [pytest.param(m, marks=[pytest.mark.full] * m.startswith("jax-")) for m in rules.RULES]
+# The docs say in which ops an older NumPy departs from the rules.
+IS_OLD_NUMPY = np.lib.NumpyVersion(np.__version__) < "2.4.0"
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -27,7 +29,9 @@ def test_the_rules_equal_the_real_op(mode, sample_size):
     is_quick = mode in ("numpy", "torch", "tensorflow", "onnx")
     sample = None if is_quick else sample_size(60, None)
     probed = probing.probe(mode, sample=sample)
-    assert (probed.problem, probed.mismatches) == (None, ())
+    changed = ("**", "floor(", "ceil(") if mode == "numpy" and IS_OLD_NUMPY else ()
+    mismatches = [m for m in probed.mismatches if not any(op in m.cell for op in changed)]
+    assert (probed.problem, mismatches) == (None, [])
     assert probed.cells > (2000 if sample else 50_000)
 
 
@@ -142,8 +146,9 @@ def test_values_are_predicted_only_where_the_kernel_has_no_say():
 
 def test_doctor_probes_the_frameworks_that_are_named(run):
     result = run("doctor", "--probe", "--framework", "numpy")
-    assert result.exit_code == 0
-    assert "numpy  52,345 cells  all as the rules say" in result.stdout
+    agrees = "numpy  52,345 cells  all as the rules say" in result.stdout
+    assert (result.exit_code, "numpy differs in" in result.stdout) == (1 - agrees, not agrees)
+    assert agrees or IS_OLD_NUMPY
 
 
 @pytest.mark.full
