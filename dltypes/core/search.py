@@ -2,9 +2,9 @@
 
 Each `//`, `%`, `min` and `max` becomes a new variable with constraints that define it, and each
 product of variables is treated as one more unknown. That leaves linear problems, split by case at
-every `or`. A solution that gets a product wrong is cut off and the search goes on. The linear
-problems admit all that the real one does, so "none" is a proof; sizes are returned only after the
-real constraints were evaluated on them.
+every `or`. A solution that gets a product wrong is cut off and the search goes on; where that leads
+nowhere, the range of a factor is split instead. The linear problems admit all that the real one
+does, so "none" is a proof; sizes are returned only after the real constraints hold on them.
 """
 
 from __future__ import annotations
@@ -51,6 +51,8 @@ from dltypes.core.linear import Budget, OutOfBudget
 
 _MAX_CUTS = 6
 _MAX_CASES = 100
+# A linear problem that is nearly exact costs far more steps than an exact one.
+_TRIED_SINGLY = 64
 
 
 def find_sizes(constraints: Sequence[Constraint], budget: Budget) -> dict[str, int] | None:
@@ -118,10 +120,33 @@ class _Search:
     def run(self) -> dict[str, int] | None:
         goals = [map_comparisons(constraint, self._purify) for constraint in self.original]
         problem = self._solve_equations(conjuncts([*goals, *self.facts]))
-        found = self._branch([*problem, *self._product_envelopes(problem)], cases=0, cuts=0)
-        if found is None and self.gave_up:
+        envelopes = _product_envelopes(problem, self.ranges)
+        found = self._branch([*problem, *envelopes], cases=0, cuts=0)
+        return self._split(problem, self.ranges) if found is None and self.gave_up else found
+
+    def _split(
+        self, problem: Sequence[Constraint], ranges: dict[str, Interval]
+    ) -> dict[str, int] | None:
+        """The narrower a factor's range, the closer its envelopes. At one size they are exact."""
+        factors = {str(atom) for monomial in _products(problem) for atom in monomial}
+        widths = {
+            name: high - low
+            for name, (low, high) in ranges.items()
+            if name in factors and is_finite(low) and is_finite(high) and low < high
+        }
+        if not widths:
             raise OutOfBudget
-        return found
+        name = min(widths, key=widths.__getitem__)
+        for least, most in _pieces(*map(int, ranges[name])):
+            narrower = ranges | {name: (least, most)}
+            inside = [*problem, at_least(symbol(name), least), at_most(symbol(name), most)]
+            self.gave_up = False
+            found = self._branch([*inside, *_product_envelopes(problem, narrower)], 0, _MAX_CUTS)
+            if found is None and self.gave_up:
+                found = self._split(inside, narrower)
+            if found is not None:
+                return found
+        return None
 
     def _purify(self, comparison: Comparison) -> Constraint:
         """The comparison over plain variables, false where it would divide by zero."""
@@ -152,19 +177,6 @@ class _Search:
             problem = conjuncts(substituted(part, solved) for part in problem)
             self.size_of = {name: substitute(dim, solved) for name, dim in self.size_of.items()}
         return problem
-
-    def _product_envelopes(self, problem: Sequence[Constraint]) -> list[Constraint]:
-        """For each product, what follows from the ranges of its factors."""
-        envelopes = []
-        tails = (m[start:] for m in _products(problem) for start in range(len(m) - 1))
-        for monomial in dict.fromkeys(tails):
-            first, second = (self._distances(factor) for factor in _factors(monomial))
-            envelopes += [at_least(a * b, 0) for a in first for b in second]
-        return envelopes
-
-    def _distances(self, dim: Dim) -> list[Dim]:
-        low, high = interval_of(dim, self.ranges)
-        return [sign * (dim - int(end)) for sign, end in ((1, low), (-1, high)) if is_finite(end)]
 
     def _branch(
         self, problem: Sequence[Constraint], cases: int, cuts: int
@@ -258,6 +270,30 @@ def _products(problem: Sequence[Constraint]) -> list[Monomial]:
         m for part in problem for c in comparisons_in(part) for m in c.expr.terms if len(m) > 1
     )
     return sorted(dict.fromkeys(found), key=len)
+
+
+def _pieces(low: int, high: int) -> list[tuple[int, int]]:
+    if high - low < _TRIED_SINGLY:
+        return [(size, size) for size in range(low, high + 1)]
+    middle = (low + high) // 2
+    return [(low, middle), (middle + 1, high)]
+
+
+def _product_envelopes(
+    problem: Sequence[Constraint], ranges: dict[str, Interval]
+) -> list[Constraint]:
+    """For each product, what follows from the ranges of its factors."""
+
+    def distances(dim: Dim) -> list[Dim]:
+        low, high = interval_of(dim, ranges)
+        return [sign * (dim - int(end)) for sign, end in ((1, low), (-1, high)) if is_finite(end)]
+
+    envelopes = []
+    tails = (m[start:] for m in _products(problem) for start in range(len(m) - 1))
+    for monomial in dict.fromkeys(tails):
+        first, second = map(distances, _factors(monomial))
+        envelopes += [at_least(a * b, 0) for a in first for b in second]
+    return envelopes
 
 
 def _factors(monomial: Monomial) -> tuple[Dim, Dim]:

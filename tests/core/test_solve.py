@@ -2,6 +2,7 @@ import itertools
 import random
 from collections import Counter
 
+import numpy as np
 import pytest
 
 from dltypes.core.expression import parse_constraint
@@ -44,6 +45,23 @@ def test_no_answer_contradicts_brute_force(linear, bounded, sample_size):
     allowed = 0 if bounded else 0.002 if linear else 0.05
     assert answers["unknown"] <= allowed * answers.total(), answers
     assert min(answers["proved"], answers["refuted"]) > 0.15 * answers.total(), answers
+
+
+def test_a_limit_on_a_product_is_nearly_always_decided_to_the_last_size(sample_size):
+    rng, answers = random.Random(0), Counter()
+    for _ in range(sample_size(40, 400)):
+        most_a, most_b = rng.choice([12, 32, 64, 256]), rng.choice([12, 512, 4096])
+        given = [f"a*b <= {rng.randint(40, most_a * most_b)}", f"a <= {most_a}", f"b <= {most_b}"]
+        given += ["a >= 1", "b >= 1", rng.choice(["a <= b", "a != 3", "b % 8 == 0", "b >= 2"])]
+        dim = rng.choice(["a*b", "2*a + b", "a + b//2"])
+        grid = dict(zip("ab", np.indices((most_a + 1, most_b + 1)), strict=True))
+        largest = eval(dim, grid)[np.all([eval(text, grid) for text in given], axis=0)].max()
+        given.append(f"n == {dim}")
+        for relation, right in (("<=", "proved"), ("<", "refuted")):
+            status = ask(f"n {relation} {largest}", *given).status
+            assert status in (right, "unknown"), given
+            answers[status] += 1
+    assert answers["unknown"] <= 0.03 * answers.total(), answers
 
 
 @pytest.mark.parametrize(

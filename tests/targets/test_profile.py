@@ -6,7 +6,7 @@ import subprocess
 
 import onnx
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from dltypes import check, signature
@@ -39,6 +39,7 @@ def profiled(model, inputs=None, require=()):
 
 @settings(max_examples=settings().max_examples // 8)
 @given(st.lists(LIMITS, max_size=3))
+@example(["a * b <= 40", "a <= b"])
 def test_each_point_is_allowed_and_the_profile_is_whole_unless_it_says_otherwise(limits):
     pairs = itertools.product(range(1, 13), repeat=2)
     allowed = {(a, b) for a, b in pairs if all(eval(c, {"a": a, "b": b}) for c in limits)}
