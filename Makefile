@@ -2,7 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 CONSTRAINTS ?= constraints.txt
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint $(CONSTRAINTS)
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint $(CONSTRAINTS)
+# pip would compile on one core, and not the editable source, which hundreds of child processes
+# import. Some packages ship files for other versions of Python, which fail to compile.
+COMPILE := $(BIN)/python -W ignore -m compileall -qq -j 0 $(VENV)/lib dltypes adapters || true
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 .PHONY: demo test test-full test-installs test-oldest test-gpu lint benchmark
@@ -53,8 +56,10 @@ $(VENV)/.torch: constraints.txt
 
 $(VENV)/.demo: $(VENV)/.torch pyproject.toml
 	$(INSTALL) --editable '.[torch,onnxruntime]'
+	$(COMPILE)
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.torch pyproject.toml
 	$(INSTALL) --editable '.[all,dev]'
+	$(COMPILE)
 	touch $@
