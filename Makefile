@@ -3,7 +3,7 @@ VENV ?= .venv
 CONSTRAINTS ?= constraints.txt
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint $(CONSTRAINTS)
-# pip would compile on one core, and not the editable source, which hundreds of child processes
+# pip would compile on one core, and not the editable source, which the tests' child processes
 # import. Some packages ship files for other versions of Python, which fail to compile.
 COMPILE := $(BIN)/python -W ignore -m compileall -qq -j 0 $(VENV)/lib dltypes adapters || true
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
