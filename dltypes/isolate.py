@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import faulthandler
 import json
 import os
 import pickle
@@ -16,6 +17,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import IO, Any, ParamSpec, TypeVar, cast
 
+from dltypes import debug
 from dltypes.core.errors import DLTypesError, FileError, RunError, excerpt, root_cause
 
 P = ParamSpec("P")
@@ -38,6 +40,7 @@ _listener: ContextVar[Callable[[str], object] | None] = ContextVar("listener", d
 
 def progress(step: str) -> None:
     """Say what is being done now, to whoever listens in this process or its parent."""
+    debug.begin_step(step)
     if listener := _listener.get():
         listener(step)
 
@@ -62,7 +65,7 @@ class Worker:
             [sys.executable, "-P", "-c", _BOOTSTRAP, json.dumps(list(map(str, sys.path)))],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=self._log,
+            stderr=None if debug.is_on() else self._log,
             env=_SHARING_THE_GPU | dict(os.environ),
         )
         self._requests = cast("IO[bytes]", self._process.stdin)
@@ -108,6 +111,8 @@ def serve() -> None:
     """The child's main loop."""
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    if debug.is_on():
+        faulthandler.enable()  # A traceback for an abort too.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent gets it too, and ends this process.
     threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
     with listening(lambda step: _send(replies, ("progress", step))):
@@ -115,13 +120,18 @@ def serve() -> None:
             try:
                 function, args, kwargs = pickle.load(requests)
                 reply = ("result", function(*args, **kwargs))
-            except DLTypesError as error:
-                reply = ("error", error)
-            except OSError as error:
-                reply = ("error", FileError(root_cause(error)))
             except Exception as error:
-                reply = ("error", RunError(f"{type(error).__name__}: {root_cause(error)}"))
+                debug.show_traceback(error)
+                reply = ("error", _as_ours(error))
             _send(replies, reply)
+
+
+def _as_ours(error: Exception) -> DLTypesError:
+    if isinstance(error, DLTypesError):
+        return error
+    if isinstance(error, OSError):
+        return FileError(root_cause(error))
+    return RunError(f"{type(error).__name__}: {root_cause(error)}")
 
 
 def _send(stream: IO[bytes], message: Any) -> None:

@@ -12,6 +12,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import gettempdir
 
+from dltypes import debug
+
 _PATTERN = ".dltypes-{}.tmp"
 # Locked for as long as its process lives. It names the machine, since a lock may not reach others.
 _CLAIM = "claim"
@@ -28,7 +30,11 @@ def claimed_folder(parent: Path) -> Iterator[Path]:
                 claim.write(_machine())
             yield folder
     finally:
-        _remove(folder)
+        if debug.is_on() and folder.is_dir():
+            (folder / _CLAIM).unlink(missing_ok=True)  # So that no later run clears it.
+            debug.say(f"scratch files are kept in {folder}")
+        else:
+            _remove(folder)
 
 
 @contextmanager

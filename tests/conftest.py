@@ -39,19 +39,19 @@ def pytest_configure(config):
         os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 
+def with_two_cpus(tf):
+    (cpu,) = tf.config.list_physical_devices("CPU")
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection(session):
-    """Two CPU devices, to test placement. That must be set before any module computes."""
-    if find_spec("jax"):
-        import jax
-
-        jax.config.update("jax_num_cpu_devices", 2)
+    """Two CPU devices, to test placement. That is set as a framework loads, before it computes."""
+    os.environ["JAX_NUM_CPU_DEVICES"] = "2"
     if find_spec("tensorflow"):
-        import tensorflow as tf
+        import wrapt  # TensorFlow depends on it.
 
-        (cpu,) = tf.config.list_physical_devices("CPU")
-        logical = [tf.config.LogicalDeviceConfiguration()] * 2
-        tf.config.set_logical_device_configuration(cpu, logical)
+        wrapt.register_post_import_hook(with_two_cpus, "tensorflow")
     if session.config.getoption("--gpu") and cuda.absent().keys() == cuda.PACKAGES.keys():
         reasons = "".join(f"\n  {name}: {reason}" for name, reason in cuda.absent().items())
         raise pytest.UsageError(f"no framework can use CUDA here, so nothing was tested{reasons}")

@@ -1,9 +1,12 @@
+import json
 import os
+import re
 
 import pytest
 
-from dltypes import DLTypesError
+from dltypes import DLTypesError, debug
 from dltypes.isolate import Worker, listening, progress
+from dltypes.scratch import claimed_folder
 
 
 def test_results_and_progress_come_back_and_noise_does_not(capfd):
@@ -28,3 +31,34 @@ def test_a_foreign_exception_becomes_ours_and_the_worker_lives_on():
         with pytest.raises(DLTypesError, match="ValueError"):
             worker.call(int, "x")
         assert worker.call(int, "7") == 7
+
+
+def test_debugging_shows_a_childs_traceback_and_the_time_of_its_steps(capfd, monkeypatch):
+    monkeypatch.setenv("DLTYPES_DEBUG", "1")
+    with debug.timing_steps(), Worker("a test") as worker:
+        worker.call(progress, "halfway")
+        with pytest.raises(DLTypesError):
+            worker.call(json.loads, "{")
+        with pytest.raises(DLTypesError):
+            worker.call(os.abort)
+    shown = capfd.readouterr().err
+    assert re.search(r"Traceback.*in raw_decode.*Fatal Python error: Aborted", shown, re.S)
+    assert re.findall(r"debug: +\d+\.\d\d s  (.*)", shown) == ["starting", "halfway", "in all"]
+
+
+def test_debugging_keeps_scratch_files_from_later_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("DLTYPES_DEBUG", "1")
+    with claimed_folder(tmp_path) as kept:
+        (kept / "graph.onnx").touch()
+    monkeypatch.delenv("DLTYPES_DEBUG")
+    with claimed_folder(tmp_path):
+        pass
+    assert list(tmp_path.glob("*/*")) == [kept / "graph.onnx"]
+    assert str(kept) in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("setting", "is_shown"), [("1", True), ("0", False)])
+def test_a_command_shows_its_traceback_only_when_debugging(run, monkeypatch, setting, is_shown):
+    monkeypatch.setenv("DLTYPES_DEBUG", setting)
+    result = run("inspect", "absent.onnx")
+    assert (result.exit_code, "Traceback" in result.stderr) == (2, is_shown)

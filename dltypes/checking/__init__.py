@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dltypes import formats
+from dltypes import debug, formats
 from dltypes.checking.arithmetic import judge_arithmetic
 from dltypes.checking.compatibility import compare, omits_limits
 from dltypes.checking.graph import prove_graph
@@ -38,6 +38,7 @@ class Options:
     targets: tuple[str, ...] = ()
 
 
+@debug.timing_steps()
 def check(
     model: Any,
     *,

@@ -119,7 +119,7 @@ def _judge_there(
 
 
 def _on_generated(net: Any, model: Signature, dtype: DType | None) -> Measured:
-    from dltypes.verify.samples import generated
+    from dltypes.verify.generated import generated
 
     adapter = registry.hub_precision()
     made = generated(model, adapter.runnable(net, widen=True), _GENERATED_BATCHES)

@@ -10,7 +10,7 @@ from typing import Any, cast
 
 import click
 
-from dltypes import __version__
+from dltypes import __version__, debug
 from dltypes.cli.output import FAILED_TO_RUN, print_error
 from dltypes.core.errors import DLTypesError
 
@@ -28,7 +28,8 @@ class _Verbs(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with debug.timing_steps():
+                return super().invoke(ctx)
         except DLTypesError as error:
             print_error(error)
             ctx.exit(FAILED_TO_RUN)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from dltypes import debug
 from dltypes.core.errors import DLTypesError
 from dltypes.core.text import plain
 
@@ -28,6 +29,7 @@ def print_json(document: Any) -> None:
 
 
 def print_error(error: DLTypesError) -> None:
+    debug.show_traceback(error)
     click.echo(f"{click.style('error', fg='red', bold=True)}: {plain(error.message)}", err=True)
     if error.hint:
         click.echo(f"  fix    {plain(error.hint)}", err=True)

@@ -10,7 +10,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from dltypes import formats, packages, registry, staging
+from dltypes import debug, formats, packages, registry, staging
 from dltypes.converting import from_onnx, narrow, onward, to_onnx
 from dltypes.converting.jobs import Job, Outcome, Request, has_error
 from dltypes.converting.narrow_options import narrowing_from, require_fit
@@ -73,6 +73,7 @@ def convert_model(
     return convert(request, load=True)
 
 
+@debug.timing_steps()
 def convert(request: Request, *, load: bool) -> Conversion:
     """Without `load`, the result's `model` is None, and no framework is loaded in this process."""
     destination = None if request.destination is None else Path(request.destination)

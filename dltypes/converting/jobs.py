@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import os
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 from typing import TYPE_CHECKING, Any
 
-from dltypes import registry
+from dltypes import debug, registry
 from dltypes.core.device import CPU, Device
 from dltypes.core.errors import RunError
 from dltypes.core.finding import Finding, Trial
@@ -70,8 +71,12 @@ class Job:
     @contextmanager
     def scratch_folder(self) -> Iterator[Path]:
         """Beside the destination, where there is room for a model."""
-        with TemporaryDirectory(dir=self.staged.parent.parent) as folder:
-            yield Path(folder)
+        folder = Path(mkdtemp(dir=self.staged.parent.parent))
+        try:
+            yield folder
+        finally:
+            if not debug.is_on():
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 @dataclass(frozen=True)
@@ -109,4 +114,5 @@ def opened(job: Job) -> AbstractContextManager[SourceModel]:
 
 
 def export_failed(error: RunError) -> Outcome:
+    debug.show_traceback(error)
     return Outcome((Finding("export-failed", error.message, error.hint or "change what it names"),))

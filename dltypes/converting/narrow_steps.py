@@ -31,7 +31,7 @@ def _net(file: GraphFile) -> Any:
 
 
 def generate(file: GraphFile, signature: Signature) -> Sequence[Batch]:
-    from dltypes.verify.samples import generated
+    from dltypes.verify.generated import generated
 
     return generated(
         signature, registry.hub_precision().runnable(_net(file), True), _GENERATED_BATCHES

@@ -1,33 +1,29 @@
-"""Real or made-up inputs as small batches, so that memory does not grow with their number."""
+"""Real inputs as small batches, so that memory does not grow with their number."""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import cycle, islice
 from typing import Any, TypeVar
 
 import numpy as np
 
 from dltypes.core.dim import Expr, symbols_of
 from dltypes.core.dtype import DType
-from dltypes.core.errors import RunError, UsageError
+from dltypes.core.errors import UsageError
 from dltypes.core.signature import Signature
-from dltypes.protocols import Array, Feeds, Runnable
+from dltypes.protocols import Array, Feeds
 from dltypes.tensors import dtype as dtype_of
 from dltypes.verify.columns import Column
 from dltypes.verify.data import fit, sources
-from dltypes.verify.inputs import InputMaker
-from dltypes.verify.plan import plan
 
 _MAX_ROWS = 16
 _MAX_VALUES = 1 << 19
 # An integer is most often a token, which a model turns into a vector.
 _VALUES_PER_INTEGER = 256
 _HELD_OUT_EVERY = 4
-_LARGEST_GENERATED = 128
 _LENGTH = re.compile("seq|time|len|frame|token|node", re.IGNORECASE)
 
 T = TypeVar("T")
@@ -182,24 +178,3 @@ def hold_out(batches: Sequence[T]) -> tuple[list[T], list[T]]:
     last = min(len(batches), _HELD_OUT_EVERY) - 1
     held = set(range(last, len(batches), _HELD_OUT_EVERY)) if last else set()
     return [b for i, b in enumerate(batches) if i not in held], [batches[i] for i in sorted(held)]
-
-
-def generated(signature: Signature, source: Runnable, count: int) -> list[Batch]:
-    """Raises RunError if the model takes none of them."""
-    maker, cases = InputMaker(signature, source), plan(signature, {})
-    small = [case for case in cases if max(case.sizes.values(), default=0) <= _LARGEST_GENERATED]
-    dtypes, refusals = dict.fromkeys(signature.inputs), []
-
-    def accepted() -> Iterator[Batch]:
-        for case in islice(cycle(small or cases[:1]), 2 * count):
-            try:
-                yield Batch("generated inputs", 1, maker.run_source(case.sizes)[0], dtypes)
-            except RunError as error:
-                refusals.append(error.message)
-
-    if not (batches := list(islice(accepted(), count))):
-        cause = refusals[0] if refusals else "no sizes meet its limits"
-        raise RunError(
-            f"it fails on every generated input: {cause}", "pass real inputs with --data"
-        )
-    return batches
