@@ -123,6 +123,14 @@ def hub_runtime() -> protocols.HubRuntime:
     return cast("protocols.HubRuntime", _load("onnx", "runtime"))
 
 
+def hub_variants() -> protocols.HubVariants:
+    return cast("protocols.HubVariants", _load("onnx", "variants"))
+
+
+def hub_workarounds() -> protocols.HubWorkarounds:
+    return cast("protocols.HubWorkarounds", _load("onnx", "workarounds"))
+
+
 def hub_precision() -> protocols.HubPrecision:
     return cast("protocols.HubPrecision", _load("onnx", "precision"))
 

@@ -17,7 +17,7 @@ from dltypes.core.errors import FileError, RunError, UsageError, listing, root_c
 from dltypes.core.finding import Finding
 from dltypes.core.solve import simplify
 from dltypes.formats import read_signatures
-from dltypes.protocols import Array, Feeds, Tracing
+from dltypes.protocols import Array, Feeds, Tracing, WithoutHints
 from dltypes_jax.models import exported_signature
 from dltypes_jax.tracing import Traced, trace
 
@@ -55,7 +55,7 @@ def open_live(model: Any, tracing: Tracing) -> Iterator[JaxSource]:
         raise UsageError("an Exported is traced already", "pass `params` with the function")
 
 
-class JaxSource:
+class JaxSource(WithoutHints):
     """It is translated at once, so that what cannot be is refused before anything runs."""
 
     # Tracing in JAX assumes nothing of the sizes that the function would not.
@@ -79,9 +79,6 @@ class JaxSource:
 
     def index_limits(self) -> Mapping[str, int]:
         return self._translation.index_limits
-
-    def sorts_unstably(self) -> bool:
-        return False
 
     def run(self, feeds: Feeds) -> list[Array]:
         try:

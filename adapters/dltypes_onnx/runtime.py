@@ -23,18 +23,7 @@ def run_file(
     if is_random:  # A session draws its seeds when it is made.
         onnxruntime.set_seed(0)
         _session.cache_clear()
-    return list(_run(_session(path, device), feeds).values())
-
-
-def all_tensors(path: Path, feeds: Feeds) -> dict[str, Array]:
-    import onnx
-
-    model = onnx.load(path, "protobuf", load_external_data=False)
-    del model.graph.output[:]
-    for name in filter(None, (name for node in model.graph.node for name in node.output)):
-        model.graph.output.add(name=name)
-    options = frugal_options(path.parent)
-    return _run(onnxruntime.InferenceSession(model.SerializeToString(), options), feeds)
+    return list(run_session(_session(path, device), feeds).values())
 
 
 def refusal(path: Path) -> str | None:
@@ -53,7 +42,7 @@ def require(device: Device) -> None:
         raise UsageError(f"this ONNX Runtime cannot run on {device}", hint)
 
 
-def _run(session: Any, feeds: Feeds) -> dict[str, Array]:
+def run_session(session: Any, feeds: Feeds) -> dict[str, Array]:
     # `session.run` takes and returns only NumPy's own dtypes; OrtValues also carry bfloat16.
     try:
         values = {name: _to_ort(np.array(array, order="C")) for name, array in feeds.items()}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +19,10 @@ from dltypes_torch import graphs
 from dltypes_torch.isolation import evaluating, own_random_state, quietly, restoring
 from dltypes_torch.loading import load_program
 from dltypes_torch.models import program_signature
+from dltypes_torch.precise import InFloat64, widened
 from dltypes_torch.scripts import ScriptSource
 from dltypes_torch.tensors import from_numpy, to_numpy, without_tf32
-from dltypes_torch.tracing import dynamic_recurrence, trace
+from dltypes_torch.tracing import trace
 
 __all__ = ["open_file", "open_live", "to_numpy"]
 
@@ -59,7 +60,7 @@ class TorchSource:
         self, program: Any, signature: Signature, module: Any = None, real_examples: bool = True
     ) -> None:
         self.signature = signature
-        self._program = program
+        self._program = self._translated = program
         self.is_eager = module is not None
         self._written = graphs.written_parameters(program)
         self._real_examples = real_examples
@@ -100,8 +101,46 @@ class TorchSource:
         return graphs.sorts_unstably(self._program)
 
     def run(self, feeds: Feeds) -> list[Array]:
-        flat = [self._argument(name, traced, feeds) for name, traced in self._arguments]
+        return self._outputs(self._flat(feeds), nullcontext())
+
+    def run_exactly(self, feeds: Feeds) -> list[Array]:
+        return self._outputs(list(map(widened, self._flat(feeds))), InFloat64())
+
+    def tensors(self, feeds: Feeds) -> Feeds:
+        """Of the program that was translated, after whose nodes the graph's tensors are named."""
+        program, flat = self._translated, iter(self._flat(feeds))
+        stored = {**program.constants, **program.state_dict}
+        arguments = [
+            next(flat) if spec.kind.name == "USER_INPUT" else stored.get(spec.target)
+            for spec in program.graph_signature.input_specs
+        ]
+        interpreter = torch.fx.Interpreter(program.graph_module, garbage_collect_values=False)
+        with self._running():
+            results = interpreter.run(*arguments)
+        kinds = (spec.kind.name for spec in program.graph_signature.output_specs)
+        own = [x for x, kind in zip(results, kinds, strict=True) if kind == "USER_OUTPUT"]
+        found = {
+            node.name: value for node, value in interpreter.env.items() if node.op != "placeholder"
+        }
+        found |= zip(self.signature.outputs, (x for x in own if x is not None), strict=False)
+        return {
+            name: to_numpy(x)
+            for name, x in found.items()
+            if torch.is_tensor(x) and not x.is_complex()
+        }
+
+    def _outputs(self, flat: list[Any], mode: AbstractContextManager[Any]) -> list[Array]:
         args, kwargs = self._program.call_spec.in_spec.unflatten(flat)
+        with self._running():
+            with mode:
+                results = pytree.tree_leaves(self._module(*args, **kwargs))
+            outputs = [to_numpy(r) for r in results if r is not None and not isinstance(r, str)]
+        if len(outputs) != len(self.signature.outputs):
+            raise RunError(f"it returns {len(outputs)} tensors, not {len(self.signature.outputs)}")
+        return outputs
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
         try:
             with (
                 torch.no_grad(),
@@ -112,22 +151,17 @@ class TorchSource:
                 # As in tracing, this turns off fused paths, which zero what is masked out.
                 torch.overrides.BaseTorchFunctionMode(),
             ):
-                results = pytree.tree_leaves(self._module(*args, **kwargs))
-                outputs = [to_numpy(r) for r in results if r is not None and not isinstance(r, str)]
+                yield
         except Exception as error:
             raise RunError(root_cause(error)) from error
-        if len(outputs) != len(self.signature.outputs):
-            raise RunError(f"it returns {len(outputs)} tensors, not {len(self.signature.outputs)}")
-        return outputs
 
     def export_onnx(self) -> Any:
+        from dltypes_torch.export import export_program
+
         if not self.signature.outputs:
             raise RunError("the model returns no tensor", "return what it computes from `forward`")
-        try:
-            with quietly(), dynamic_recurrence(), _only_symbols_have_ranges(self._program):
-                exported = torch.onnx.export(self._program, dynamo=True, verbose=False)
-        except Exception as error:
-            raise RunError(f"torch's ONNX exporter failed: {root_cause(error)}") from error
+        exported = export_program(self._program)
+        self._translated = exported.exported_program
         buffers = exported.exported_program.graph_signature.buffers_to_mutate.values()
         if written := [*buffers, *self._written]:
             message = f"the model updates {listing(written)} on every call, which ONNX cannot do"
@@ -135,22 +169,11 @@ class TorchSource:
             self.findings.append(Finding("lost-state", message, hint, written[0]))
         return exported.model
 
+    def _flat(self, feeds: Feeds) -> list[Any]:
+        return [self._argument(name, traced, feeds) for name, traced in self._arguments]
+
     def _argument(self, name: str | None, traced: Any, feeds: Feeds) -> Any:
         if name is None:
             return traced
         is_tensor = isinstance(traced, torch.Tensor)
         return from_numpy(feeds[name], traced.device) if is_tensor else feeds[name].item()
-
-
-@contextmanager
-def _only_symbols_have_ranges(program: Any) -> Iterator[None]:
-    """Loading files a derived dim's range (`2*n`) among the symbols', where the exporter trips on
-    it. The range follows from that of `n`, so nothing is lost by setting it aside."""
-    values = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
-    mode = next((value.fake_mode for value in values if hasattr(value, "fake_mode")), None)
-    ranges = mode.shape_env.var_to_range if mode and mode.shape_env else {}
-    derived = {key: ranges.pop(key) for key in list(ranges) if not key.is_Symbol}
-    try:
-        yield
-    finally:
-        ranges.update(derived)

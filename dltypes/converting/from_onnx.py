@@ -10,7 +10,8 @@ from dltypes.checking import missing_weights
 from dltypes.checking.as_onnx import as_file
 from dltypes.checking.graph import Proof, prove_graph
 from dltypes.checking.limits import undeclared
-from dltypes.converting.jobs import UNVERIFIED, Job, OnnxSource, Outcome, has_error, run_file
+from dltypes.converting.jobs import UNVERIFIED, Job, Outcome, has_error, run_file
+from dltypes.converting.onnx_file import OnnxFile
 from dltypes.core.constraint import all_of, describe
 from dltypes.core.declare import declare
 from dltypes.core.dim import Expr
@@ -22,7 +23,7 @@ from dltypes.core.signature import (
     without_unused_names,
     worth_stating,
 )
-from dltypes.isolate import Worker, progress
+from dltypes.isolate import progress
 from dltypes.models import all_signatures
 from dltypes.protocols import Tracing
 from dltypes.staging import cannot_write
@@ -91,35 +92,31 @@ def _with_own_names(result: Signature, stored: Signature, tracing: Tracing) -> S
 
 
 def _verify(job: Job, proof: Proof) -> Outcome:
-    from dltypes.verify import Verification
+    from dltypes.verify import Result, Verification
+    from dltypes.verify.dataflow import dataflow_of
 
     with ExitStack() as stack:
         path, is_random = as_file(job.source, stack), proof.analysis.is_random
-        old, new = (stack.enter_context(Worker("ONNX Runtime")) for _ in range(2))
-        verification = Verification(
-            OnnxSource(lambda feeds: old.call(run_file, path, feeds, is_random)),
-            proof.signature,
-            lambda feeds: new.call(run_file, job.staged, feeds, is_random, job.device),
-            job.max_error,
-        )
-        findings = verification.run(job.data)
+        old = OnnxFile(path, stack, run_file, is_random).started()
+        new = OnnxFile(job.staged, stack, run_file, is_random, job.device).started()
+        result = Result(new.run, dataflow_of(path, proof), run_nudged=old.run_nudged)
+        verification = Verification(old, proof.signature, result, job.max_error)
+        findings = verification.run(job.data, job.tracing.require)
     return Outcome(tuple(findings), tuple(verification.trials), True)
 
 
 def on_device(job: Job, proof: Proof) -> Outcome:
     """Hold a narrow model to its budget in the device's own kernels."""
-    from dltypes.verify import Verification
+    from dltypes.verify import Result, Verification
     from dltypes.verify.budgeted import Budgeted
+    from dltypes.verify.dataflow import dataflow_of
 
     assert job.narrowing is not None
     budgeted = Budgeted(job.narrowing.budget, proof.signature)
-    with Worker("ONNX Runtime") as old, Worker("ONNX Runtime") as new:
-        verification = Verification(
-            OnnxSource(lambda feeds: old.call(job.run_onnx, job.source, feeds)),
-            proof.signature,
-            lambda feeds: new.call(run_file, job.source, feeds, False, job.device),
-            None,
-            budgeted=budgeted,
-        )
+    with ExitStack() as stack:
+        old = OnnxFile(job.source, stack, job.run_onnx).started()
+        new = OnnxFile(job.source, stack, run_file, False, job.device).started()
+        result = Result(new.run, dataflow_of(job.source, proof))
+        verification = Verification(old, proof.signature, result, None, budgeted)
         findings = verification.run(job.data)
     return Outcome(tuple(findings), tuple(verification.trials), True, fidelity=budgeted.fidelity)

@@ -11,13 +11,15 @@ from dltypes import registry
 from dltypes.checking.graph import Proof, prove_file
 from dltypes.checking.limits import Limit, undeclared
 from dltypes.converting import from_onnx
-from dltypes.converting.jobs import Job, OnnxSource, has_error, opened
+from dltypes.converting.jobs import Job, has_error, opened, run_file
+from dltypes.converting.onnx_file import OnnxFile
 from dltypes.converting.remote import hosted
+from dltypes.converting.traced_limits import doubtful_limits, without_needless_limits
 from dltypes.core.constraint import all_of
 from dltypes.core.declare import declare
 from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature, name_anonymous_dims
-from dltypes.isolate import Worker, progress
+from dltypes.isolate import progress
 from dltypes.protocols import Array, Feeds, Runnable
 
 
@@ -29,6 +31,8 @@ class Hub:
     signature: Signature
     source: Runnable
     proof: Proof
+    # The graph itself, in ONNX Runtime.
+    graph: OnnxFile
 
     @property
     def dims(self) -> dict[str, Sequence[int | None]]:
@@ -53,9 +57,18 @@ def open_hub(job: Job, folder: Path, stack: ExitStack) -> tuple[Hub | None, list
     if has_error(findings):
         return None, findings
     proof, limits = prove_export(path, signature)
-    found = (constraint for limit in limits for constraint in limit.constraints)
+    found = [constraint for limit in limits for constraint in limit.constraints]
+    graph = OnnxFile(path, stack, run_file)
+    is_eager = isinstance(source, _Exporter) and source.is_eager
+    if is_eager and job.verify and doubtful_limits(signature, job.tracing):
+        from dltypes.verify import Result, Verification
+        from dltypes.verify.dataflow import dataflow_of
+
+        result = Result(graph.run, dataflow_of(path, proof), run_nudged=graph.run_nudged)
+        agrees_at = Verification(source, signature, result, job.max_error).agrees_at
+        signature = without_needless_limits(signature, job.tracing, agrees_at)
     limited = replace(signature, constraints=(*signature.constraints, *found))
-    return Hub(path, limited, source, proof), [*findings, *undeclared(limits, signature)]
+    return Hub(path, limited, source, proof, graph), [*findings, *undeclared(limits, signature)]
 
 
 def prove_export(path: Path, signature: Signature) -> tuple[Proof, list[Limit]]:
@@ -74,9 +87,10 @@ def _of_onnx(job: Job, path: Path, stack: ExitStack) -> tuple[Hub | None, list[F
         path = job.source
     else:
         registry.hub_restating().write_as_it_is(job.source, path)
-    workers = [stack.enter_context(Worker("ONNX Runtime")) for _ in range(job.verify)]
-    source = OnnxSource(lambda feeds: workers[0].call(job.run_onnx, path, feeds))
-    return Hub(path, proof.signature, source, proof), findings
+    source = OnnxFile(path, stack, job.run_onnx)
+    return Hub(
+        path, proof.signature, source.started() if job.verify else source, proof, source
+    ), findings
 
 
 class _Exporter:
@@ -85,6 +99,7 @@ class _Exporter:
     def __init__(self, job: Job, stack: ExitStack | None = None) -> None:
         self._job, self._stack = job, stack or ExitStack()
         self._source = self._stack.enter_context(opened(job))
+        self.is_eager = self._source.is_eager
 
     def export(self, path: Path) -> tuple[Signature, list[Finding]]:
         tracing = self._job.tracing
@@ -108,3 +123,9 @@ class _Exporter:
 
     def run(self, feeds: Feeds, /) -> list[Array]:
         return self._source.run(feeds)
+
+    def run_exactly(self, feeds: Feeds, /) -> list[Array] | None:
+        return self._source.run_exactly(feeds)
+
+    def tensors(self, feeds: Feeds, /) -> Feeds:
+        return self._source.tensors(feeds)

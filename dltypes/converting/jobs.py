@@ -18,7 +18,7 @@ from dltypes.core.finding import Finding, Trial
 from dltypes.core.precision import Precision
 from dltypes.core.signature import Signature
 from dltypes.formats.detect import is_torchscript
-from dltypes.protocols import Array, Feeds, SourceModel, Tracing, WithoutHints
+from dltypes.protocols import Array, Feeds, SourceModel, Tracing
 from dltypes.protocols.precision import Narrowing
 
 if TYPE_CHECKING:
@@ -67,6 +67,8 @@ class Job:
     narrowing: Narrowing | None = None
     # What stands for an ONNX file in a comparison.
     run_onnx: Callable[..., list[Array]] = run_file
+    # Integers cannot, so a graph that will be quantized is spared the nodes that keep a NaN.
+    carries_nan: bool = True
 
     @contextmanager
     def scratch_folder(self) -> Iterator[Path]:
@@ -91,13 +93,6 @@ class Outcome:
     precision: Precision | None = None
     # Of the target's own run, where there is a budget.
     fidelity: Fidelity | None = None
-
-
-@dataclass
-class OnnxSource(WithoutHints):
-    """What verification needs of an ONNX model."""
-
-    run: Callable[[Feeds], list[Array]]
 
 
 def has_error(findings: Iterable[Finding]) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dltypes import formats, packages, registry
+from dltypes import formats
 from dltypes.converting.hub import Hub, open_hub
 from dltypes.converting.jobs import UNVERIFIED, Job, Outcome, export_failed, has_error
 from dltypes.converting.making import Maker, Plan, Reloaded
@@ -22,7 +22,6 @@ from dltypes.core.finding import Finding
 from dltypes.core.ports import Port, map_specs
 from dltypes.core.signature import Signature, input_domain, worth_stating
 from dltypes.core.spec import TensorSpec
-from dltypes.isolate import Worker, progress
 from dltypes.protocols import Array, Feeds
 
 if TYPE_CHECKING:
@@ -68,18 +67,17 @@ def _convert(job: Job, target: Target, load: bool, folder: Path, stack: ExitStac
         local if local and not file else hosted(stack, f"the {target.name} model", Reloaded, plan)
     )
     verification = _verification(job, hub, signature, result, is_narrowed)
-    found = verification.run(job.data)
+    found = verification.run(job.data, () if job.narrowing else job.tracing.require)
     if found and found[0].code == "output-mismatch" and not job.narrowing:
         maker = local or hosted(stack, target.adapter, Maker, plan)
-        found = [_located(found[0], hub, maker, verification.last_feeds, signature)]
-    is_compared = len(verification.random) < len(signature.outputs)
+        found = [_located(found[0], hub, maker, verification)]
     trials = tuple(verification.trials)
     fidelity = verification.budgeted.fidelity if verification.budgeted else None
     return replace(
         outcome,
         findings=(*findings, *found),
         trials=trials,
-        is_compared=is_compared,
+        is_compared=verification.is_compared,
         fidelity=fidelity,
     )
 
@@ -99,48 +97,30 @@ def _in_32_bits(signature: Signature) -> Signature:
 def _verification(
     job: Job, hub: Hub, signature: Signature, result: Maker | Reloaded, is_narrowed: bool
 ) -> Verification:
-    from dltypes.verify import Verification
+    from dltypes.verify import Result, Verification
     from dltypes.verify.budgeted import Budgeted
+    from dltypes.verify.dataflow import dataflow_of
 
-    def run_result(feeds: Feeds) -> Sequence[Array]:
+    def run(feeds: Feeds) -> Sequence[Array]:
         return result.call([feeds[name] for name in signature.inputs])
 
-    coarsest = hub.proof.coarsest_float
+    dataflow = dataflow_of(hub.path, hub.proof)
+    converted = Result(run, dataflow, (), is_narrowed, hub.graph.run_nudged)
     budgeted = Budgeted(job.narrowing.budget, signature) if job.narrowing else None
-    return Verification(
-        hub.source, signature, run_result, job.max_error, (), is_narrowed, coarsest, budgeted
+    return Verification(hub.source, signature, converted, job.max_error, budgeted)
+
+
+def _located(mismatch: Finding, hub: Hub, maker: Maker, verification: Verification) -> Finding:
+    from dltypes.verify.locating import Side, located
+
+    def tensors(feeds: Feeds) -> Feeds:
+        return maker.tensors([feeds[name] for name in verification.signature.inputs])
+
+    result = Side("the target, run eagerly", tensors)
+    references = [Side("the source", hub.source.tensors), Side("ONNX Runtime", hub.graph.tensors)]
+    return located(
+        mismatch, verification.last_feeds, verification.result.dataflow, result, references
     )
-
-
-def _located(
-    mismatch: Finding, hub: Hub, maker: Maker, feeds: Feeds, signature: Signature
-) -> Finding:
-    """With the first tensor that ONNX Runtime and the target compute differently."""
-    from dltypes.verify.compare import compare, in_coarser_dtype
-
-    if not packages.is_installed("onnxruntime"):
-        return mismatch
-    progress("looking for the first tensor that differs")
-    try:
-        with Worker("ONNX Runtime") as worker:
-            expected = worker.call(_all_tensors, hub.path, feeds)
-        actual = maker.tensors([feeds[name] for name in signature.inputs])
-    except RunError:
-        return mismatch
-    for name in (name for name in expected if name in actual):
-        pair = in_coarser_dtype(expected[name], actual[name])
-        if problem := compare(*pair, other="ONNX Runtime's").problem:
-            return replace(mismatch, node=f"the first to diverge is `{name}`, which {problem}")
-    if actual:
-        agreed = (
-            "each tensor of the ONNX graph agrees in ONNX Runtime and, run eagerly, in the target"
-        )
-        return replace(mismatch, node=agreed)
-    return mismatch
-
-
-def _all_tensors(path: Path, feeds: Feeds) -> dict[str, Array]:
-    return registry.hub_runtime().all_tensors(path, feeds)
 
 
 def _losses(wanted: Signature, stored: Signature | None, target: Target) -> list[Finding]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -17,32 +16,20 @@ from dltypes.converting.jobs import (
     has_error,
     opened,
 )
-from dltypes.core.constraint import (
-    Comparison,
-    Constraint,
-    all_of,
-    at_least,
-    describe,
-    equal,
-    negate,
-    simple_bound,
-)
+from dltypes.converting.onnx_file import OnnxFile
+from dltypes.converting.traced_limits import without_needless_limits
+from dltypes.core.constraint import Constraint, all_of, describe
 from dltypes.core.declare import declare
-from dltypes.core.dim import symbol
 from dltypes.core.errors import RunError, listing
 from dltypes.core.finding import Finding, Trial
 from dltypes.core.signature import (
     Signature,
-    input_domain,
     limits_on_inputs,
     worth_stating,
 )
-from dltypes.core.sizes import nearest_sizes
-from dltypes.isolate import Worker, progress
-from dltypes.protocols import SourceModel, Tracing
+from dltypes.isolate import progress
+from dltypes.protocols import SourceModel
 from dltypes.staging import cannot_write
-
-_MAX_TRIALS = 16
 
 
 def run(job: Job) -> Outcome:
@@ -55,47 +42,52 @@ def run(job: Job) -> Outcome:
 
 
 def _convert(job: Job, source: SourceModel) -> Outcome:
-    from dltypes.verify import Verification
+    from dltypes.verify import Result, Verification
+    from dltypes.verify.dataflow import dataflow_of
+    from dltypes.verify.locating import Side, located
 
     signature = declare(source.signature, job.tracing.declared, job.tracing.require)
     writer = registry.hub_writer()
     with ExitStack() as stack:
-        # Started now, so that it is ready when the export is.
-        runtime = stack.enter_context(Worker("ONNX Runtime")) if job.verify else None
+        written = OnnxFile(job.staged, stack, job.run_onnx, False, job.device)
+        if job.verify:
+            written.started()
         progress("exporting to ONNX")
         model = source.export_onnx()
         if has_error(source.findings):
             return Outcome(tuple(source.findings))
+        registry.hub_workarounds().apply_workarounds(model, job.carries_nan)
         findings = [*source.findings, *registry.hub_conforming().conform(model, signature)]
 
         def save(limits: list[Constraint]) -> None:
+            progress("saving it")
             try:
                 writer.save(model, job.staged, describe(limits), job.weights_name)
             except OSError as error:
                 raise cannot_write(job.destination, error) from None
 
         save(limits := _limits(signature, ()))
-        if runtime is None:
+        if not job.verify:
             return Outcome((*findings, UNVERIFIED, *_lost_limits(limits)))
+        progress("proving its shapes")
         proof, hidden = prove_export(job.staged, signature)
-        verification = Verification(
-            source,
-            signature,
-            lambda feeds: runtime.call(job.run_onnx, job.staged, feeds, False, job.device),
-            job.max_error,
-            [part for limit in hidden for part in limit.constraints],
-            computed_in=proof.coarsest_float,
-        )
-        findings += _explained(verification.run(job.data), hidden, signature)
+        dataflow = dataflow_of(job.staged, proof)
+        proved = [part for limit in hidden for part in limit.constraints]
+        result = Result(written.run, dataflow, proved, run_nudged=written.run_nudged)
+        verification = Verification(source, signature, result, job.max_error)
+        found = _explained(verification.run(job.data, job.tracing.require), hidden, signature)
+        if found and found[0].code == "output-mismatch" and not found[0].node:
+            sides = Side("ONNX Runtime", written.tensors), [Side("the source", source.tensors)]
+            found = [located(found[0], verification.last_feeds, dataflow, *sides)]
+        findings += found
         if source.is_eager and not has_error(findings):
-            signature = _without_needless_limits(signature, job.tracing, verification.agrees_at)
+            signature = without_needless_limits(signature, job.tracing, verification.agrees_at)
     trials = tuple(verification.trials)
     if has_error(findings):
         return Outcome(tuple(findings), trials)
-    is_compared = len(verification.random) < len(signature.outputs)
     if (remaining := _limits(signature, trials)) != limits:
         save(remaining)
-    return Outcome((*findings, *_lost_limits(remaining)), trials, is_compared)
+    return Outcome((*findings, *_lost_limits(remaining)), trials, verification.is_compared)
 
 
 def _explained(found: list[Finding], hidden: list[Limit], signature: Signature) -> list[Finding]:
@@ -108,39 +100,6 @@ def _explained(found: list[Finding], hidden: list[Limit], signature: Signature) 
     )
     cause = next(broken, found[0])
     return [replace(found[0], node=cause.node, source=cause.source)]
-
-
-def _without_needless_limits(
-    signature: Signature, tracing: Tracing, agrees_at: Callable[[Mapping[str, int]], bool]
-) -> Signature:
-    """The tracer rules out sizes at which some inner dim is 1 (`h//4 != 1`, `n >= 3`). The module
-    itself takes them, so each such limit gives way as far as the result is right there too."""
-    stated = (*tracing.require, *(tracing.declared.constraints if tracing.declared else ()))
-    traced = [c for c in limits_on_inputs(signature, signature.constraints) if c not in stated]
-    gaps = [c for c in traced if isinstance(c, Comparison) and c.relation == "!="]
-    small = dict.fromkeys(signature.symbols, 2)
-
-    def works_where(condition: Constraint, without: Sequence[Constraint]) -> bool:
-        rest = tuple(c for c in signature.constraints if c not in without)
-        domain = input_domain(replace(signature, constraints=rest), with_assumed=False)
-        sizes = nearest_sizes(small, [*domain, condition])
-        return sizes is not None and agrees_at(sizes)
-
-    needless: list[Constraint] = [g for g in gaps[:_MAX_TRIALS] if works_where(negate(g), gaps)]
-    lowered = []
-    # With `dynamic_shapes`, a minimum may be the caller's own.
-    for limit in traced if tracing.dynamic_shapes is None else ():
-        match simple_bound(limit):
-            case (name, int(low), None):
-                size, others = low, [*needless, limit]
-                while size > max(1, low - _MAX_TRIALS) and works_where(
-                    equal(symbol(name), size - 1), others
-                ):
-                    size -= 1
-                needless.append(limit)
-                lowered.append(at_least(symbol(name), size))
-    kept = (c for c in signature.constraints if c not in needless)
-    return replace(signature, constraints=(*kept, *lowered))
 
 
 def _limits(signature: Signature, trials: tuple[Trial, ...]) -> list[Constraint]:

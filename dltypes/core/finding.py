@@ -62,11 +62,13 @@ class Finding:
 
 @dataclass(frozen=True)
 class Trial:
-    """One run of a source and its conversion. `data` names the batch, unless it was generated."""
+    """One run of a source and its conversion. `data` names the batch, unless it was generated.
+    `values` says how generated values were out of the ordinary, if they were."""
 
     sizes: Mapping[str, int]
     max_error: float
     data: str | None = None
+    values: str | None = None
 
 
 @dataclass(frozen=True)

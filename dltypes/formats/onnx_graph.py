@@ -24,6 +24,7 @@ from dltypes.formats.protobuf import Message, encoded
 MAX_READ_WEIGHT = 1 << 20
 
 _TRACE_KEY = "pkg.torch.onnx.stack_trace"
+_SCOPES_KEY = "namespace"
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+)|^(\S[^\n(]*\.py)\((\d+)\): ', re.M)
 
 
@@ -57,6 +58,11 @@ class Node:
         places = [f"{a or c}:{b or d}" for a, b, c, d in frames]
         own = (place for place in places if not re.search(r"[\\/]torch[\\/]|^<", place))
         return next(own, None)
+
+    def module_path(self) -> str | None:
+        """The innermost module that torch's exporter lists. Its last entry is the op."""
+        scopes = self.message.strings_by_key(proto.NODE_METADATA).get(_SCOPES_KEY, "").split("/")
+        return scopes[-2].partition(":")[0] or None if len(scopes) > 1 else None
 
 
 @dataclass(eq=False)

@@ -9,6 +9,8 @@ from dltypes.protocols.hub import (
     HubRestating,
     HubRuntime,
     HubTrials,
+    HubVariants,
+    HubWorkarounds,
     HubWriter,
     Run,
 )
@@ -63,6 +65,8 @@ __all__ = [
     "HubRuntime",
     "HubTargets",
     "HubTrials",
+    "HubVariants",
+    "HubWorkarounds",
     "HubWriter",
     "Kernels",
     "MemoryFormats",

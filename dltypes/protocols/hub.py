@@ -93,8 +93,22 @@ class HubRuntime(Protocol):
 
     def require(self, device: Device) -> None: ...
 
+
+class HubVariants(Protocol):
+    """The ONNX adapter's module `variants`."""
+
     def all_tensors(self, path: Path, feeds: Feeds) -> dict[str, Array]:
         """Every tensor that the main graph makes, in the order of its nodes."""
+
+    def run_with_workarounds(self, path: Path, feeds: Feeds) -> list[Array]: ...
+
+    def run_nudged(self, path: Path, feeds: Feeds, by: float, seed: int) -> list[Array]: ...
+
+
+class HubWorkarounds(Protocol):
+    """The ONNX adapter's package `workarounds`."""
+
+    def apply_workarounds(self, model: Any, carries_nan: bool = True) -> None: ...
 
 
 class HubLowering(Protocol):

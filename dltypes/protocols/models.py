@@ -71,9 +71,15 @@ class Runnable(Protocol):
     def run(self, feeds: Feeds, /) -> list[Array]:
         """The outputs in signature order. Raises RunError."""
 
+    def run_exactly(self, feeds: Feeds, /) -> list[Array] | None:
+        """The same with less rounding, as in float64, if the framework can. Raises RunError."""
+
+    def tensors(self, feeds: Feeds, /) -> Feeds:
+        """What it computes on the way, under the exported graph's names. Raises RunError."""
+
 
 class WithoutHints:
-    """The base of a `Runnable` that knows nothing of which inputs suit it."""
+    """The base of a `Runnable` that can only be run."""
 
     def samples(self) -> Feeds:
         return {}
@@ -83,6 +89,12 @@ class WithoutHints:
 
     def sorts_unstably(self) -> bool:
         return False
+
+    def run_exactly(self, feeds: Feeds, /) -> list[Array] | None:
+        return None
+
+    def tensors(self, feeds: Feeds, /) -> Feeds:
+        return {}
 
 
 class SourceModel(Runnable, Protocol):
@@ -128,7 +140,8 @@ class ScriptFiles(Protocol):
 class StateDictFiles(Protocol):
     """The torch adapter's module `state_dicts`."""
 
-    def read(self, path: Path) -> Checkpoint: ...
+    def read(self, path: Path, key: str | None) -> Checkpoint:
+        """A file or an index of shards. With `key`, only that subtree."""
 
     def write(
         self, checkpoint: Checkpoint, scratch: Path, starts: Mapping[str, int], path: Path

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from dltypes.core.constraint import Constraint, unequal
+from dltypes import debug
+from dltypes.core.constraint import Constraint, all_of, unequal
 from dltypes.core.dim import symbol
-from dltypes.core.dtype import DType
 from dltypes.core.errors import RunError, listing
 from dltypes.core.finding import Finding, Trial
 from dltypes.core.signature import Signature, input_domain
@@ -16,18 +16,34 @@ from dltypes.core.sizes import sizes_from_shapes
 from dltypes.core.solve import is_impossible
 from dltypes.isolate import progress
 from dltypes.protocols import Array, Feeds, Runnable
-from dltypes.tensors import dtype, spec_of
+from dltypes.tensors import spec_of
+from dltypes.verify import remedies
 from dltypes.verify.budgeted import Budgeted
-from dltypes.verify.compare import at_one_width, compare, shape_surprise
+from dltypes.verify.compare import shape_surprise
 from dltypes.verify.data import batches, fit
-from dltypes.verify.inputs import WITHOUT_TIES, InputMaker
-from dltypes.verify.plan import Case, beyond, plan
+from dltypes.verify.dataflow import Dataflow
+from dltypes.verify.inputs import InputMaker, Style
+from dltypes.verify.judge import Judge, Mismatch, Run
+from dltypes.verify.noise import RunNudged
+from dltypes.verify.plan import Case, Planner
 
 Sizes = Mapping[str, int]
 
-_RERUNS = 3
 _PASS_DATA = "pass inputs that the model accepts with --data"
-_RULE_OUT = "rule out these sizes with --require"
+# A small model has few values in a run, and can afford more runs.
+_FEW_WEIGHTS, _WIDE_DRAWS = 1 << 20, 3
+
+
+@dataclass(frozen=True)
+class Result:
+    """A converted model. With `may_narrow`, a 64-bit tensor may have 32 bits in it."""
+
+    run: Callable[[Feeds], Sequence[Array]]
+    dataflow: Dataflow
+    # Those that its graph was proved to have, and the signature lacks.
+    limits: Sequence[Constraint] = ()
+    may_narrow: bool = False
+    run_nudged: RunNudged | None = None
 
 
 class Verification:
@@ -35,169 +51,192 @@ class Verification:
         self,
         source: Runnable,
         signature: Signature,
-        run_result: Callable[[Feeds], Sequence[Array]],
+        result: Result,
         max_error: float | None,
-        limits: Sequence[Constraint] = (),
-        may_narrow: bool = False,
-        computed_in: DType | None = None,
         budgeted: Budgeted | None = None,
     ) -> None:
-        """`limits` are those that the converted graph was proved to have, and `computed_in` is its
-        coarsest float. With `may_narrow`, a 64-bit output may have 32 bits in the result."""
+        self.source, self.signature, self.result = source, signature, result
         self.budgeted = budgeted
-        self.computed_in = computed_in
-        self.may_narrow = may_narrow
-        self.limits = limits
-        self.source = source
-        self.signature = signature
-        self.run_result = run_result
-        self.max_error = max_error
-        self.maker = InputMaker(signature, source)
+        self.maker = InputMaker(signature, source, None, result.dataflow)
+        self.judge = Judge(source, result.run, result.dataflow, max_error, budgeted)
         self.trials: list[Trial] = []
-        # The outputs whose values were large enough, at least once, for a match to mean something.
-        self.conclusive: set[str] = set()
-        self.tied: dict[str, None] = {}
-        # The outputs that differ from one run of the source to the next.
-        self.random: dict[str, None] = {}
         self.last_feeds: Feeds = {}
+        self._traced: Sizes = {}
+        self._agrees: dict[tuple[int, ...], bool] = {}
 
     @property
-    def within_limits(self) -> Signature:
-        return replace(self.signature, constraints=(*self.signature.constraints, *self.limits))
+    def is_compared(self) -> bool:
+        """Whether the values of some output were."""
+        return len(self.judge.random) < len(self.signature.outputs)
 
-    def run(self, data: Any = None) -> list[Finding]:
-        """The first error, or else any warnings. `data` may be a function of the signature."""
-        data = data(self.signature) if callable(data) else data
-        for number, (label, batch) in enumerate(batches(data) if data is not None else ()):
-            feeds, sizes = fit(label, batch, self.signature)
-            if number == 0:
-                self.maker = InputMaker(self.signature, self.source, feeds)
-            try:
-                expected = self.source.run(feeds)
-            except RunError as error:
-                message = f"the source model fails on {label}: {error.message}"
-                return [_at(Finding("run-failed", message, _PASS_DATA), sizes, feeds)]
-            if failure := self._trial(sizes, feeds, expected, label):
-                return [failure]
+    def run(self, data: Any = None, required: Sequence[Constraint] = ()) -> list[Finding]:
+        """The first error, or else any warnings. `data` may be a function of the signature, and
+        `required` are the limits that the caller stated."""
+        if failure := self._on_data(data(self.signature) if callable(data) else data):
+            return [failure]
         shapes = {name: array.shape for name, array in self.maker.samples.items()}
-        refusals = []
-        traced = sizes_from_shapes(self.signature.inputs, shapes)
+        self._traced = sizes_from_shapes(self.signature.inputs, shapes)
+        planner, refusals = self._planner(self.result.limits), []
+        cases = planner.cases()
         # Just beyond a limit of the result, the source must fail as well.
-        cases = [*beyond(self.signature, self.limits, traced), *plan(self.within_limits, traced)]
-        for case in cases:
+        for case in (*cases[:1], *self._planner(()).beyond(self.result.limits), *cases[1:]):
             try:
                 feeds, expected = self.maker.run_source(case.sizes)
             except RunError as error:
                 refusals.append((case, error))
                 continue
             if failure := self._trial(case.sizes, feeds, expected):
-                return [failure]
+                return [self._with_fix(failure)]
         if not self.trials:
             cause = refusals[0][1].message if refusals else "no sizes meet its limits"
             message = f"the source model fails on every generated input: {cause}"
             return [Finding("run-failed", message, _PASS_DATA)]
-        spent = self.budgeted.findings() if self.budgeted else []
-        return [*spent, *self._untested(refusals), *self._inconclusive()]
+        if self.budgeted:
+            return [*self.budgeted.findings(), *self._untested(refusals), *self._doubts()]
+        if failure := self._on_edge_values():
+            return [failure]
+        return [*self._untested(refusals), *_not_run(planner, required), *self._doubts()]
 
     def agrees_at(self, sizes: Sizes) -> bool:
         """Try sizes at which a failure is no error."""
-        try:
-            return self._trial(sizes, *self.maker.run_source(sizes)) is None
-        except RunError:
-            return False
+        key = tuple(sizes[name] for name in self.signature.symbols)
+        if key not in self._agrees:
+            try:
+                self._trial(sizes, *self.maker.run_source(sizes))
+            except RunError:
+                self._agrees[key] = False
+        return self._agrees[key]
 
-    def _trial(
-        self, sizes: Sizes, feeds: Feeds, expected: list[Array], data: str | None = None
-    ) -> Finding | None:
-        progress(f"comparing with the source{_sizes_text(sizes)}")
-        self.last_feeds = feeds
-        try:
-            actual = self.run_result(feeds)
-        except RunError as error:
-            message = f"the converted model fails{_sizes_text(sizes)}: {error.message}"
-            hint = error.hint or f"change the op that it names, or {_RULE_OUT}"
-            return _at(Finding("run-failed", message, hint), sizes, feeds)
-        if self.may_narrow:
-            pairs = list(map(at_one_width, expected, actual))
-            expected, actual = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-        errors = [0.0]
-        for index, name in enumerate(self.signature.outputs):
-            want, have = expected[index], actual[index]
-            if self.budgeted:
-                difference = self.budgeted.compare(name, want, have, feeds, data is not None)
-            else:
-                difference = compare(want, have, self.max_error, computed_in=self.computed_in)
-            if difference.problem is None and name not in self.random:
-                errors.append(difference.error)
-                self.conclusive |= {name} if difference.conclusive else set()
-            elif self._is_only_random(name, index, feeds, want, have):
-                self.random[name] = None
-            elif self._is_only_tie_order(sizes, index, want):
-                self.tied[name] = None
-            else:
-                message = f"output `{name}`{_sizes_text(sizes)} {difference.problem}"
-                hint = "if that is close enough, state the allowed difference with --max-error"
-                hint += f"; if these sizes never occur, {_RULE_OUT}" if self.trials else ""
-                return _at(Finding("output-mismatch", message, hint, name), sizes, feeds)
-        if surprise := shape_surprise(self.signature, sizes, actual):
-            message = surprise + _sizes_text(sizes)
-            return _at(Finding("output-mismatch", message, _RULE_OUT), sizes, feeds)
-        self.trials.append(Trial(dict(sizes), max(errors), data))
+    def _planner(self, limits: Sequence[Constraint]) -> Planner:
+        within = replace(self.signature, constraints=(*self.signature.constraints, *limits))
+        return Planner(within, self._traced, self.result.dataflow)
+
+    def _on_data(self, data: Any) -> Finding | None:
+        for number, (label, batch) in enumerate(batches(data) if data is not None else ()):
+            feeds, sizes = fit(label, batch, self.signature)
+            if number == 0:
+                self.maker = InputMaker(self.signature, self.source, feeds, self.result.dataflow)
+            try:
+                expected = self.source.run(feeds)
+            except RunError as error:
+                message = f"the source model fails on {label}: {error.message}"
+                return _at(Finding("run-failed", message, _PASS_DATA), sizes, feeds)
+            if failure := self._trial(sizes, feeds, expected, label):
+                return failure
         return None
 
-    def _is_only_random(
-        self, name: str, index: int, feeds: Feeds, want: Array, have: Array
-    ) -> bool:
-        """Whether they agree in all that stays the same over several runs of the source."""
-        if (want.dtype, want.ndim) != (have.dtype, have.ndim):
-            return False
-        others = [self.source.run(feeds)[index] for _ in range(_RERUNS)]
-        if any(other.shape != want.shape for other in others):
-            return True
-        is_random = name in self.random or any(compare(want, other).problem for other in others)
-        return is_random and want.shape == have.shape
+    def _on_edge_values(self) -> Finding | None:
+        """At sizes that have been run, so that a target need not compile again: the smallest at
+        which no dim is under 3."""
+        run = [
+            trial.sizes for trial in self.trials if trial.sizes.keys() >= {*self.signature.symbols}
+        ]
+        sizes = min(
+            run, key=lambda each: (-min([3, *each.values()]), sum(each.values())), default={}
+        )
+        for style in self.maker.edge_styles(has_64_bits=not self.result.may_narrow):
+            is_cheap = style.wide and self.result.dataflow.weights < _FEW_WEIGHTS
+            for draw in range(_WIDE_DRAWS if is_cheap else 1):
+                try:
+                    feeds, expected = self.maker.run_at_edge(sizes, style)
+                except RunError:  # It need not take them.
+                    break
+                if failure := self._trial(sizes, feeds, expected, None, style, is_listed=not draw):
+                    return failure
+        return None
 
-    def _is_only_tie_order(self, sizes: Sizes, index: int, output: Array) -> bool:
-        """Whether indices from a sort that promises no order of ties agree when nothing ties."""
-        if dtype(output).kind != "integer" or not self.source.sorts_unstably():
-            return False
-        feeds = self.maker.make(sizes, WITHOUT_TIES)
+    def _trial(
+        self,
+        sizes: Sizes,
+        feeds: Feeds,
+        expected: list[Array],
+        data: str | None = None,
+        style: Style | None = None,
+        is_listed: bool = True,
+    ) -> Finding | None:
+        values = style.name if style else None
+        where = _sizes_text(sizes) + (f" with {values}" if values else "")
+        progress(f"comparing with the source{where}")
+        self.last_feeds = feeds
+        outcome = self._compared(sizes, feeds, expected, data is not None, style, where)
+        if style is None and sizes.keys() >= {*self.signature.symbols}:
+            key = tuple(sizes[name] for name in self.signature.symbols)
+            self._agrees[key] = not isinstance(outcome, Finding)
+        if isinstance(outcome, Finding):
+            hint = remedies.for_values(style, outcome.hint) if style else outcome.hint
+            return _at(replace(outcome, hint=hint), sizes, feeds)
+        if is_listed:
+            self.trials.append(Trial(dict(sizes), outcome, data, values))
+        return None
+
+    def _compared(
+        self,
+        sizes: Sizes,
+        feeds: Feeds,
+        expected: list[Array],
+        is_real: bool,
+        style: Style | None,
+        where: str,
+    ) -> Finding | float:
+        """What is wrong, or else the largest error."""
         try:
-            return not compare(self.source.run(feeds)[index], self.run_result(feeds)[index]).problem
-        except RunError:
-            return False
+            actual = self.result.run(feeds)
+        except RunError as error:
+            debug.show_traceback(error)
+            message = f"the converted model fails{where}: {error.message}"
+            return Finding("run-failed", message, error.hint or "change the op that it names")
+        names, result = list(self.signature.outputs), self.result
+        run = Run(names, feeds, expected, actual, is_real, style, result.may_narrow)
+        outcome = self.judge.compare(run, result.run_nudged, lambda: self.maker.untied(sizes))
+        if isinstance(outcome, Mismatch):
+            message = f"output `{outcome.output}`{where} {outcome.problem}"
+            return Finding("output-mismatch", message, remedies.for_error(outcome), outcome.output)
+        if surprise := shape_surprise(self.signature, sizes, actual):
+            return Finding("output-mismatch", surprise + where, "change what decides its shape")
+        return outcome
+
+    def _with_fix(self, failure: Finding) -> Finding:
+        """Where only some sizes fail, a limit that was tried and leaves none that do."""
+        if not self.trials or not failure.witness:
+            return failure
+        feeds, passed = self.last_feeds, list(self.trials)
+        progress("looking for sizes at which it is right")
+        working = [trial.sizes for trial in passed]
+        for limit in remedies.limits_to_try(failure.witness, working, self.result.limits):
+            cases = self._planner([*self.result.limits, limit]).cases()
+            if cases and all(self.agrees_at(case.sizes) for case in cases if case.expected):
+                failure = replace(failure, hint=remedies.for_limit(limit, self.signature))
+                break
+        self.last_feeds, self.trials = feeds, passed
+        return failure
 
     def _untested(self, refusals: list[tuple[Case, RunError]]) -> Iterator[Finding]:
-        first, domain = self.trials[0].sizes, input_domain(self.within_limits, with_assumed=False)
+        first = self.trials[0].sizes
+        domain = [*input_domain(self.signature, with_assumed=False), *self.result.limits]
         if unexpected := [(case, error) for case, error in refusals if case.expected]:
             (case, error), others = unexpected[0], len(unexpected) - 1
             where = _sizes_text(case.sizes) + (f" and {others} more" if others else "")
             message = f"not compared{where}: the source fails: {error.message}"
-            hint = f"{_PASS_DATA}, or {_RULE_OUT}"
+            hint = f"{_PASS_DATA}, or rule out these sizes with --require"
             yield Finding("untested-size", message, hint, witness=dict(case.sizes))
         elif unvaried := [
             name
-            for name in self.signature.symbols
-            if all(trial.sizes[name] == first[name] for trial in self.trials)
-            and not is_impossible([*domain, unequal(symbol(name), first[name])])
+            for name, size in first.items()
+            if all(trial.sizes.get(name, size) == size for trial in self.trials)
+            and not is_impossible([*domain, unequal(symbol(name), size)])
         ]:
             message = f"compared at only one size of {listing(unvaried)}, though others are allowed"
             yield Finding("untested-size", message, _PASS_DATA)
 
-    def _inconclusive(self) -> Iterator[Finding]:
-        for name in self.signature.outputs:
-            if name in self.random:
-                message = f"output `{name}` is random, so only its dtype and shape were compared"
-                hint = "export in eval mode, or pass the random numbers in as an input"
-                yield Finding("random-output", message, hint, name)
-            elif name in self.tied:
-                message = f"output `{name}` matches its source only where no sorted values tie"
-                hint = "torch leaves the order of ties open; do not rely on it"
-                yield Finding("inconclusive", message, hint, name)
-            elif name not in self.conclusive:
-                message = f"output `{name}` differs by as much as its own size, which is tiny"
-                hint = "if values that small matter, state the allowed difference with --max-error"
-                yield Finding("inconclusive", message, hint, name)
+    def _doubts(self) -> Iterator[Finding]:
+        return self.judge.doubts(self.signature.outputs)
+
+
+def _not_run(planner: Planner, required: Sequence[Constraint]) -> Iterator[Finding]:
+    stated = all_of(required).symbols
+    if edges := {name: size for name, size in planner.out_of_reach.items() if name in stated}:
+        message = f"not compared{_sizes_text(edges)}, which would take too much memory or time"
+        yield Finding("untested-size", message, "pass inputs of that size with --data")
 
 
 def _sizes_text(sizes: Sizes) -> str:

@@ -21,6 +21,8 @@ TOLERANCES = {
     "float16": (1e-2, 1e-4),
     "bfloat16": (5e-2, 1e-3),
 }
+_FEW = 0.01
+_ENOUGH_FOR_A_MEDIAN = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,10 @@ class Difference:
 
     error: float
     problem: str | None = None
-    # False where they match only because both are too small for the tolerance to tell apart.
+    # False where they match only because what is allowed is large beside the values themselves.
     conclusive: bool = True
+    # Whether elements that differ were let off, as a near tie may go either way.
+    has_ties: bool = False
 
 
 def compare(
@@ -39,8 +43,12 @@ def compare(
     max_error: float | None = None,
     other: str = "the source's",
     computed_in: DType | None = None,
+    leeway: Array | None = None,
 ) -> Difference:
-    """Floats get the tolerance of `computed_in`, where that is coarser than their own dtype."""
+    """Floats get the tolerance of `computed_in`, where that is coarser than their own dtype.
+
+    An element may also differ by its `leeway`. Where that is infinite, it is not judged.
+    """
     if spec_of(expected) != spec_of(actual):
         return Difference(math.inf, f"is {spec_of(actual)}, and {other} is {spec_of(expected)}")
     if not expected.size:
@@ -49,26 +57,52 @@ def compare(
     if element.kind in ("string", "opaque"):
         is_same = actual.tolist() == expected.tolist()
         return Difference(0.0) if is_same else Difference(math.inf, f"differs from {other}")
-    wide = np.complex128 if element.kind == "complex" else np.float64
-    want, have = expected.astype(wide), actual.astype(wide)
-    with np.errstate(all="ignore"):
-        same = (expected == actual) | (np.isnan(want) & np.isnan(have))
-        errors = np.where(same, 0.0, np.nan_to_num(np.abs(want - have), nan=np.inf, posinf=np.inf))
-        if element.eps is None and max_error is None:
-            wrong = ~same  # Compared as stored: float64 would merge large integers.
-        else:
-            coarsest = max(element, computed_in or element, key=lambda each: each.eps or 0)
-            allowed = _tolerance(want, coarsest) if max_error is None else max_error
-            wrong = ~same & ~(np.isfinite(errors) & (errors <= allowed))
+    errors = distance(expected, actual)
+    if element.eps is None and max_error is None:
+        wrong = expected != actual  # Compared as stored: float64 would merge large integers.
+    else:
+        allowed = tolerance(expected, computed_in) if max_error is None else max_error
+        wrong = (errors > allowed) | (errors == math.inf)
+    # A plain match is weak where the error is half of the values' size, and one within the noise
+    # where it is a hundredth.
+    has_ties, share = False, 0.5
+    if leeway is not None and wrong.any():
+        let_off = wrong & (leeway == math.inf)
+        wrong = wrong & ~let_off & ((errors > leeway) | (leeway == 0))
+        errors, has_ties = np.where(let_off, 0, errors), bool(let_off.any())
+        share = -1 if let_off.mean() > _FEW else _FEW
     if not wrong.any():
-        error, size = float(errors.max()), float(np.abs(want[np.isfinite(want)]).max(initial=0))
-        return Difference(error, None, max_error is not None or error <= size / 2)
+        error = float(errors.max())
+        is_clear = share > 0 and (max_error is not None or error <= share * largest(expected))
+        return Difference(error, None, is_clear, has_ties)
     worst = np.unravel_index(np.argmax(np.where(wrong, errors, -1.0)), expected.shape)
     return Difference(
-        float(errors.max()),
+        float(errors[worst]),
         f"differs from {other} in {int(wrong.sum()):,} of {expected.size:,} values; "
-        f"at {list(map(int, worst))} it is {actual[worst]!s}, not {expected[worst]!s}",
+        f"at {list(map(int, worst))} it is {actual[worst]!s}, not {expected[worst]!s}, "
+        "which is the worst difference",
     )
+
+
+def distance(a: Array, b: Array) -> Array:
+    """For each element. NaN and infinity equal themselves, and are infinitely far from all else."""
+    with np.errstate(all="ignore"):
+        errors = np.abs(np.subtract(_numbers(a), _numbers(b)))
+        if np.isnan(errors.max(initial=0)):
+            is_same = (a == b) | ((a != a) & (b != b))
+            errors = np.where(is_same, 0, np.nan_to_num(errors, nan=np.inf, posinf=np.inf))
+    return np.asarray(errors)
+
+
+def _numbers(x: Array) -> Array:
+    """In a dtype that NumPy computes in. Large outputs are float32, and need no copy."""
+    return x if x.dtype.name in ("float32", "float64") or x.dtype.kind == "c" else x.astype(float)
+
+
+def largest(x: Array) -> float:
+    """Of the finite values' sizes."""
+    sizes = np.abs(_numbers(x))
+    return float(sizes.max(initial=0, where=np.isfinite(sizes)))
 
 
 def in_coarser_dtype(a: Array, b: Array) -> tuple[Array, Array]:
@@ -90,15 +124,19 @@ def at_one_width(expected: Array, actual: Array) -> tuple[Array, Array]:
     return expected, actual.astype(expected.dtype)
 
 
-def _tolerance(expected: Array, element: DType) -> Array:
+def tolerance(expected: Array, computed_in: DType | None = None) -> Array:
     """Relative to each value and to a typical one, since a value near 0 is often a difference."""
+    own = dtype(expected)
+    element = max(own, computed_in or own, key=lambda each: each.eps or 0)
     relative, absolute = TOLERANCES.get((element.element or element).name, (element.eps or 0, 0))
-    size = np.abs(expected)
+    size = np.abs(_numbers(expected))
+    some = size.ravel()
+    if some.size > _ENOUGH_FOR_A_MEDIAN:
+        some = some[np.random.default_rng(0).integers(some.size, size=_ENOUGH_FOR_A_MEDIAN)]
     # Mask values such as -1e9, and infinities, say nothing of the scale of the rest.
-    ordinary = size[size < min(float(element.max or 0) / 2, 1e8)]
-    ordinary = ordinary[ordinary > 0]
+    ordinary = some[(some > 0) & (some < min(float(element.max or 0) / 2, 1e8))]
     typical = float(np.median(ordinary)) if ordinary.size else 0.0
-    return np.asarray(relative * (size + 3 * typical) + absolute)
+    return np.asarray(size * relative + (relative * 3 * typical + absolute))
 
 
 def shape_surprise(

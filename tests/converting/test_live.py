@@ -264,7 +264,7 @@ def test_a_recurrent_net_keeps_its_length_dynamic(kind):
     [
         (lambda self, x: x.argsort(-1), "i64[n, 300]"),
         (lambda self, x: torch.topk(x.relu(), 3), "f32[n, 6]"),
-        (lambda self, x: torch.log1p(x * 1e-8), "f32[n]"),
+        (lambda self, x: torch.nn.functional.tanhshrink(x * 1e-5), "f32[n]"),
     ],
     ids=["argsort", "topk", "tiny"],
 )

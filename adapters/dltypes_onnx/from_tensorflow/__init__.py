@@ -21,7 +21,7 @@ import tensorflow as tf
 from dltypes.core.errors import RunError, UsageError, listing, root_cause
 from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature, name_anonymous_dims
-from dltypes.protocols import Array, Feeds
+from dltypes.protocols import Array, Feeds, WithoutHints
 from dltypes_onnx.from_tensorflow.dims import with_inferred_dims
 from dltypes_onnx.from_tensorflow.programs import Library
 from dltypes_onnx.from_tensorflow.refusals import for_dtype
@@ -51,7 +51,7 @@ def quietly() -> Iterator[None]:
         logging.disable(level)
 
 
-class FunctionSource:
+class FunctionSource(WithoutHints):
     """A concrete function that takes and returns flat tensors, in the signature's order.
 
     It is converted at once, because only the graph says what the outputs' dims are.
@@ -84,9 +84,6 @@ class FunctionSource:
 
     def index_limits(self) -> Mapping[str, int]:
         return self._index_limits
-
-    def sorts_unstably(self) -> bool:
-        return False
 
     def run(self, feeds: Feeds) -> list[Array]:
         pairs = zip(self.signature.inputs, self._function.inputs, strict=False)

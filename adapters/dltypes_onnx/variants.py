@@ -1,0 +1,86 @@
+"""Run altered copies of an ONNX file, to explain a difference. Call this in a worker process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import onnxruntime
+
+from dltypes.core.errors import RunError, root_cause
+from dltypes.protocols import Array, Feeds
+from dltypes_onnx.runtime import run_session
+from dltypes_onnx.sessions import CPU_PROVIDER, frugal_options
+from dltypes_onnx.workarounds import MIN_OPSET, apply_workarounds
+
+_NUDGE, _PATTERN = "dltypes.nudge", "dltypes.pattern"
+
+
+def all_tensors(path: Path, feeds: Feeds) -> dict[str, Array]:
+    return run_session(_session(path, _return_all), feeds)
+
+
+def run_with_workarounds(path: Path, feeds: Feeds) -> list[Array]:
+    return list(run_session(_session(path, _work_around), feeds).values())
+
+
+def run_nudged(path: Path, feeds: Feeds, by: float, seed: int) -> list[Array]:
+    """Token ids cannot be nudged, but the rows that they look up can."""
+    scalars = {_NUDGE: np.array(by, np.float32), _PATTERN: np.array(7919 + 101 * seed, np.float32)}
+    return list(run_session(_session(path, _nudge_tables), {**feeds, **scalars}).values())
+
+
+@lru_cache(maxsize=1)
+def _session(path: Path, alter: Callable[[ir.Model], None]) -> Any:
+    try:
+        alter(model := ir.load(path, format="protobuf"))
+        message = ir.to_proto(model).SerializeToString()
+        return onnxruntime.InferenceSession(message, frugal_options(path.parent), [CPU_PROVIDER])
+    except RunError:
+        raise
+    except Exception as error:
+        raise RunError(root_cause(error)) from error
+
+
+def _return_all(model: ir.Model) -> None:
+    sequences = ("SequenceConstruct", "SequenceEmpty", "SequenceInsert", "SplitToSequence")
+    made = [
+        value for node in model.graph if node.op_type not in sequences for value in node.outputs
+    ]
+    model.graph.outputs.clear()
+    model.graph.outputs.extend(value for value in made if value.name)
+
+
+def _work_around(model: ir.Model) -> None:
+    if model.opset_imports.get("", 0) < MIN_OPSET:
+        raise RunError("its opset is too old")
+    apply_workarounds(model)
+
+
+def _nudge_tables(model: ir.Model) -> None:
+    graph = model.graph
+    lookups = [
+        node
+        for node in graph
+        if node.op_type == "Gather"
+        and (table := node.inputs[0])
+        and table.is_initializer()
+        and table.dtype == ir.DataType.FLOAT
+    ]
+    if not lookups:
+        raise RunError("it has no tables")
+    nudge, pattern = (ir.val(name, ir.DataType.FLOAT, []) for name in (_NUDGE, _PATTERN))
+    graph.inputs.extend([nudge, pattern])
+    for node in lookups:
+        rows, readers, tape = node.outputs[0], node.outputs[0].uses(), ir.tape.Tape()
+        shares = tape.op("Mul", [tape.op("Sin", [tape.op("Mul", [rows, pattern])]), nudge])
+        nudged = tape.op("Add", [rows, tape.op("Mul", [rows, shares])])
+        for number, added in enumerate(tape.nodes):
+            added.name = added.outputs[0].name = f"{rows.name}.{_NUDGE}.{number}"
+        graph.insert_after(node, tape.nodes)
+        for reader, index in readers:
+            reader.replace_input_with(index, nudged)

@@ -1,0 +1,73 @@
+"""torch's ONNX exporter, with our own translation of each op that it gets wrong.
+
+Most are decompositions: the op written in simpler torch ops. The few that need ONNX's own ops are
+in `translations.py`. `tests/sweeps` holds every op to torch's own result.
+"""
+
+from __future__ import annotations
+
+import copy
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from dltypes.core.errors import RunError, root_cause
+from dltypes_torch.export.decompositions import with_ours
+from dltypes_torch.export.optimizing import optimize
+from dltypes_torch.export.scalars import restore_python_floats
+from dltypes_torch.export.translations import TRANSLATIONS
+from dltypes_torch.isolation import quietly
+from dltypes_torch.tracing import dynamic_recurrence
+
+_NO_FUNCTION = re.compile(r"No ONNX function found for <?(?:OpOverload\(op=')?([\w. -]+)")
+
+
+def export_program(program: Any) -> Any:
+    """An `ONNXProgram`. Raises RunError."""
+    # The exporter takes no table of decompositions, and hands its own to this method.
+    ours = copy.copy(program)
+    ours.run_decompositions = lambda table: program.run_decompositions(with_ours(table))
+    try:
+        with quietly(), dynamic_recurrence(), _only_symbols_have_ranges(program):
+            exported = torch.onnx.export(
+                ours,
+                dynamo=True,
+                verbose=False,
+                optimize=False,
+                custom_translation_table=TRANSLATIONS,
+            )
+            restore_python_floats(exported.model)
+            optimize(exported.model)
+    except Exception as error:
+        raise _refusal(error) from error
+    return exported
+
+
+def _refusal(error: BaseException) -> RunError:
+    innermost = error
+    while innermost.__cause__ is not None and not isinstance(innermost, RunError):
+        innermost = innermost.__cause__
+    if isinstance(innermost, RunError):
+        return RunError(innermost.message, innermost.hint)
+    if missing := _NO_FUNCTION.search(cause := root_cause(error)):
+        of = " of complex numbers" if "complex-valued" in cause else ""
+        hint = "write it in other ops, or compute it outside the model"
+        return RunError(f"`{missing[1]}`{of} has no translation to ONNX", hint)
+    return RunError(f"torch's ONNX exporter failed: {cause}")
+
+
+@contextmanager
+def _only_symbols_have_ranges(program: Any) -> Iterator[None]:
+    """Loading files a derived dim's range (`2*n`) among the symbols', where the exporter trips on
+    it. The range follows from that of `n`, so nothing is lost by setting it aside."""
+    values = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
+    mode = next((value.fake_mode for value in values if hasattr(value, "fake_mode")), None)
+    ranges = mode.shape_env.var_to_range if mode and mode.shape_env else {}
+    derived = {key: ranges.pop(key) for key in list(ranges) if not key.is_Symbol}
+    try:
+        yield
+    finally:
+        ranges.update(derived)

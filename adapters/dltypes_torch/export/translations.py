@@ -1,0 +1,110 @@
+"""The torch ops that are written here in ONNX's own, since no other torch op stands for them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import torch
+from onnxscript import opset18
+from onnxscript.function_libs.torch_lib.ops import nn
+
+aten = torch.ops.aten
+op: Any = opset18
+
+
+def _like(x: Any, number: float) -> Any:
+    return op.Constant(value=ir.tensor(np.array(number, x.dtype.numpy())))
+
+
+def floor_divide(a: Any, b: Any) -> Any:
+    """Of sizes, as in `-(-n // k)`. Div rounds toward 0, and Mod takes the divisor's sign."""
+    return op.Div(op.Sub(a, op.Mod(a, b)), b)
+
+
+def reshape(x: Any, shape: Any) -> Any:
+    """A size of 0 means 0, and not the size that the axis had."""
+    sizes = [op.Reshape(size, [1]) if isinstance(size, ir.Value) else [size] for size in shape]
+    wanted = op.Concat(*sizes, axis=0) if sizes else op.Constant(value=ir.tensor(np.zeros(0, int)))
+    return op.Reshape(x, wanted, allowzero=True)
+
+
+def attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_mask: Any = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: Any = None,
+    enable_gqa: bool = False,
+) -> Any:
+    """A query that may attend to no key gives 0. The mask tells which, so the scores, which are
+    far larger, need no second pass."""
+    rank = len(key.shape)
+    if enable_gqa:
+        key, value = (_with_heads_of(query, x) for x in (key, value))
+    if scale is None:
+        scale = op.Reciprocal(op.Sqrt(op.CastLike(op.Shape(query, start=-1), query)))
+    scale = _like(query, scale) if isinstance(scale, int | float) else op.CastLike(scale, query)
+    columns = op.Transpose(key, perm=[*range(rank - 2), rank - 1, rank - 2])
+    scores = op.MatMul(op.Mul(query, scale), columns)
+    # In 16 bits, a score can make up for the lowest finite number.
+    lowest = _like(query, -np.inf if query.dtype.bitwidth < 32 else query.dtype.min)
+    zero, has_keys = _like(query, 0), None
+    if is_causal:
+        ones = op.Expand(1, op.Shape(scores, start=-2))
+        scores = op.Where(op.Equal(op.Trilu(ones, upper=0), 1), scores, lowest)
+    if attn_mask is not None and attn_mask.dtype == ir.DataType.BOOL:
+        has_keys = _any(attn_mask)
+        scores = op.Add(scores, op.Where(op.Or(attn_mask, op.Not(has_keys)), zero, lowest))
+    elif attn_mask is not None:
+        bias = op.CastLike(attn_mask, query)
+        has_keys = _any(op.Not(op.Equal(bias, _like(query, -np.inf))))
+        scores = op.Add(scores, op.Where(has_keys, bias, zero))
+    weights = op.Softmax(scores, axis=-1)
+    if dropout_p:
+        weights, _ = op.Dropout(weights, dropout_p, True)
+    result = op.MatMul(weights, value)
+    return result if has_keys is None else op.Mul(result, op.CastLike(has_keys, query))
+
+
+def _with_heads_of(query: Any, x: Any) -> Any:
+    """Each head of grouped keys or values, repeated for the queries that share it."""
+    if query.shape[-3] == x.shape[-3]:
+        return x
+    heads, rest = op.Shape(query, start=-3, end=-2), op.Shape(x, start=-2)
+    repeats = op.Div(heads, op.Shape(x, start=-3, end=-2))
+    repeated = op.Expand(op.Unsqueeze(x, [-3]), op.Concat(repeats, [1, 1], axis=0))
+    return op.Reshape(repeated, op.Concat(op.Shape(x, end=-3), heads, rest, axis=0), allowzero=True)
+
+
+def _any(mask: Any) -> Any:
+    found = op.ReduceMax(op.Cast(mask, to=ir.DataType.INT32), [-1])
+    return op.Cast(found, to=ir.DataType.BOOL)
+
+
+def attention_on_a_cpu(
+    query: Any,
+    key: Any,
+    value: Any,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    attn_mask: Any = None,
+    scale: Any = None,
+) -> Any:
+    """As a decomposed program has it. The second result serves only gradients."""
+    _, unused = nn.aten__scaled_dot_product_flash_attention_for_cpu(query, key, value)
+    return attention(query, key, value, attn_mask, dropout_p, is_causal, scale, True), unused
+
+
+TRANSLATIONS: dict[Any, Callable[..., Any]] = {
+    operator.floordiv: floor_divide,
+    aten.reshape.default: reshape,
+    aten.view_copy.default: reshape,
+    aten.scaled_dot_product_attention.default: attention,
+    aten._scaled_dot_product_flash_attention_for_cpu.default: attention_on_a_cpu,
+}

@@ -1,0 +1,144 @@
+"""How far rounding alone moves a source's outputs. A conversion may differ by as much."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+
+from dltypes.core.errors import RunError
+from dltypes.isolate import progress
+from dltypes.protocols import Array, Feeds, Runnable
+from dltypes.tensors import dtype
+from dltypes.verify.compare import TOLERANCES, distance
+
+# Runs the model's graph with its tables' rows changed by a factor near 1, in a seeded pattern.
+RunNudged: TypeAlias = Callable[[Feeds, float, int], Sequence[Array]]
+Noises: TypeAlias = "list[Array]"
+
+_DRAWS = 3
+# One run's noise is a sample, and the other framework's kernels may be a few times as noisy.
+_MARGIN = 8
+_TYPICAL = 0.95
+_EXACT_IN_FLOAT32 = 1 << 24
+
+
+class Noise:
+    """Of one run of the source. It is measured only as far as a difference calls for."""
+
+    def __init__(
+        self,
+        source: Runnable,
+        feeds: Feeds,
+        outputs: Sequence[Array],
+        run_nudged: RunNudged | None = None,
+    ) -> None:
+        self._source, self._feeds, self._outputs = source, feeds, outputs
+        self._run_nudged = run_nudged
+        self._measures = self._measure()
+        self._largest: Noises | None = None
+
+    def estimates(self, index: int) -> Iterator[Array]:
+        """For each element of an output, the most noise so far, after each further measure."""
+        if self._largest is not None:
+            yield self._largest[index]
+        for noises in self._measures:
+            self._largest = list(map(np.maximum, noises, self._largest or noises))
+            yield self._largest[index]
+
+    def _measure(self) -> Iterator[Noises]:
+        progress("measuring the source's own rounding noise")
+        exact = None
+        with suppress(RunError):
+            exact = self._source.run_exactly(self._feeds)
+        if exact is not None:
+            yield list(map(_apart, self._outputs, exact))
+        # Without an exact run, only this shows what becomes of an integer that is made a float.
+        nudges = {name: _nudge(x, with_integers=exact is None) for name, x in self._feeds.items()}
+        if any(nudge.any() for nudge in nudges.values()):
+            moves_integers = any(
+                self._feeds[n].dtype.kind in "iu" and nudges[n].any() for n in nudges
+            )
+            for noises in _curvatures(partial(self._run_moved, nudges), self._outputs):
+                yield [
+                    noise if dtype(output).eps or not moves_integers else np.zeros_like(noise)
+                    for noise, output in zip(noises, self._outputs, strict=True)
+                ]
+        if self._run_nudged is not None:
+            run, by = partial(self._run_nudged, self._feeds), TOLERANCES["float32"][0] / 4
+            with suppress(RunError):
+                middle = run(0.0, 0)
+                if [x.shape for x in middle] == [x.shape for x in self._outputs]:
+                    yield from _curvatures(lambda sign, seed: run(sign * by, seed), middle)
+
+    def _run_moved(self, nudges: Feeds, sign: int, seed: int) -> Sequence[Array]:
+        random, moved = np.random.default_rng(seed), dict(self._feeds)
+        for name, nudge in nudges.items():
+            if nudge.any():
+                x, step = moved[name], sign * nudge * random.uniform(-1, 1, nudge.shape)
+                # Added in the input's own dtype, so that both directions move equally far.
+                moved[name] = np.asarray(
+                    x + step.astype(np.int64 if x.dtype.kind == "u" else x.dtype)
+                )
+                moved[name] = moved[name].astype(x.dtype)
+        return self._source.run(moved)
+
+
+def _nudge(x: Array, with_integers: bool) -> Array:
+    """A quarter of the tolerance. Whole numbers stay, since they may be masks, ids or counts."""
+    element = dtype(x)
+    if element.kind not in ("floating", "integer"):
+        return np.zeros(0)
+    values = np.nan_to_num(x.astype(np.float64), posinf=0, neginf=0)
+    if element.kind == "integer":
+        is_moved = (np.abs(values) > _EXACT_IN_FLOAT32) & with_integers
+    else:
+        is_moved = values != np.round(values)
+    relative, _ = TOLERANCES.get(element.name, TOLERANCES["float32"])
+    return np.where(is_moved, np.abs(values) * relative / 4, 0.0)
+
+
+def _curvatures(
+    run: Callable[[int, int], Sequence[Array]], middle: Sequence[Array]
+) -> Iterator[Noises]:
+    """Second differences over two opposite nudges. What the model does smoothly cancels in them,
+    and what is left is its rounding, and the jumps of values that nearly tie."""
+    for seed in range(_DRAWS):
+        try:
+            above, below = run(1, seed), run(-1, seed)
+        except RunError:
+            return
+        yield list(map(_second_difference, below, middle, above))
+
+
+def _second_difference(below: Array, middle: Array, above: Array) -> Array:
+    if not (below.shape == middle.shape == above.shape and dtype(middle).kind == "floating"):
+        return np.maximum(_apart(middle, below), _apart(middle, above))
+    with np.errstate(all="ignore"):
+        halfway = below.astype(np.float64) / 2 + above.astype(np.float64) / 2
+    return 2 * distance(middle, halfway)
+
+
+def _apart(output: Array, other: Array) -> Array:
+    """Integers have no small differences, and nothing is sure of an output whose shape moves."""
+    if output.shape != other.shape:
+        return np.full(output.shape, np.inf)
+    if dtype(output).kind in ("floating", "complex"):
+        return distance(output, other)
+    return np.where(output == other, 0.0, np.inf)
+
+
+def leeway(noise: Array, tolerance: Array | float) -> Array:
+    """What each element may differ by: a margin over its own noise, or over the typical noise of
+    its row or of the output, as a share of each element's tolerance."""
+    if not noise.size or not np.all(tolerance):
+        return _MARGIN * noise
+    shares = np.atleast_1d(np.where(np.isfinite(noise), noise, 0) / tolerance)
+    typical = np.quantile(shares, _TYPICAL, axis=-1, keepdims=True)
+    typical = np.maximum(
+        typical, np.quantile(shares.ravel()[:: shares.size // 65537 | 1], _TYPICAL)
+    )
+    return _MARGIN * np.maximum(noise, (typical * np.nan_to_num(tolerance)).reshape(noise.shape))
