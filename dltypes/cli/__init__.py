@@ -12,6 +12,7 @@ import click
 
 from dltypes import __version__, debug
 from dltypes.cli.output import FAILED_TO_RUN, print_error
+from dltypes.cli.streams import guarded_streams
 from dltypes.core.errors import DLTypesError
 
 VERBS = ("inspect", "check", "convert", "audit", "promote", "explain", "doctor")
@@ -46,7 +47,7 @@ def cli() -> None:
     """A type checker and type-safe converter for deep learning.
 
     Exits with 0 if all is well, 1 on a finding or a refused conversion, and 2 on bad usage, a
-    missing package or a file that does not parse.
+    missing package, a file that does not parse or output that cannot be written.
     """
 
 
@@ -55,7 +56,5 @@ def main() -> None:
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
             signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")
-    cli(prog_name="dltypes", color=False if os.environ.get("NO_COLOR") else None)
+    with guarded_streams():
+        cli(prog_name="dltypes", color=False if os.environ.get("NO_COLOR") else None)
