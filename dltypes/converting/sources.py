@@ -14,7 +14,7 @@ from dltypes.core.errors import UsageError, listing
 from dltypes.core.signature import name_anonymous_dims
 from dltypes.formats.detect import FORMATS, is_torchscript
 from dltypes.formats.pt2_screen import screen
-from dltypes.protocols import Tracing
+from dltypes.protocols import Feeds, Tracing
 
 _SOURCES = (
     "dltypes converts ONNX, .pt2, JAX exports, SavedModel and .keras, and live models of those "
@@ -39,16 +39,12 @@ EXPORTERS = {
 
 def check_source(request: Request, file: str | None) -> tuple[str, Tracing]:
     """Refuse what can be refused without loading a framework, and name the source's."""
-    from dltypes.verify.data import batches, fit
-
     tracing = request.tracing
-    # A change of precision reads its samples a few at a time, and fits them itself.
-    is_needed = request.data is not None and not (request.narrowing and file)
-    first = next(batches(request.data)) if is_needed else None
     if file is None:
-        return _owner(request.source), replace(tracing, batch=first[1] if first else None)
-    if request.destination and Path(request.destination).resolve() == Path(file).resolve():
-        raise UsageError(f"{file}: it is both the source and the destination", "name another file")
+        framework = _owner(request.source)
+        if request.data is None:
+            return framework, tracing
+        return framework, replace(tracing, batch=_example(request.data, framework, tracing))
     if is_torchscript(Path(file)):
         return "torch", tracing
     signatures = formats.read_signatures(file)
@@ -70,9 +66,29 @@ def check_source(request: Request, file: str | None) -> tuple[str, Tracing]:
         signature = declare(stored, tracing.declared, tracing.require)
     if signature.format == "pt2" and not request.trust:
         screen(Path(file))
-    if first:
-        fit(*first, signature)
+    if request.data is not None:
+        from dltypes.verify.samples import split
+
+        split(request.data, signature)[0].load()
     return _FRAMEWORKS[str(signature.format)], tracing
+
+
+def _example(data: Any, framework: str, tracing: Tracing) -> Feeds | None:
+    """The first batch, which shows the tracer what the caller has not declared."""
+    from dltypes.verify.data import sources
+    from dltypes.verify.samples import as_saved
+
+    _, columns = next(sources(data))
+    if framework not in ("torch", "jax") or tracing.examples is not None:
+        return None
+    if tracing.declared is None:
+        return {name: column[...] for name, column in columns.items()}
+    # Inputs that are declared by position get their names from the trace.
+    if not columns.keys() >= tracing.declared.inputs.keys():
+        return None
+    limits = [each for each in tracing.require if each.symbols <= set(tracing.declared.symbols)]
+    declared = replace(tracing.declared, constraints=(*tracing.declared.constraints, *limits))
+    return as_saved(data, name_anonymous_dims(declared))[0].load()
 
 
 def _owner(model: Any) -> str:

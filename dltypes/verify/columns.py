@@ -10,16 +10,35 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from types import EllipsisType
-from typing import IO, Any, Protocol
+from typing import IO, Any, Protocol, TypeAlias
 
 import numpy as np
 
-from dltypes.core.errors import FileError
+from dltypes.core.errors import DLTypesError, FileError
 from dltypes.formats import npz, read_signatures, reading
 from dltypes.formats.archive import open_archive
 from dltypes.formats.blob import damaged, open_blob
+from dltypes.formats.detect import FORMATS, identify, refuse_placeholder
 from dltypes.formats.safetensors import is_index, read_shard
 from dltypes.protocols import Array
+
+HOLDS_OBJECTS = (
+    "holds Python objects, such as rows of different lengths, and is no array of numbers"
+)
+_SAVE = 'save the arrays by input name, as with np.savez("data.npz", x=array)'
+# suffix: what such a file is
+_OTHER_FILES = {
+    **dict.fromkeys((".json", ".jsonl"), "JSON"),
+    **dict.fromkeys((".csv", ".tsv", ".txt"), "text"),
+    **dict.fromkeys((".pt", ".pth", ".pkl", ".pickle"), "a pickle"),
+    **dict.fromkeys((".h5", ".hdf5"), "HDF5"),
+    **dict.fromkeys((".jpg", ".jpeg", ".png"), "an image"),
+    ".wav": "audio",
+    ".parquet": "Parquet",
+    ".npy": "one array with no name",
+}
+
+Rows: TypeAlias = int | slice | EllipsisType
 
 
 class Column(Protocol):
@@ -31,7 +50,25 @@ class Column(Protocol):
     @property
     def dtype(self) -> np.dtype[Any]: ...
 
-    def __getitem__(self, rows: int | slice | EllipsisType, /) -> Array: ...
+    def __getitem__(self, rows: Rows | tuple[Rows, ...], /) -> Array: ...
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """An entry that raises its error when it is used, since the model may not need it."""
+
+    error: DLTypesError
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        raise self.error
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        raise self.error
+
+    def __getitem__(self, rows: Rows | tuple[Rows, ...]) -> Array:
+        raise self.error
 
 
 @dataclass(frozen=True)
@@ -49,12 +86,16 @@ class _Stored:
     def dtype(self) -> np.dtype[Any]:
         return self.stored.newbyteorder("=") if self.stored.byteorder in "<>" else self.stored
 
-    def __getitem__(self, rows: int | slice | EllipsisType) -> Array:
-        if self.is_fortran or isinstance(rows, EllipsisType):
+    def __getitem__(self, rows: Rows | tuple[Rows, ...]) -> Array:
+        if isinstance(rows, EllipsisType):
             whole = self._read(0, math.prod(self.shape))
             return np.asarray(
-                whole.reshape(self.shape, order="F" if self.is_fortran else "C")[rows], order="C"
+                whole.reshape(self.shape, order="F" if self.is_fortran else "C"), order="C"
             )
+        if self.is_fortran or isinstance(rows, tuple):
+            with reading(self.file):
+                stamp = self.file.stat().st_mtime_ns
+            return np.array(_whole(self, stamp)[rows], order="C")
         start, stop = (rows, rows + 1) if isinstance(rows, int) else (rows.start, rows.stop)
         width, lead = math.prod(self.shape[1:]), () if isinstance(rows, int) else (stop - start,)
         return self._read(start * width, (stop - start) * width).reshape((*lead, *self.shape[1:]))
@@ -88,39 +129,73 @@ def _opened(file: Path, member: str, stamp: object) -> IO[bytes]:
         return archive.open(member)
 
 
+@lru_cache(maxsize=8)
+def _whole(column: _Stored, stamp: object) -> Array:
+    """Kept in memory, since each of its samples is spread all over it."""
+    return column[...]
+
+
 def columns_of(file: Path) -> dict[str, Column]:
-    stored, file = read_signatures(file)[0], Path(file)
-    columns: dict[str, Column] = {}
+    format = _format_of(file)
+    read_signatures(file)  # It finds what is damaged.
     with reading(file):
-        if stored.format == "safetensors" and not is_index(file):
-            with open_blob(file) as blob:
-                for tensor in read_shard(blob).tensors:
-                    if (tensor.dtype.bits or 0) >= 8:
-                        dtype = np.dtype(tensor.dtype.to("numpy"))
-                        columns[tensor.name] = _Stored(
-                            file.absolute(), None, tensor.data.span[0], tensor.shape, dtype
-                        )
-            return columns
-        if stored.format != "npz":
-            raise FileError("it does not hold named arrays", "use an .npz or .safetensors file")
-        with open_archive(file) as archive:
-            for member in archive.names:
-                name = member.removesuffix(".npy")
-                header = npz.read_header(
-                    name, archive.head(member, npz.HEAD_SIZE), archive.size(member)
-                )
-                # Objects would have to be unpickled. Neither they nor records are a model's input.
-                if header.dtype.name not in ("object", "void"):
-                    try:
-                        dtype = np.dtype(header.description)
-                    except TypeError as error:
-                        raise FileError(f"NumPy cannot load it: {error}", "save it again") from None
-                    columns[name] = _Stored(
-                        file.absolute(),
-                        member,
-                        header.data_start,
-                        header.shape,
-                        dtype,
-                        header.fortran_order,
-                    )
+        return _safetensors_columns(file) if format == "safetensors" else _npz_columns(file)
+
+
+def _format_of(file: Path) -> str:
+    with reading(file):
+        with open_blob(file) as blob:
+            refuse_placeholder(blob.peek(0, 64))
+        try:
+            format = identify(file)[0]
+        except FileError:
+            if file.suffix.lower() in (".npz", ".safetensors"):
+                raise
+            format = None
+        if format in ("npz", "safetensors") and not is_index(file):
+            return format
+        what = _OTHER_FILES.get(file.suffix.lower(), FORMATS[format].title if format else None)
+        cause = f"it is {what}, and data must be" if what else "data must be"
+        raise FileError(f"{cause} an .npz or .safetensors file, or a folder of them", _SAVE)
+
+
+def _safetensors_columns(file: Path) -> dict[str, Column]:
+    columns: dict[str, Column] = {}
+    with open_blob(file) as blob:
+        for tensor in read_shard(blob).tensors:
+            if (tensor.dtype.bits or 0) < 8:
+                message = f"{file}: `{tensor.name}` is {tensor.dtype}, which is stored packed"
+                columns[tensor.name] = Unreadable(FileError(message, "save it in a wider dtype"))
+            else:
+                start, dtype = tensor.data.span[0], np.dtype(tensor.dtype.to("numpy"))
+                columns[tensor.name] = _Stored(file.absolute(), None, start, tensor.shape, dtype)
     return columns
+
+
+def _npz_columns(file: Path) -> dict[str, Column]:
+    columns: dict[str, Column] = {}
+    with open_archive(file) as archive:
+        for member in archive.names:
+            name = member.removesuffix(".npy")
+            head = archive.head(member, npz.HEAD_SIZE)
+            header = npz.read_header(name, head, archive.size(member))
+            try:
+                dtype = _npz_dtype(name, header)
+            except FileError as error:
+                columns[name] = Unreadable(error.at(file))
+            else:
+                layout = header.data_start, header.shape, dtype, header.fortran_order
+                columns[name] = _Stored(file.absolute(), member, *layout)
+    return columns
+
+
+def _npz_dtype(name: str, header: npz.Header) -> np.dtype[Any]:
+    if header.dtype.name == "object":  # It would have to be unpickled.
+        hint = "pad the samples to one size, or save each size as a file of its own in one folder"
+        raise FileError(f"`{name}` {HOLDS_OBJECTS}", hint if header.shape else _SAVE)
+    if header.dtype.name == "void":
+        raise FileError(f"`{name}` holds records, and is no array of numbers", _SAVE)
+    try:
+        return np.dtype(header.description)
+    except TypeError as error:
+        raise FileError(f"NumPy cannot load `{name}`: {error}", "use safetensors") from None

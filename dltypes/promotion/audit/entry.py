@@ -6,7 +6,7 @@ import functools
 import importlib
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
@@ -15,9 +15,10 @@ from typing import Any
 from dltypes import registry
 from dltypes.core.codes import SEVERITIES
 from dltypes.core.dtype_names import from_array_dtype
-from dltypes.core.errors import DLTypesError, UsageError, did_you_mean, root_cause
+from dltypes.core.errors import DLTypesError, UsageError, closest, did_you_mean, root_cause
 from dltypes.core.finding import Finding, Report
-from dltypes.core.signature import Signature
+from dltypes.core.ports import Ports
+from dltypes.core.signature import Signature, name_anonymous_dims
 from dltypes.exchange import convert
 from dltypes.isolate import progress
 from dltypes.models import signature
@@ -26,6 +27,7 @@ from dltypes.promotion.audit import audit
 from dltypes.protocols import Array, Feeds, WithoutHints
 from dltypes.verify import data, inputs
 from dltypes.verify.plan import plan
+from dltypes.verify.samples import as_saved
 
 _SOURCES = ("torch", "jax", "tensorflow")
 
@@ -46,13 +48,49 @@ def audit_entry(request: Request) -> Report:
     runs = _Runs(function, module, request)
     progress(f"running {request.function}")
     if request.data is not None:
-        for label, batch in data.batches(request.data):
-            runs.run(data.fit(label, batch, declared)[0] if declared else batch)
+        for batch in audited_batches(request.data, declared, function):
+            runs.run(batch)
     elif declared := declared or _annotated(function):
         inputs.InputMaker(declared, runs).run_source(plan(declared, {})[0].sizes)
     else:
         runs.run({})
     return _once_per_line(runs.reports, request.function)
+
+
+def audited_batches(path: str, declared: Signature | None, function: Any) -> Iterator[Feeds]:
+    """Fitted to what is declared. Otherwise the dtypes are the question, and stay as saved."""
+    if declared:
+        yield from (batch.load() for batch in as_saved(path, name_anonymous_dims(declared)))
+        return
+    annotated = _annotated(function) or Signature()
+    for label, columns in data.sources(path):
+        names = _arguments_among(columns, function)
+        ports = Ports(port for port in annotated.inputs.entries if port.name in names)
+        rest = {name: columns[name][...] for name in names if name not in ports}
+        if not ports:
+            yield rest
+            continue
+        typed = name_anonymous_dims(replace(annotated, inputs=ports))
+        for batch in as_saved(label, typed):
+            yield {**batch.load(), **rest}
+
+
+def _arguments_among(names: Collection[str], function: Any) -> list[str]:
+    """Without arrays that the function has no use for, such as labels."""
+    try:
+        parameters = inspect.signature(_inner(function)).parameters
+    except ValueError:
+        return list(names)
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    if takes_any or parameters.keys().isdisjoint(names):
+        return list(names)
+    # One that looks misspelt stays, to be refused.
+    unfilled = parameters.keys() - set(names)
+    return [name for name in names if name in parameters or closest(name, unfilled)]
+
+
+def _inner(function: Any) -> Any:
+    return getattr(function, "forward", getattr(function, "call", function))
 
 
 def _find(name: str) -> tuple[ModuleType, Callable[..., Any]]:
@@ -129,9 +167,8 @@ class _Runs(WithoutHints):
 
     def _arguments(self, given: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """By name where the function has those names, and otherwise in order."""
-        inner = getattr(self._function, "forward", getattr(self._function, "call", self._function))
         try:
-            parameters = inspect.signature(inner)
+            parameters = inspect.signature(_inner(self._function))
         except ValueError:
             return list(given.values()), {}
         ways: list[tuple[list[Any], dict[str, Any]]] = [([], given)]
