@@ -6,8 +6,8 @@ import errno
 import os
 import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import gettempdir
 
@@ -17,20 +17,14 @@ from dltypes.scratch import claimed_folder
 # Linux's AT_FDCWD and RENAME_EXCHANGE.
 _CURRENT_FOLDER, _EXCHANGE = -100, 2
 _LITTLE_ROOM = 1 << 16
+_TWIN_MARKS = "~_+=abcdefghijklmnopqrstuvw"
 
 
-def check_destination(destination: Path, force: bool, marker: str | None = None) -> None:
-    """With `marker`, the result is a folder, and may replace only one that has that file."""
-    if marker and os.path.lexists(destination):
-        if not force:
-            raise _exists(destination)
-        if destination.is_symlink() or not (destination / marker).is_file():
-            raise FileError(f"{destination}: it is not a folder with a {marker}", "name another")
-        return
+def check_destination(destination: Path, force: bool) -> None:
     if destination.is_dir():
-        raise FileError(f"{destination}: it is a folder", "name a file")
+        raise FileError(f"{destination}: it is a folder", "name a file, such as one inside it")
     if os.path.lexists(destination) and not force:
-        raise _exists(destination)
+        raise already_exists(destination)
     if destination.exists() and not destination.is_file():
         raise FileError(f"{destination}: it is not a regular file", "name a file")
     if not destination.parent.is_dir():
@@ -39,10 +33,11 @@ def check_destination(destination: Path, force: bool, marker: str | None = None)
         )
 
 
-def unused_name(path: Path) -> str:
-    """A name for a side file that leaves an older model's own side file alone."""
+def unused_name(path: Path, replaced: Collection[Path] = ()) -> str:
+    """A name for a side file that leaves every other file alone, but for those in `replaced`."""
     names = (f"{path.stem}.{n}{path.suffix}" if n else path.name for n in range(1 << 30))
-    return next(name for name in names if not os.path.lexists(path.with_name(name)))
+    places = map(path.with_name, names)
+    return next(place.name for place in places if place in replaced or not os.path.lexists(place))
 
 
 @contextmanager
@@ -89,13 +84,104 @@ def cannot_write(destination: Path | None, error: OSError) -> FileError:
     return FileError(f"cannot write {place}: {error.strerror or error}", "nothing was changed")
 
 
-def publish(staged: Path, destination: Path, force: bool) -> None:
-    """Move the staged file and its side files into place, the file itself last."""
-    for file in filter(Path.is_file, staged.parent.rglob("*")):
+def publish(staged: Path, destination: Path, force: bool, replaced: Collection[Path] = ()) -> None:
+    """Put the staged model in place. At every moment, the destination is a whole model.
+
+    `replaced` has the older model's other files, which are removed. All else stays.
+    """
+    for file in filter(Path.is_file, (staged if staged.is_dir() else staged.parent).rglob("*")):
         _sync(file)
     if staged.is_dir():
+        if force and os.path.lexists(destination):
+            _carry_over(destination, staged, replaced)
         _move_folder(staged, destination, force)
         return
+    own = {destination.with_name(file.name): file for file in staged.parent.iterdir()}
+    stale = [path for path in replaced if path not in own]
+    first, moves = staged, {}
+    if any(place in replaced for place in own):
+        # The older model needs those names until it is gone, so a twin takes its place first.
+        first, links = _twin(staged, destination)
+        stale += links
+        moves = {place: file for place, file in own.items() if file != staged}
+        moves[destination] = staged
+    identities = first.stat(), staged.stat()
+
+    def finish() -> None:
+        for place, file in moves.items():
+            if file.exists():
+                file.replace(place)
+        for path in stale:
+            with suppress(OSError):
+                path.unlink()
+
+    for place in moves:
+        if place != destination and place not in replaced and os.path.lexists(place):
+            raise already_exists(place)
+    try:
+        _move_files(first, destination, force)
+        finish()
+    except BaseException:
+        if any(_holds(destination, identity) for identity in identities):
+            finish()
+        raise
+
+
+def _twin(staged: Path, destination: Path) -> tuple[Path, list[Path]]:
+    """The same model with its side files under free names, and the places that those will have."""
+    from dltypes.formats.model_files import with_side_files_renamed
+
+    (folder := staged.parent.with_name("twin")).mkdir()
+    names = {}
+    for file in staged.parent.iterdir():
+        if file != staged:
+            head, width = file.stem[:-1], len(os.fsencode(file.stem[-1]))
+            names[file.name] = next(
+                name
+                for name in (head + mark * width + file.suffix for mark in _TWIN_MARKS)
+                if not any(os.path.lexists(p / name) for p in (destination.parent, folder))
+            )
+            _link_or_copy(file, folder / names[file.name])
+    (twin := folder / staged.name).write_bytes(with_side_files_renamed(staged, names))
+    _sync(twin)
+    return twin, list(map(destination.with_name, names.values()))
+
+
+def _carry_over(old: Path, new: Path, replaced: Collection[Path]) -> None:
+    """Give the new folder all that the old one holds besides its model."""
+    for entry in old.iterdir():
+        place = new / entry.name
+        # A file that the new model has too is the format's own.
+        if entry in replaced or (entry.is_file() and place.is_file()):
+            continue
+        if entry.is_dir() and not entry.is_symlink() and not place.is_file():
+            place.mkdir(exist_ok=True)
+            _carry_over(entry, place, replaced)
+        elif place.exists():
+            raise FileError(
+                f"{entry}: it is no part of the older model, and the new one needs its name",
+                "move it away, or name another folder",
+            )
+        elif entry.is_symlink():
+            place.symlink_to(entry.readlink())
+        else:
+            _link_or_copy(entry, place)
+    shutil.copymode(old, new)
+
+
+def _link_or_copy(file: Path, place: Path) -> None:
+    try:
+        os.link(file, place)
+    except OSError as error:
+        if error.errno == errno.EXDEV:  # It would be deleted there along with the old folder.
+            raise FileError(f"{file}: it is on another file system", "unmount it first") from None
+        shutil.copy2(file, place)
+        with suppress(PermissionError):
+            _sync(place)
+
+
+def _move_files(staged: Path, destination: Path, force: bool) -> None:
+    """The side files first, and the file that names them last."""
     side_files = {
         destination.with_name(file.name): (file, file.stat())
         for file in staged.parent.iterdir()
@@ -123,7 +209,11 @@ def _move_folder(staged: Path, destination: Path, force: bool) -> None:
     if not os.path.lexists(destination):
         staged.rename(destination)
     elif not force:
-        raise _exists(destination)
+        try:
+            destination.rmdir()  # Only an empty folder gives way.
+        except OSError:
+            raise already_exists(destination) from None
+        staged.rename(destination)
     elif not _swap(staged, destination):
         # In plain sight and outside the staging folder, in case the process is killed meanwhile.
         old = destination.with_name(unused_name(destination.with_name(f"{destination.name}.old")))
@@ -158,9 +248,9 @@ def _move(staged: Path, destination: Path, force: bool) -> None:
             return
         except OSError:  # Also where the file system has no hard links.
             if os.path.lexists(destination):
-                raise _exists(destination) from None
+                raise already_exists(destination) from None
     staged.replace(destination)
 
 
-def _exists(destination: Path) -> FileError:
+def already_exists(destination: Path) -> FileError:
     return FileError(f"{destination}: it already exists", "pass --force (force=True) to replace it")

@@ -1,4 +1,5 @@
 import itertools
+import json
 import shutil
 import sys
 from contextlib import suppress
@@ -67,6 +68,46 @@ def test_ctrl_c_at_any_line_leaves_the_old_result_or_the_whole_new_one(kind, tmp
         if next(steps) <= line:
             break
     assert (endings, texts(root)) == ({False, True}, new)
+
+
+def test_at_every_line_the_index_names_whole_shards_though_the_new_take_the_old_names(tmp_path):
+    def save(folder, text, shards):
+        names = [f"m-{number}.safetensors" for number in range(shards)]
+        for name in names:
+            (folder / name).write_text(text)
+        index = {"metadata": text, "weight_map": dict(enumerate(names))}
+        (folder / "m.index.json").write_text(json.dumps(index))
+        return [folder / name for name in names]
+
+    def assert_whole(folder):
+        index = json.loads((folder / "m.index.json").read_text())
+        shards = {(folder / name).read_text() for name in index["weight_map"].values()}
+        assert shards == {index["metadata"]}
+
+    endings = []
+    for line in itertools.count():
+        (root := tmp_path / str(line)).mkdir()
+        replaced, old, steps = save(root, "old", 2), texts(root), itertools.count()
+
+        def trace(frame, event, _, steps=steps, line=line, root=root):
+            if event == "line" and next(steps) == line:
+                assert_whole(root)  # As after `kill -9`.
+                raise KeyboardInterrupt
+            return trace if frame.f_code.co_filename == staging.__file__ else None
+
+        with suppress(KeyboardInterrupt), staging_folder(root / "m") as folder:
+            save(folder, "new", 1)
+            new, previous = texts(folder), sys.gettrace()
+            sys.settrace(trace)
+            try:
+                publish(folder / "m.index.json", root / "m.index.json", True, replaced)
+            finally:
+                sys.settrace(previous)
+        assert texts(root) in (old, new)
+        endings.append(texts(root) == new)
+        if next(steps) <= line:
+            break
+    assert (endings[0], endings[-1]) == (False, True)
 
 
 def test_only_a_folder_that_is_known_to_be_abandoned_is_cleared(tmp_path):

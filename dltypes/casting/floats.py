@@ -29,6 +29,8 @@ class Loss:
     value_norm: float = 0.0
     underflowed: int = 0
     overflowed: int = 0
+    # The values that are not 0 after the cast. Not counted where the target holds every value.
+    nonzero: int = 0
 
     def __add__(self, other: Loss) -> Loss:
         return Loss(
@@ -36,6 +38,7 @@ class Loss:
             math.hypot(self.value_norm, other.value_norm),
             self.underflowed + other.underflowed,
             self.overflowed + other.overflowed,
+            self.nonzero + other.nonzero,
         )
 
     @property
@@ -156,15 +159,17 @@ def _round(patterns: Array, sizes: Array, target: DType) -> tuple[Array, Array]:
 def _loss(sizes: Array, rounded: Array, peak: float) -> Loss:
     """This overwrites `rounded`."""
     unsigned = f"u{sizes.itemsize}"
-    zeros = sizes.size - np.count_nonzero(rounded.view(unsigned))
-    underflowed = zeros and zeros - (sizes.size - np.count_nonzero(sizes.view(unsigned)))
+    nonzero = int(np.count_nonzero(rounded.view(unsigned)))
+    underflowed = 0
+    if nonzero < sizes.size:
+        underflowed = int(np.count_nonzero(sizes.view(unsigned))) - nonzero
     errors = np.subtract(sizes, rounded, out=rounded)
     if _SAFE_PEAKS[0] <= peak <= _SAFE_PEAKS[1] or not peak:
-        return Loss(math.sqrt(errors @ errors), math.sqrt(sizes @ sizes), int(underflowed))
+        return Loss(math.sqrt(errors @ errors), math.sqrt(sizes @ sizes), underflowed, 0, nonzero)
     # Capped, so that sums over many chunks stay finite.
     norms = (float(np.linalg.norm(part.astype(np.float64) / peak)) for part in (errors, sizes))
     error_norm, value_norm = (norm * min(peak, 1e290) for norm in norms)
-    return Loss(error_norm, value_norm, int(underflowed))
+    return Loss(error_norm, value_norm, underflowed, 0, nonzero)
 
 
 def _overflows(sizes: Array, target: DType) -> Array:

@@ -2,42 +2,72 @@
 
 from __future__ import annotations
 
+import glob
 import io
+import re
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
 from dltypes import packages, registry
 from dltypes.casting.rules import is_number
-from dltypes.core.errors import FileError
+from dltypes.casting.subtrees import flat_subtree, within
+from dltypes.core.errors import DLTypesError, FileError
 from dltypes.core.ports import check_name
-from dltypes.formats import npz, reading, safetensors, tensor_bundle
+from dltypes.formats import npz, read_signatures, reading, safetensors, tensor_bundle
 from dltypes.formats.archive import open_archive
 from dltypes.formats.blob import Blob, damaged, open_blob
-from dltypes.formats.checkpoint import Checkpoint, Piece, Weight
+from dltypes.formats.checkpoint import Checkpoint, Opener, Piece, Weight
 from dltypes.formats.side_files import side_file
+
+_NOT_WEIGHTS = ("string", "datetime64", "timedelta64")
 
 
 @contextmanager
-def open_checkpoint(path: Path, format: str, entry: Path) -> Iterator[Checkpoint]:
+def open_checkpoint(
+    path: Path, format: str, entry: Path, key: str | None = None
+) -> Iterator[Checkpoint]:
     """`format` and `entry` are what `identify_checkpoint` found for the path."""
     with ExitStack() as files:
         with reading(path):
             if format == "torch":
                 packages.require(("torch",), "reading a torch state dict")
-                checkpoint = registry.state_dicts().read(entry)
+                checkpoint = registry.state_dicts().read(entry, key)
             else:
                 checkpoint = _READERS[format](entry, files)
+            checkpoint = replace(checkpoint, elsewhere=_in_other_shards(entry))
+            if key is not None:
+                checkpoint = checkpoint if format == "torch" else flat_subtree(checkpoint, key)
+                # The index's totals are those of the whole.
+                elsewhere = within(checkpoint.elsewhere, key)
+                checkpoint = replace(checkpoint, index_metadata={}, elsewhere=elsewhere)
             names = [*(weight.name for weight in checkpoint.weights), *checkpoint.aliases]
             for name, count in Counter(map(check_name, names)).items():
                 if count > 1:
                     raise damaged(f"two tensors are called `{name}`")
         yield checkpoint
+
+
+def _in_other_shards(file: Path) -> list[str]:
+    """A weight's scales may be in the next shard, which its index or its name tells of."""
+    if file.is_dir() or safetensors.is_index(file):
+        return []
+    for index in file.parent.glob(f"*{safetensors.INDEX_SUFFIX}"):
+        with suppress(DLTypesError), reading(index):
+            shard_of = safetensors.read_index(index)[0]
+            if file.name in shard_of.values():
+                return [name for name, shard in shard_of.items() if shard != file.name]
+    names: list[str] = []
+    if parts := re.fullmatch(r"(.*-)\d+(-of-\d+\.safetensors)", file.name):
+        for other in set(file.parent.glob(f"{glob.escape(parts[1])}[0-9]*{parts[2]}")) - {file}:
+            with suppress(DLTypesError):
+                names += read_signatures(other)[0].parameters
+    return names
 
 
 def _pieces(data: Blob, size: int) -> Iterator[Piece]:
@@ -71,17 +101,18 @@ def _read_numpy(path: Path, files: ExitStack) -> Checkpoint:
         header = npz.read_header(path.stem, blob.peek(0, npz.HEAD_SIZE), blob.size)
         return Checkpoint([_array(path.stem, header, lambda: path.open("rb"))])
     archive = files.enter_context(open_archive(path))
-    weights = []
+    weights, others = [], dict[str, Opener]()
     for member in archive.names:
         name = member.removesuffix(".npy")
         header = npz.read_header(name, archive.head(member, npz.HEAD_SIZE), archive.size(member))
-        weights.append(_array(name, header, partial(archive.open, member)))
-    return Checkpoint(weights)
+        if header.dtype.name in _NOT_WEIGHTS:
+            others[name] = partial(archive.open, member)
+        else:
+            weights.append(_array(name, header, partial(archive.open, member)))
+    return Checkpoint(weights, skipped=list(others), members=others)
 
 
-def _array(
-    name: str, header: npz.Header, opener: Callable[[], AbstractContextManager[IO[bytes]]]
-) -> Weight:
+def _array(name: str, header: npz.Header, opener: Opener) -> Weight:
     if not is_number(header.dtype):
         raise FileError(
             f"`{name}` is of type {header.dtype}, not numbers of a known dtype",

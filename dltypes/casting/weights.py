@@ -4,25 +4,27 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dltypes import packages, staging
+from dltypes import packages
 from dltypes.casting import floats, writers
 from dltypes.casting.floats import Loss, RefusedValue
+from dltypes.casting.planning import Kept, Plan, destroyed, plan_cast
 from dltypes.casting.rules import Casting
 from dltypes.casting.sources import open_checkpoint
 from dltypes.core.dtype import DType
-from dltypes.core.errors import ConversionError, SpecError, UsageError, did_you_mean, listing
+from dltypes.core.errors import ConversionError, SpecError, UsageError, listing
 from dltypes.core.finding import Finding, ModelResult, Report
+from dltypes.destination import Destination, names_folder
 from dltypes.formats import reading
-from dltypes.formats.checkpoint import Checkpoint, Piece, Weight
+from dltypes.formats.checkpoint import Checkpoint, Piece, Weight, packed_for_torch
+from dltypes.formats.model_files import files_of
 from dltypes.formats.safetensors import INDEX_SUFFIX, is_index
 from dltypes.isolate import progress
 
@@ -37,18 +39,20 @@ _FORMATS = {
     ".npy": "npy",
     **dict.fromkeys((".pt", ".pth", ".bin"), "torch"),
 }
+_SUFFIXES = {"safetensors": ".safetensors", "npz": ".npz", "npy": ".npy", "torch": ".pt"}
 
 
 @dataclass(frozen=True)
 class Request:
     source: Path
     found: tuple[str, Path]
-    destination: Path
+    destination: str | Path
     to: str | None = None
     dtype: DType | None = None
     casting: Casting = "checked"
     keep: Sequence[str] = ()
     force: bool = False
+    key: str | None = None
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,9 @@ class Summary:
     bytes_before: int
     bytes_after: int
     losses: dict[str, Loss]
+    kept: Sequence[Kept]
+    # The nested parts of the source, each of which `--key` can take.
+    subtrees: Sequence[str]
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -76,39 +83,76 @@ class Summary:
                 }
                 for name, loss in self.losses.items()
             ],
+            "kept": [
+                {"name": each.name, "dtype": each.dtype.name, "reason": each.reason}
+                for each in self.kept
+            ],
+            "subtrees": list(self.subtrees),
         }
 
 
 def convert_weights(request: Request) -> Summary:
     """Raises ConversionError, and writes nothing, if a value does not survive the cast."""
-    destination = request.destination
-    if destination.is_dir():
-        destination /= "model.safetensors" + INDEX_SUFFIX * is_index(request.found[1])
-    format = _target_format(destination, request.to)
+    destination = _destination(request)
+    format = _target_format(destination.path, request.to)
     if request.dtype is not None:
         _check_target_dtype(request.dtype, format)
-    if destination.exists() and destination.samefile(request.found[1]):
-        raise UsageError(f"{destination}: it is also the source", "name another file")
-    staging.check_destination(destination, request.force)
-    with open_checkpoint(request.source, *request.found) as source:
-        result = replace(source, weights=_planned(source, request, format))
-        caster = _Caster(source, request, sum(weight.nbytes for weight in result.weights))
-        with staging.staging_folder(destination) as folder, caster.pool:
-            writers.write(
-                result,
-                format,
-                folder / destination.name,
-                caster.stream,
-                lambda name: staging.unused_name(destination.with_name(name)),
-            )
-            staging.publish(folder / destination.name, destination, request.force)
-    findings = [
-        replace(f, file=str(request.source)) for f in _findings(source, format, caster.losses)
-    ]
+    destination.check()
+    with open_checkpoint(request.source, *request.found, request.key) as source:
+        plan = plan_cast(source, request.dtype, request.keep) if request.dtype else Plan()
+        if plan.refusal:
+            raise _refused(plan.refusal, request)
+        result, losses, spared = _write(source, plan.cast, format, request, destination)
+    findings = [replace(f, file=str(request.source)) for f in _findings(source, format, losses)]
     before, after = (sum(weight.nbytes for weight in each.weights) for each in (source, result))
-    report = Report(tuple(findings), (ModelResult(str(destination), "proved"),))
-    losses = dict(sorted(caster.losses.items(), key=lambda item: -item[1].relative_error))
-    return Summary(destination, report, len(source.weights), before, after, losses)
+    report = Report(tuple(findings), (ModelResult(str(destination.path), "proved"),))
+    losses = dict(sorted(losses.items(), key=lambda item: -item[1].relative_error))
+    count, kept = len(source.weights), [*spared, *plan.kept]
+    return Summary(destination.path, report, count, before, after, losses, kept, source.subtrees)
+
+
+def _write(
+    source: Checkpoint,
+    cast: frozenset[str],
+    format: str,
+    request: Request,
+    destination: Destination,
+) -> tuple[Checkpoint, dict[str, Loss], list[Kept]]:
+    """The result, what it lost, and the tensors that the cast would have destroyed.
+
+    Those are rare, so the result is written again without them, and no values are read ahead.
+    """
+    result = replace(source, weights=_retyped(source, cast, request.dtype, format))
+    caster = _Caster(source, request, sum(weight.nbytes for weight in result.weights))
+    with destination.staging_folder() as folder, caster.pool:
+        staged = folder / destination.path.name
+        writers.write(result, format, staged, caster.stream, destination.side_name)
+        spared = [
+            kept
+            for name, loss in caster.losses.items()
+            if request.dtype and request.casting != "native"
+            if (kept := destroyed(caster.originals[name], request.dtype, loss))
+        ]
+        if not spared:
+            destination.publish(staged)
+            return result, caster.losses, []
+    rest = cast - {kept.name for kept in spared}
+    return *_write(source, rest, format, request, destination)[:2], spared
+
+
+def _destination(request: Request) -> Destination:
+    path, reads = Path(request.destination), files_of(request.source)
+    if not os.fspath(request.destination):
+        raise UsageError("the destination has no name", "name a file or a folder")
+    if not names_folder(request.destination) and not os.path.isdir(path):  # noqa: PTH112
+        return Destination(path, request.force, reads)
+    if (suffix := _SUFFIXES.get(request.to or "safetensors", "")) != ".safetensors":
+        return Destination(path / f"model{suffix}", request.force, reads, in_folder=True)
+    # A loader would take an older single file in place of new shards.
+    own, other = path / "model.safetensors", path / f"model.safetensors{INDEX_SUFFIX}"
+    if is_index(request.found[1]):
+        own, other = other, own
+    return Destination(own, request.force, reads, in_folder=True, alternatives=[other])
 
 
 def _target_format(destination: Path, to: str | None) -> str:
@@ -136,26 +180,22 @@ def _check_target_dtype(dtype: DType, format: str) -> None:
     writers.check_dtype(dtype, format)
 
 
-def _planned(source: Checkpoint, request: Request, format: str) -> list[Weight]:
+def _retyped(
+    source: Checkpoint, cast: Collection[str], dtype: DType | None, format: str
+) -> list[Weight]:
     """The source's weights with the dtypes that they will have."""
-    stored_as = {weight.name: weight.name for weight in source.weights} | dict(source.aliases)
-    kept = set()
-    for pattern in request.keep:
-        matches = {stored_as[n] for n in stored_as if n == pattern or fnmatchcase(n, pattern)}
-        if not matches:
-            hint = did_you_mean(pattern, stored_as, "a pattern must match a whole name: '*norm*'")
-            raise UsageError(f"--keep {pattern} matches no tensor", hint)
-        kept |= matches
-    weights = []
-    for weight in source.weights:
-        if request.dtype and floats.is_castable(weight.dtype) and weight.name not in kept:
-            weight = replace(weight, dtype=request.dtype)
+    weights = [replace(w, dtype=dtype) if dtype and w.name in cast else w for w in source.weights]
+    for weight in map(packed_for_torch, weights) if format == "torch" else weights:
         try:
             writers.check_dtype(weight.dtype, format)
         except SpecError as error:
             raise error.at(f"`{weight.name}`") from None
-        weights.append(weight)
     return weights
+
+
+def _refused(finding: Finding, request: Request) -> ConversionError:
+    file = str(request.source)
+    return ConversionError(Report((replace(finding, file=file),), (ModelResult(file, "failed"),)))
 
 
 def _findings(source: Checkpoint, format: str, losses: dict[str, Loss]) -> Iterator[Finding]:
@@ -165,9 +205,12 @@ def _findings(source: Checkpoint, format: str, losses: dict[str, Loss]) -> Itera
         yield Finding(
             "out-of-range", message, "leave those tensors alone with --keep", overflowed[0]
         )
-    if source.skipped:
+    # Only the source's own format holds its other values.
+    holder = "torch" if source.tree is not None else "npz" if source.members else None
+    if source.skipped and format != holder:
         message = f"entries that are not arrays of numbers were left out: {listing(source.skipped)}"
-        yield Finding("not-carried", message, "keep the source if you need them")
+        hint = f"write {_SUFFIXES[holder]} to keep them" if holder else "keep the source for them"
+        yield Finding("not-carried", message, hint)
     dropped = {key for key in source.metadata if key != "format"}
     if dropped and format != "safetensors":
         message = f"{format} has no place for the metadata {listing(sorted(dropped))}"
@@ -232,6 +275,4 @@ class _Caster:
         else:
             message = f"{found}, which {weight.dtype} would round"
             code, hint = "inexact", f"{keep}, or allow rounding with --casting checked"
-        file = str(self.request.source)
-        finding = Finding(code, message, hint, weight.name, file)
-        return ConversionError(Report((finding,), (ModelResult(file, "failed"),)))
+        return _refused(Finding(code, message, hint, weight.name), self.request)

@@ -6,6 +6,7 @@ import io
 import itertools
 import json
 import os
+import shutil
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -135,6 +136,9 @@ def _write_npz(checkpoint: Checkpoint, path: Path, stream: Stream) -> None:
                 left = weight.nbytes
                 while left:
                     left -= member.write(memoryview(next(buffers)).cast("B"))
+        for name, opener in checkpoint.members.items():
+            with opener() as old, archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                shutil.copyfileobj(old, member)
 
 
 def _write_torch(checkpoint: Checkpoint, path: Path, stream: Stream) -> None:

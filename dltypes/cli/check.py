@@ -75,7 +75,8 @@ def command(
         for own in config.groups
     ]
     every = []
-    with page_of(page) as reports:
+    inputs = (file for group in groups for file in (*group.models, group.against, group.data))
+    with page_of(page, inputs) as reports:
         for group in groups:
             for file, outcome in check_group(group, trust, showing_progress):
                 if isinstance(outcome, DLTypesError):

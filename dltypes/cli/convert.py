@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,7 +22,7 @@ from dltypes.cli.output import (
 from dltypes.cli.page import page_of
 from dltypes.cli.precision import print_precision
 from dltypes.core.dtype_names import parse_dtype
-from dltypes.core.errors import ConversionError, UsageError
+from dltypes.core.errors import ConversionError, UsageError, listing
 from dltypes.core.finding import Report
 from dltypes.core.text import plain
 from dltypes.formats.checkpoint import identify_checkpoint
@@ -42,7 +43,7 @@ _MODEL_OPTIONS = {
     "int32_inputs": "--int32-inputs",
     "page": "--report",
 }
-_WEIGHT_OPTIONS = {"casting": "--casting"}
+_WEIGHT_OPTIONS = {"casting": "--casting", "key": "--key"}
 _WORST_TENSORS = 5
 
 
@@ -80,6 +81,7 @@ class _Result:
     type=click.Choice(["exact", "checked", "saturate", "native"]),
     help="Weights: what a cast may change.  [default: checked]",
 )
+@click.option("--key", metavar="KEY", help="Weights: take one subtree, such as state_dict.")
 @click.option("--keep", metavar="GLOB", multiple=True, help="Nodes or weights to leave alone.")
 @click.option("--force", is_flag=True, help="Replace DESTINATION if it exists.")
 @report_option
@@ -97,10 +99,7 @@ def command(source: str, destination: str, output_format: str, **options: Any) -
             raise UsageError(
                 f"{source}: it holds {kind}, and {flag} does not apply", "leave it out"
             )
-    page, models = options["page"], (Path(source).resolve(), Path(destination).resolve())
-    if page and Path(page).resolve() in models:
-        raise UsageError(f"{page}: it is both the report and a model", "name another file")
-    with page_of(page, options["force"]) as reports:
+    with page_of(options["page"], (source, options["data"]), destination) as reports:
         try:
             with showing_progress():
                 if checkpoint:
@@ -137,7 +136,7 @@ def _convert_model(source: str, destination: str, options: dict[str, Any]) -> _R
     request = Request(source, destination, tracing=tracing, narrowing=narrowing, **shared)
     conversion = convert(request, load=False)
     fields = {"signature": conversion.signature.to_dict()}
-    return _Result(conversion.report, fields, lambda: _print_model(destination, conversion))
+    return _Result(conversion.report, fields, lambda: _print_model(conversion))
 
 
 def _convert_weights(
@@ -148,11 +147,9 @@ def _convert_weights(
     if options["dtype"] is None and (options["casting"] or options["keep"]):
         raise UsageError("--casting and --keep are about a cast", "pass --dtype as well")
     dtype = None if options["dtype"] is None else parse_dtype(options["dtype"])
-    shared = {key: options[key] for key in ("to", "keep", "force")}
+    shared = {key: options[key] for key in ("to", "keep", "force", "key")}
     casting: Any = options["casting"] or "checked"
-    request = Request(
-        Path(source), found, Path(destination), dtype=dtype, casting=casting, **shared
-    )
+    request = Request(Path(source), found, destination, dtype=dtype, casting=casting, **shared)
     summary = convert_weights(request)
     return _Result(summary.report, {"weights": summary.to_dict()}, lambda: _print_weights(summary))
 
@@ -161,7 +158,8 @@ def _print_written(destination: object, remark: str) -> None:
     click.echo(f"{click.style('wrote', 'green', bold=True)} {plain(destination)}: {remark}")
 
 
-def _print_model(destination: str, conversion: Conversion) -> None:
+def _print_model(conversion: Conversion) -> None:
+    destination = conversion.report.models[0].file
     trials = conversion.report.models[0].comparisons
     if precision := conversion.report.models[0].precision:
         sizes = f"{byte_size(precision.bytes_before)} -> {byte_size(precision.bytes_after)}"
@@ -204,3 +202,12 @@ def _print_weights(summary: Summary) -> None:
             if loss.relative_error
         ],
     )
+    rows = [(each.name, each.dtype.name, each.reason) for each in summary.kept[:_WORST_TENSORS]]
+    if rest := len(summary.kept) - len(rows):
+        rows.append((f"... and {rest:,} more", "", "--format json lists all"))
+    print_section("kept their dtype", rows)
+    if summary.subtrees:
+        option = f"--key {shlex.quote(summary.subtrees[0])}"
+        subtrees = listing(summary.subtrees)
+        click.echo()
+        click.echo(plain(f"its tensors are nested under {subtrees}; {option} takes one subtree"))

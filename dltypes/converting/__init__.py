@@ -6,11 +6,12 @@ import os
 from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from dltypes import debug, formats, packages, registry, staging
+from dltypes import debug, formats, packages, registry
 from dltypes.converting import from_onnx, narrow, onward, to_onnx
 from dltypes.converting.jobs import Job, Outcome, Request, has_error
 from dltypes.converting.narrow_options import narrowing_from, require_fit
@@ -21,8 +22,11 @@ from dltypes.core.device import parse_device
 from dltypes.core.errors import ConversionError, RunError, UsageError
 from dltypes.core.finding import Finding, ModelResult, Report, Verdict
 from dltypes.core.signature import Signature, symbol_places, worth_stating
+from dltypes.destination import Destination, names_folder
+from dltypes.formats.model_files import files_of
 from dltypes.isolate import Worker, in_process
 from dltypes.models import tracing_from, with_hints
+from dltypes.staging import staging_folder
 
 
 @dataclass(frozen=True)
@@ -76,32 +80,33 @@ def convert_model(
 @debug.timing_steps()
 def convert(request: Request, *, load: bool) -> Conversion:
     """Without `load`, the result's `model` is None, and no framework is loaded in this process."""
-    destination = None if request.destination is None else Path(request.destination)
     file = formats.label(request.source)
-    target = find_target(request.to, destination)
+    target = find_target(request.to, request.destination)
     limit = request.max_error
     if limit is not None and not (isinstance(limit, Real) and float(limit) >= 0):
         raise UsageError(f"the allowed error is {limit!r}", "give a number from 0 up")
     if request.narrowing:
         require_fit(request.narrowing, target, request.data is not None)
+    destination = _destination(request, target, file)
     framework, tracing = check_source(request, file)
     if destination:
-        staging.check_destination(destination, request.force, target.marker)
+        destination.check()
     is_run = request.narrowing or (request.verify and "onnx" in (framework, target.name))
     runtime = ("onnxruntime",) if is_run else ()
     needed = (*EXPORTERS.get(framework, ()), "onnx", "onnx_ir", *target.packages, *runtime)
     packages.require(needed, "this conversion")
     turn = in_process if load or file is None else nullcontext()
-    with turn, staging.staging_folder(destination) as folder:
-        final = destination or folder / f"model{target.suffix}"
+    path = destination.path if destination else None
+    name = path.name if path else f"model{target.suffix}"
+    with turn, destination.staging_folder() if destination else staging_folder(None) as folder:
         job = Job(
             framework,
             request.source if file is None else Path(file).absolute(),
             tracing,
-            folder / final.name,
-            destination,
-            staging.unused_name(final.with_name(f"{final.name}.data")),
-            request.data,
+            folder / name,
+            path,
+            destination.side_name(f"{name}.data") if destination else f"{name}.data",
+            _samples(request),
             request.verify,
             request.max_error,
             request.trust,
@@ -114,14 +119,38 @@ def convert(request: Request, *, load: bool) -> Conversion:
             failed = ModelResult(file, "failed", comparisons=outcome.trials)
             raise ConversionError(Report(findings, (failed,)))
         if destination:
-            staging.publish(job.staged, destination, request.force)
+            destination.publish(job.staged)
     verdict: Verdict = "tested" if outcome.is_compared else "unchecked"
     signature = outcome.signature
     stated = signature.assumed if target.name == "onnx" else worth_stating(signature.constraints)
     limits, places = tuple(describe(stated)), symbol_places(signature)
-    result = ModelResult(formats.label(destination), verdict, None, limits, places, outcome.trials)
+    result = ModelResult(formats.label(path), verdict, None, limits, places, outcome.trials)
     result = replace(result, precision=outcome.precision)
     return Conversion(outcome.model, signature, Report(findings, (result,)), outcome.params)
+
+
+def _destination(request: Request, target: Target, file: str | None) -> Destination | None:
+    from dltypes.verify.data import data_files
+
+    if request.destination is None:
+        return None
+    path = Path(request.destination)
+    reads = [*(files_of(Path(file)) if file else ()), *data_files(request.data)]
+    if target.marker:
+        folder = path.resolve() if path.name in ("", "..") else path
+        return Destination(folder, request.force, reads, target.marker)
+    if names_folder(request.destination):
+        return Destination(path / f"model{target.suffix}", request.force, reads, in_folder=True)
+    return Destination(path, request.force, reads)
+
+
+def _samples(request: Request) -> Any:
+    """A function of the signature, except for a change of precision, which cuts its own batches."""
+    from dltypes.verify.samples import as_saved
+
+    if request.data is None or request.narrowing:
+        return request.data
+    return partial(as_saved, request.data)
 
 
 def _route(job: Job, target: Target, load: bool) -> Outcome:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from dltypes.core.errors import UsageError, did_you_mean
+from dltypes.destination import names_folder
 from dltypes.formats.detect import FORMATS
 
 
@@ -56,8 +58,14 @@ def named_target(to: str) -> Target:
     return target
 
 
-def find_target(to: str | None, destination: Path | None) -> Target:
-    suffix = destination.suffix.lower() if destination else ""
+def find_target(to: str | None, destination: str | os.PathLike[str] | None) -> Target:
+    if destination is not None and names_folder(destination):
+        if not os.fspath(destination):
+            raise UsageError("the destination has no name", "name a file or a folder")
+        if to is None:
+            raise UsageError(f"{destination}: a folder's name does not say the format", _CHOICES)
+        return named_target(to)
+    suffix = Path(destination).suffix.lower() if destination else ""
     by_suffix = next((t for t in TARGETS.values() if suffix and t.suffix == suffix), None)
     is_known = any(suffix in f.suffixes for f in FORMATS.values())
     if (target := by_suffix if to is None else named_target(to)) is None:

@@ -4,16 +4,24 @@ from __future__ import annotations
 
 import glob
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import IO, Any, TypeAlias
 
-from dltypes.core.dtype import DType
+from dltypes.core.dtype import DTYPES, DType
+from dltypes.core.errors import FileError, SpecError
 from dltypes.formats import reading
 from dltypes.formats.detect import PickledWeights, TorchScript, identify
+from dltypes.formats.safetensors import is_index, read_index
+from dltypes.formats.side_files import side_file
 
 # Gives some of a tensor's bytes: little-endian, in C order. It may be called from any thread.
 Piece: TypeAlias = Callable[[], Any]
+Opener: TypeAlias = Callable[[], AbstractContextManager[IO[bytes]]]
+
+# The names that transformers and diffusers give a checkpoint in torch's format.
+_TORCH_NAMES = ("*.bin.index.json", "*pytorch_model.bin")
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,26 @@ class Checkpoint:
     index_metadata: Mapping[str, Any] = field(default_factory=dict)
     # Entries that are not arrays of numbers.
     skipped: Sequence[str] = ()
+    # Of an .npz file, those entries as it stores them.
+    members: Mapping[str, Opener] = field(default_factory=dict)
+    # Of a torch file, all that was loaded, and the keys of its nested parts that hold tensors.
+    tree: Any = None
+    subtrees: Sequence[str] = ()
+    # Where it is one shard of several, the tensors of the others.
+    elsewhere: Sequence[str] = ()
+
+
+def packed_for_torch(weight: Weight) -> Weight:
+    """torch has float4 only in pairs along the last axis, with the same bytes."""
+    if weight.dtype is not DTYPES["float4_e2m1fn"]:
+        return weight
+    if not weight.shape or weight.shape[-1] % 2:
+        raise SpecError(
+            f"`{weight.name}`: torch packs float4 in pairs, and its last axis is odd",
+            "write .safetensors",
+        )
+    shape = (*weight.shape[:-1], weight.shape[-1] // 2)
+    return replace(weight, dtype=DTYPES["float4_e2m1fn_x2"], shape=shape)
 
 
 def identify_checkpoint(path: Path) -> tuple[str, Path] | None:
@@ -54,4 +82,21 @@ def identify_checkpoint(path: Path) -> tuple[str, Path] | None:
             return "torch", path
         except TorchScript:
             return None
+        except FileError:
+            found = ([*path.glob(pattern)] for pattern in _TORCH_NAMES if path.is_dir())
+            if len(files := next(filter(None, found), [])) != 1 or any(path.glob("*.safetensors")):
+                raise
+            return identify_checkpoint(files[0])
+        if is_index(entry) and _has_torch_shards(entry):
+            return "torch", entry
     return (format, entry) if format in ("safetensors", "npz", "npy") else None
+
+
+def _has_torch_shards(index: Path) -> bool:
+    first = next(iter(read_index(index)[0].values()), None)
+    try:
+        if first is not None:
+            identify(side_file(index, first))
+    except (FileError, OSError) as error:  # The reader reports any other fault, with its shard.
+        return isinstance(error, PickledWeights)
+    return False

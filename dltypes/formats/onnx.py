@@ -21,8 +21,9 @@ from dltypes.formats import onnx_proto as proto
 from dltypes.formats.blob import damaged, open_blob, parse_json
 from dltypes.formats.onnx_quantization import OPS as SCALING_OPS
 from dltypes.formats.onnx_quantization import Scales
-from dltypes.formats.onnx_tensor import dims_of, missing_weights
+from dltypes.formats.onnx_tensor import dims_of, needed_bytes
 from dltypes.formats.protobuf import Message
+from dltypes.formats.side_files import shortfalls
 
 # ONNX has no place for a dim's range, so `convert` records the source's under this metadata key.
 LIMITS_KEY = "dltypes.require"
@@ -55,12 +56,15 @@ def read(path: Path) -> list[Signature]:
         return [read_model(model, path)]
 
 
+def weights_files(path: Path) -> set[str]:
+    """The files that hold its external weights, as it names them."""
+    with open_blob(path) as blob:
+        return set(needed_bytes(_Contents(Message(blob)).stored))
+
+
 def read_model(model: Message, path: Path | None = None) -> Signature:
-    graph, contents = model.message(proto.MODEL_GRAPH), _Contents()
-    contents.add_graph(graph, depth=0)
-    for function in model.messages(proto.MODEL_FUNCTIONS):
-        contents.add_nodes(function.messages(proto.FUNCTION_NODE), depth=1)
-    absent = missing_weights(contents.stored, path) if path else ()
+    graph, contents = model.message(proto.MODEL_GRAPH), _Contents(model)
+    absent = shortfalls(path, needed_bytes(contents.stored)) if path else ()
     outermost = (tensor for tensor, _, depth in contents.weights if depth == 0)
     defaults = {tensor.text(proto.TENSOR_NAME): tensor for tensor in outermost}
     scales = Scales(contents.scaling, defaults, path and path.parent)
@@ -172,12 +176,15 @@ def _dtype(code: int) -> DType | None:
 class _Contents:
     """What one pass over the graphs gathers."""
 
-    def __init__(self) -> None:
+    def __init__(self, model: Message) -> None:
         # Each initializer, its dims, and how deep in subgraphs it is.
         self.weights: list[tuple[Message, tuple[int, ...], int]] = []
         # Every tensor that may lie in another file.
         self.stored: list[Message] = []
         self.scaling: list[tuple[str, Message]] = []
+        self.add_graph(model.message(proto.MODEL_GRAPH), depth=0)
+        for function in model.messages(proto.MODEL_FUNCTIONS):
+            self.add_nodes(function.messages(proto.FUNCTION_NODE), depth=1)
 
     def add_graph(self, graph: Message, depth: int) -> None:
         if depth > MAX_NESTING:

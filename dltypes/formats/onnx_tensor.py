@@ -13,7 +13,6 @@ from dltypes.core.dtype_names import ONNX_CODES
 from dltypes.formats import onnx_proto as proto
 from dltypes.formats.blob import beside, open_blob, stored_shape
 from dltypes.formats.protobuf import Message
-from dltypes.formats.side_files import shortfalls
 
 # Shapes and scales are read, and so are tables of positions. Nothing larger is.
 MAX_ITEMS, MAX_INDICES = 64, 1 << 17
@@ -122,11 +121,11 @@ def external_bytes(stored: Message, size: int, folder: Path | None) -> bytes:
         return blob.read(offset, size) if 0 <= offset <= blob.size - size else b""
 
 
-def missing_weights(tensors: Iterable[Message], model: Path) -> tuple[str, ...]:
-    """What is wrong with the files that these tensors are in. Refuses one that lies elsewhere."""
+def needed_bytes(tensors: Iterable[Message]) -> dict[str, int]:
+    """The files that these tensors are in, with the size that each must have."""
     needed: dict[str, int] = {}
     for tensor in filter(is_external, tensors):
         place, size = tensor.strings_by_key(proto.TENSOR_EXTERNAL_DATA), size_of(tensor)
         location = place.get("location", "")
         needed[location] = max(int(place.get("offset") or 0) + size, needed.get(location, 0))
-    return shortfalls(model, needed)
+    return needed

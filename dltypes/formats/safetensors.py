@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +15,7 @@ from dltypes.core.ports import Port, Ports
 from dltypes.core.signature import Provenance, Signature
 from dltypes.core.spec import tensor_spec
 from dltypes.formats.blob import Blob, damaged, open_blob, parse_json, stored_shape
-from dltypes.formats.detect import refuse_placeholder
+from dltypes.formats.detect import identify, refuse_placeholder
 from dltypes.formats.side_files import side_file
 
 INDEX_SUFFIX = ".index.json"
@@ -53,25 +53,36 @@ def is_index(path: Path) -> bool:
 def open_shards(path: Path) -> Iterator[tuple[list[Shard], dict[str, Any]]]:
     """The shards that an index lists, with the index's metadata; or the one file."""
     with ExitStack() as files:
-        blob = files.enter_context(open_blob(path))
         if not is_index(path):
-            yield [read_shard(blob)], {}
+            yield [read_shard(files.enter_context(open_blob(path)))], {}
             return
-        if blob.size > MAX_HEADER:
-            raise damaged(f"the index has {blob.size:,} bytes, and the limit is {MAX_HEADER:,}")
-        index = parse_json(blob.read(), "the index")
-        shard_of, shards = index["weight_map"], []
+        (shard_of, metadata), shards = read_index(path), []
         for name in dict.fromkeys(shard_of.values()):
             try:
-                shard = read_shard(files.enter_context(open_blob(side_file(path, name))))
+                blob = files.enter_context(open_blob(file := side_file(path, name)))
+                if file.suffix != ".safetensors":
+                    identify(file)  # It says what a shard of another format is.
+                shard = read_shard(blob)
             except DLTypesError as error:
                 raise error.at(f"shard {name}") from None
             listed = [tensor for tensor in shard.tensors if shard_of.get(tensor.name, name) == name]
             shards.append(Shard(listed, shard.metadata))
-        held = {tensor.name for shard in shards for tensor in shard.tensors}
-        if absent := [name for name in shard_of if name not in held]:
-            raise damaged(f"the index lists tensors that their shards lack: {listing(absent)}")
-        yield shards, dict(index.get("metadata") or {})
+        require_listed(shard_of, {tensor.name for shard in shards for tensor in shard.tensors})
+        yield shards, metadata
+
+
+def read_index(path: Path) -> tuple[dict[str, str], dict[str, Any]]:
+    """Each tensor's shard, and the index's metadata. torch's shards have the same index."""
+    with open_blob(path) as blob:
+        if blob.size > MAX_HEADER:
+            raise damaged(f"the index has {blob.size:,} bytes, and the limit is {MAX_HEADER:,}")
+        index = parse_json(blob.read(), "the index")
+    return index["weight_map"], dict(index.get("metadata") or {})
+
+
+def require_listed(listed: Iterable[str], held: Container[str]) -> None:
+    if absent := [name for name in listed if name not in held]:
+        raise damaged(f"the index lists tensors that their shards lack: {listing(absent)}")
 
 
 def weights_signature(ports: Iterable[Port], format: str, notes: Iterable[str] = ()) -> Signature:

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from dltypes.core.dtype_names import TENSORFLOW_CODES, from_code
+from dltypes.core.errors import DLTypesError
 from dltypes.core.ports import UNKNOWN_PORTS, Port, Ports, in_natural_order
 from dltypes.core.signature import Provenance, Signature
 from dltypes.core.spec import TensorSpec, tensor_spec
-from dltypes.formats.blob import damaged, open_blob
+from dltypes.formats import reading
+from dltypes.formats.blob import beside, damaged, open_blob
 from dltypes.formats.detect import refuse_placeholder
 from dltypes.formats.protobuf import Message
 from dltypes.formats.tensor_bundle import missing_variables
 
 _META_GRAPHS = 2
-_GRAPH_DEF, _SIGNATURES, _OBJECT_GRAPH = 2, 5, 7
+_GRAPH_DEF, _SIGNATURES, _ASSETS, _OBJECT_GRAPH, _ASSET_NAME = 2, 5, 6, 7, 2
 _SIGNATURE_INPUTS, _SIGNATURE_OUTPUTS, _SIGNATURE_DEFAULTS = 1, 2, 4
 _INFO_DTYPE, _INFO_SHAPE, _INFO_SPARSE, _INFO_COMPOSITE = 2, 3, 4, 5
 _SHAPE_DIM, _SHAPE_UNKNOWN_RANK, _DIM_SIZE = 2, 3, 1
@@ -27,6 +30,14 @@ _NODE_NAME, _NODE_OP, _NODE_ATTRIBUTES, _ATTRIBUTE_TYPE, _ATTRIBUTE_SHAPE = 1, 2
 _INTERNAL_SIGNATURES = ("__saved_model_init_op", "__saved_model_train_op")
 _VARIABLE_OPS = ("Variable", "VariableV2", "VarHandleOp")
 _REFERENCE_OFFSET = 100
+_OWN_FILES = (
+    "saved_model.pb",
+    "fingerprint.pb",
+    "keras_metadata.pb",
+    "debug/saved_model_debug_info.pb",
+    "variables/variables.index",
+    "variables/variables.data-?????-of-?????",
+)
 
 
 def read(folder: Path) -> list[Signature]:
@@ -40,6 +51,16 @@ def read(folder: Path) -> list[Signature]:
     if not signatures:
         raise damaged("saved_model.pb has no graph, so it is cut short or in another format")
     return [s for name, s in signatures.items() if name is not None] or [signatures[None]]
+
+
+def own_files(folder: Path) -> list[Path]:
+    """Those that TensorFlow wrote. An asset is one only if the model names it."""
+    files = [file for pattern in _OWN_FILES for file in folder.glob(pattern)]
+    with suppress(DLTypesError), reading(folder), open_blob(folder / "saved_model.pb") as blob:
+        for meta_graph in Message(blob).messages(_META_GRAPHS):
+            names = (asset.text(_ASSET_NAME) for asset in meta_graph.messages(_ASSETS))
+            files += [beside(folder / "assets", name) for name in names]
+    return [file for file in files if not file.is_dir()]
 
 
 def variable_ports(variables: Iterator[tuple[str, TensorSpec]]) -> Ports:

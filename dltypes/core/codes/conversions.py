@@ -33,6 +33,11 @@ CODES: dict[str, Code] = {
         "With `--casting exact`, a weight would be rounded.",
         "Leave the tensor alone with `--keep`, or use `--casting checked`.",
     ),
+    "quantized-weight": Code(
+        "error",
+        "A cast would change a quantized weight or its scales, which have meaning only together.",
+        "Leave out `--dtype`, dequantize the checkpoint first, or leave both alone with `--keep`.",
+    ),
     "out-of-range": Code(
         "warning",
         "Weights beyond the dtype's range were clamped by `--casting saturate`, or became infinite "
@@ -42,7 +47,7 @@ CODES: dict[str, Code] = {
     "not-carried": Code(
         "warning",
         "The checkpoint has metadata, ties or other entries that the result has no place for.",
-        "Write safetensors, or keep the source.",
+        "Write the source's own format, or keep the source.",
     ),
     "untested-size": Code(
         "warning",
