@@ -47,25 +47,29 @@ class Search:
         self._float = converter().convert()
 
     def run(self) -> tuple[bytes, Measured]:
+        """The first candidate that meets the budget with room to spare, or else the best."""
         narrowing, tried = self._narrowing, []
-        budget, judged = narrowing.budget, narrowing.held_out or narrowing.calibration
+        budget, parts = narrowing.budget, (narrowing.calibration, narrowing.held_out)
         for candidate in self._candidates():
-            fidelity = self._fidelity(candidate.content, narrowing.calibration)
-            tried.append((budget.spent(fidelity), fidelity, candidate))
-            if tried[-1][0] <= AIMS[0]:
+            seen, unseen = (self._fidelity(candidate.content, part) for part in parts)
+            worse = max(seen, unseen, key=budget.spent)
+            judged = unseen if narrowing.held_out else seen
+            tried.append((budget.spent(worse), worse, judged, candidate))
+            if budget.spent(seen) <= AIMS[0] and budget.spent(unseen) <= 1:
+                tried = tried[-1:]
                 break
-        _, fidelity, best = min(tried, key=lambda each: each[0])
-        if budget.lenient.spent(fidelity) > 1:
-            return b"", Measured(budget.findings(fidelity, best.how))
-        counts = (
-            sum(batch.count for batch in part)
-            for part in (narrowing.calibration, narrowing.held_out)
-        )
-        calibrated, held_out = counts
+        spent, worse, judged, best = min(tried, key=lambda each: each[0])
+        if spent > 1:
+            return b"", Measured(budget.findings(worse, best.how))
+        calibrated, held_out = (sum(batch.count for batch in part) for part in parts)
         precision = Precision(
-            str(narrowing.dtype), calibrated + held_out, held_out, layers=tuple(_layers(best))
+            str(narrowing.dtype),
+            calibrated + held_out,
+            held_out,
+            layers=tuple(_layers(best)),
+            budget=budget.limits,
         )
-        return best.content, Measured((), self._fidelity(best.content, judged).stated_in(precision))
+        return best.content, Measured((), judged.stated_in(precision))
 
     def _candidates(self) -> Iterator[_Candidate]:
         """The first three of int8 have one size, and the earlier ones run on more devices."""
@@ -140,7 +144,7 @@ class Search:
                 actual = _interpreter(content).get_signature_runner()(**self._named(feeds))
             except (RuntimeError, ValueError) as error:
                 return Fidelity.faulty(next(iter(expected)), f"cannot be computed: {error}")
-            return of_outputs(expected, actual, feeds)
+            return of_outputs(expected, actual, feeds, baseline=self._narrowing.budget.baseline)
 
         return total(of(batch.load()) for batch in batches)
 

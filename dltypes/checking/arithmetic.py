@@ -126,13 +126,21 @@ def _on_generated(net: Any, model: Signature, dtype: DType | None) -> Measured:
     findings, precision = adapter.judge(net, dtype, made, progress)
     if precision is None:
         raise RunError(findings[-1].message, _PASS_DATA)
-    # Real inputs may be nothing like these, so what they show is a risk at most.
+    faults = ["precision-overflow", "precision-nan", "precision-collapse", "budget-missed"]
+    ignored = ["precision-loss", "not-finite", "no-reference"]
+    if dtype is None:
+        ignored.append("budget-missed")
+    # Real inputs may be nothing like these. Unless a verdict was asked for, they show only a risk.
     findings = [
-        replace(f, code="precision-risk", hint=f"{_PASS_DATA}; if it stays, {f.hint}")
-        if f.code in ("precision-overflow", "precision-nan", "precision-collapse")
+        replace(
+            f,
+            code="precision-risk" if dtype is None else f.code,
+            hint=f"{_PASS_DATA}; if it stays, {f.hint}",
+        )
+        if f.code in faults
         else f
         for f in findings
-        if f.code not in ("precision-loss", "not-finite")
+        if f.code not in ignored
     ]
     if dtype is not None:
         message = f"it was run in {dtype} only on generated inputs, which say little of real ones"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dltypes.checking import page_charts
 from dltypes.core.finding import Finding, ModelResult, Report
-from dltypes.core.precision import Precision, cosine_text
+from dltypes.core.precision import Precision, cosine_text, percent_text
 
 _START = '<!doctype html>\n<html lang="en">\n<meta name="generator" content="dltypes">\n'
 _HEAD = """<meta charset="utf-8">
@@ -79,6 +79,10 @@ def _model(model: ModelResult) -> Iterator[str]:
         return
     figures = (f"<div><dt>{k}</dt><dd>{escape(v)}</dd></div>" for k, v in _figures(precision))
     yield f"<dl>{''.join(figures)}</dl>"
+    if precision.budget_text:
+        yield f"<p>Budget: {escape(precision.budget_text)}</p>"
+    if precision.padding:
+        yield f"<p>Not judged: the padding of {page_charts.text(', '.join(precision.padding))}</p>"
     if precision.clamped:
         yield f"<p>Clamped: {page_charts.text(', '.join(precision.clamped))}</p>"
     if not precision.layers:
@@ -116,6 +120,13 @@ def _figures(precision: Precision) -> Iterator[tuple[str, str]]:
     if precision.worst_cosine is not None and precision.mean_cosine is not None:
         yield "worst cosine", cosine_text(precision.worst_cosine)
         yield "mean cosine", cosine_text(precision.mean_cosine)
+    if precision.channel_error is not None:
+        yield "worst channel", f"{percent_text(precision.channel_error)} of its spread"
+    if precision.top1_agreement is not None:
+        yield "top-1 agreement", f"{precision.top1_agreement:.2%}"
+        yield "KL divergence", page_charts.number(precision.kl_divergence)
+    if precision.changed_integers:
+        yield "changed integers", f"{precision.changed_integers:,}"
     if precision.max_error is not None:
         yield "largest error", page_charts.number(precision.max_error)
     if precision.headroom is not None:

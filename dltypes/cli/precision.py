@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import click
 
 from dltypes.cli.output import plural, print_section
 from dltypes.core.finding import ModelResult
-from dltypes.core.precision import Precision, cosine_text
+from dltypes.core.precision import Precision, cosine_text, percent_text
 from dltypes.core.text import plain
 
 _MAX_REASONS = 8
@@ -16,6 +18,8 @@ def print_precision(result: ModelResult) -> None:
     if (precision := result.precision) is None:
         return
     click.echo(plain(f"{precision.dtype} on {precision.basis}: {_measures(precision)}"))
+    for label, text in _figures(precision):
+        click.echo(plain(f"  {label:<16}{text}"))
     if precision.headroom is not None:
         click.echo(plain(f"  least headroom  {precision.headroom:,.3g}x, at {precision.tightest}"))
     if precision.clamped:
@@ -27,6 +31,20 @@ def print_precision(result: ModelResult) -> None:
     if rest := len(kept) - len(rows):
         rows.append((f"... and {rest:,} more", "--report or --format json lists all"))
     print_section(f"kept in float32: {plural(len(kept), 'node')}", rows)
+
+
+def _figures(precision: Precision) -> Iterator[tuple[str, str]]:
+    if precision.channel_error is not None:
+        yield "worst channel", f"off by {percent_text(precision.channel_error)} of its spread"
+    if precision.top1_agreement is not None:
+        agreement = f"top-1 agreement {precision.top1_agreement:.2%}"
+        yield "logits", f"{agreement}, KL divergence {precision.kl_divergence:.2g}"
+    if precision.changed_integers:
+        yield "integers", f"{precision.changed_integers:,} changed"
+    if precision.padding:
+        yield "not judged", f"the padding that {', '.join(precision.padding)} hides"
+    if precision.budget_text:
+        yield "budget", precision.budget_text
 
 
 def _measures(precision: Precision) -> str:

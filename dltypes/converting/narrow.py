@@ -66,6 +66,10 @@ def _narrow(job: Job, target: Target, load: bool, folder: Path) -> Outcome:
     with Worker("ONNX Runtime") as worker:
         narrowing, findings = _with_samples(job, wide, source.signature, worker)
         narrowing = _with_fair_budget(narrowing, source)
+        measured = worker.call(narrow_steps.with_baseline, wide, narrowing)
+        if isinstance(measured, Finding):
+            return Outcome((measured,))
+        narrowing = measured
         found, precision = _write(replace(job, narrowing=narrowing), target, wide, path, worker)
     if has_error(findings := [*findings, *found]):
         return Outcome(tuple(findings))

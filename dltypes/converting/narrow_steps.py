@@ -38,6 +38,11 @@ def generate(file: GraphFile, signature: Signature) -> Sequence[Batch]:
     )
 
 
+def with_baseline(file: GraphFile, narrowing: Narrowing) -> Narrowing | Finding:
+    found = registry.hub_precision().with_baseline(_net(file), narrowing, progress)
+    return found if isinstance(found, Finding) else replace(narrowing, budget=found)
+
+
 def write(
     file: GraphFile, narrowing: Narrowing, path: Path, weights_name: str, destination: Path | None
 ) -> Measured:

@@ -3,14 +3,57 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from typing import Any
+
+# The share of an output's rows that need only meet a budget's `outlier_cosine`.
+SPARED = 0.01
 
 
 def cosine_text(cosine: float) -> str:
     """With two digits after the nines, rounded down."""
     digits = min(max(2 - math.ceil(math.log10(max(1 - cosine, 1e-9))), 2), 9)
     return f"{math.floor(cosine * 10**digits) / 10**digits:.{digits}f}"
+
+
+def percent_text(share: float) -> str:
+    return f"{share:,.0%}" if share >= 0.1 else f"{100 * share:.2g}%"
+
+
+@dataclass(frozen=True)
+class Limits:
+    """A fidelity budget, in full. None is no limit.
+
+    `max_changed` is the share of an output's integers that may change, and of its rows of logits
+    that may choose another class. Neither counts near ties: for logits, margins up to `near_tie`.
+    """
+
+    min_cosine: float | None = None
+    outlier_cosine: float | None = None
+    max_channel_error: float | None = None
+    max_kl_divergence: float | None = None
+    near_tie: float | None = None
+    max_changed: float | None = None
+    max_error: float | None = None
+
+    def text(self, kinds: Collection[str]) -> str:
+        """Of the limits for these kinds: rows, channels, logits and integers."""
+        parts = []
+        if self.min_cosine is not None:
+            outliers = f" ({self.outlier_cosine} in {SPARED:.0%} of the rows)"
+            changed = f"at most {percent_text(self.max_changed or 0)}"
+            texts = {
+                "rows": f"a cosine of {self.min_cosine}{outliers if self.outlier_cosine else ''}",
+                "channels": f"a channel error of {percent_text(self.max_channel_error or 0)}",
+                "logits": f"a KL divergence of {self.max_kl_divergence:.2g}, "
+                f"{changed} of top-1 changed beyond near ties",
+                "integers": f"{changed} of the integers changed beyond near ties",
+            }
+            parts = [text for kind, text in texts.items() if kind in kinds]
+        if self.max_error is not None:
+            parts.append(f"an error of {self.max_error}")
+        return ", ".join(parts)
 
 
 @dataclass(frozen=True)
@@ -33,7 +76,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class Precision:
-    """The cosines and the error are those of the `judged` samples, which steered no choice; where
+    """The figures of fidelity are those of the `judged` samples, which steered no choice; where
     there were none to spare, they are those of all `samples`."""
 
     dtype: str
@@ -51,12 +94,32 @@ class Precision:
     casts: int | None = None
     clamped: tuple[str, ...] = ()
     layers: tuple[Layer, ...] = field(default=(), repr=False)
+    # Each is that of the output that does worst.
+    channel_error: float | None = None
+    top1_agreement: float | None = None
+    kl_divergence: float | None = None
+    changed_integers: int | None = None
+    # The inputs that were shown to mark rows as padding, which were not judged.
+    padding: tuple[str, ...] = ()
+    budget: Limits | None = None
 
     @property
     def basis(self) -> str:
         count, kind = self.judged or self.samples, "generated " * self.is_generated
         held = "held-out " * (0 < self.judged < self.samples)
         return f"{count:,} {held}{kind}sample{'s' * (count != 1)}"
+
+    @property
+    def budget_text(self) -> str:
+        """The limits that apply to this model's outputs."""
+        figures = {
+            "rows": self.worst_cosine,
+            "channels": self.channel_error,
+            "logits": self.kl_divergence,
+            "integers": self.changed_integers,
+        }
+        kinds = [kind for kind, figure in figures.items() if figure is not None]
+        return self.budget.text(kinds) if self.budget else ""
 
     @property
     def kept(self) -> tuple[Layer, ...]:
@@ -71,4 +134,4 @@ class Precision:
         kept = [
             {"node": k.name, "op": k.op, "dtype": k.dtype, "reason": k.reason} for k in self.kept
         ]
-        return fields | {"clamped": list(self.clamped), "kept": kept}
+        return fields | {"clamped": list(self.clamped), "padding": list(self.padding), "kept": kept}

@@ -73,6 +73,9 @@ class HubPrecision(Protocol):
     ) -> Measured:
         """The model in its own dtypes, or in `dtype`. With no batches, only its constants."""
 
+    def with_baseline(self, net: Any, narrowing: Narrowing, progress: Progress) -> Budget | Finding:
+        """Its budget, once the net has run on its samples; or why they can judge nothing."""
+
     def narrow(
         self, net: Any, narrowing: Narrowing, path: Path, weights_name: str, progress: Progress
     ) -> Measured:

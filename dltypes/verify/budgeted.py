@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+
+import numpy as np
 
 from dltypes.casting.budget import Budget
-from dltypes.casting.fidelity import Fidelity, of_output
+from dltypes.casting.fidelity import Fidelity, OutputFidelity, of_output
+from dltypes.casting.fidelity.baseline import Profile
 from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature
 from dltypes.protocols import Array, Feeds
@@ -35,11 +37,18 @@ class Budgeted:
         # JAX narrows 64 bits, and the conversion says so.
         if stated and stated.bits != 64 and dtype(actual) is not stated:
             return Difference(math.inf, f"is {dtype(actual)}, not {stated}")
-        found = of_output(name, expected, actual, feeds)
-        # The shares of changed integers and of spared rows are those of all the samples.
-        slack = 1 if is_real and not self.budget.spared else _SLACK
-        if self.budget.lenient.spent(replace(found, changed=0)) > slack:
-            return Difference(found.max_error, f"{found.shortfall}; the budget is {self.budget}")
+        profile = (self.budget.baseline or {}).get(name, Profile())
+        if not is_real:
+            # The spreads of channels and the ties are those of the samples alone.
+            profile = Profile(profile.padding, typical=profile.typical)
+        elif dtype(expected).has_nan and np.isnan(expected).any():
+            return Difference(math.inf, "has NaN in the source, so no error can be measured")
+        fidelity = of_output(name, expected, actual, feeds, profile)
+        found = fidelity.outputs.get(name, OutputFidelity())
+        # The other limits are on all the samples together, and `findings` applies them.
+        if self.budget.spent_on_extremes(found) > (1 if is_real else _SLACK):
+            limits = self.budget.limits.text(["rows"])
+            return Difference(found.max_error, f"{found}; the budget is {limits}")
         if is_real:
-            self.fidelity += found
+            self.fidelity += fidelity
         return Difference(found.max_error)

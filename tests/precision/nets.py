@@ -37,11 +37,12 @@ def narrowed(
     cast_io=False,
     int32_inputs=False,
     min_cosine=None,
+    max_error=None,
 ):
     """In this process too. The model is None if it was refused."""
     net, batches = _loaded(model, data, folder)
     calibration, held_out = hold_out(batches)
-    narrowing = narrowing_from(dtype, min_cosine, None, keep, cast_io, int32_inputs)
+    narrowing = narrowing_from(dtype, min_cosine, max_error, keep, cast_io, int32_inputs)
     narrowing = replace(narrowing, calibration=calibration, held_out=held_out)
     measured = precision.narrow(net, narrowing, path := folder / "n.onnx", "n.data", lambda _: None)
     if any(finding.severity == "error" for finding in measured.findings):
@@ -113,6 +114,24 @@ def rms_net(gain):
         w2=(48, 48),
         gain=float(gain),
         last=[-1],
+    )
+
+
+def detector(layout="last"):
+    """Boxes in pixels, and two scores beside them."""
+    weights = normal(6, 16, 1, 1, seed=3) / 4
+    weights[:4] *= 200
+    perm, axis, shape = (
+        ("0, 2, 3, 1", 3, "8, 8, 6") if layout == "last" else ("0, 1, 2, 3", 1, "6, 8, 8")
+    )
+    return model_of(
+        f"""g (float[n, 16, 8, 8] x) => (float[n, {shape}] y) {{
+            h = Conv(x, w, b)  t = Transpose<perm = [{perm}]>(h)
+            box, logit = Split<axis = {axis}>(t, parts)  score = Sigmoid(logit)
+            y = Concat<axis = {axis}>(box, score) }}""",
+        w=weights,
+        b=np.array([320] * 4 + [0, 0], "f4"),
+        parts=[4, 2],
     )
 
 

@@ -3,7 +3,6 @@
 import numpy as np
 import onnx
 import pytest
-import torch
 
 from dltypes import ConversionError, DLTypesError, check, convert_model
 from tests.precision.nets import (
@@ -252,6 +251,8 @@ def test_options_that_make_no_sense_are_refused(options, message):
 
 
 def test_a_torch_module_reaches_torch_in_float16():
+    import torch
+
     torch.manual_seed(0)
     net = torch.nn.Sequential(
         torch.nn.Linear(48, 64), torch.nn.GELU(), torch.nn.Linear(64, 8)

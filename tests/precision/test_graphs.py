@@ -97,7 +97,7 @@ def test_an_output_that_numpy_lacks_is_compared(tmp_path):
     model = net(
         "h = Add(x, k)  b = Sub(h, k)  y = Cast<to = 19>(b)", "float8e5m2[n, 48] y", 19, k=4e3
     )
-    assert [code for code, _ in judged(model, X, tmp_path, "float16")] == ["precision-loss"]
+    assert [code for code, _ in judged(model, X, tmp_path, "float16")] == ["budget-missed"]
 
 
 def test_a_bound_is_lowered_only_for_a_node_that_is_narrow(tmp_path):

@@ -13,6 +13,7 @@ from dltypes import ConversionError, convert_model, signature
 from tests.precision.nets import (
     attention,
     conv_net,
+    detector,
     evaluated,
     model_of,
     narrowed,
@@ -114,6 +115,17 @@ def test_a_single_sample_cannot_be_held_out():
     assert codes(result.report) == ["few-samples"]
 
 
+MAPS, UNSEEN_MAPS = ({"x": normal(32, 16, 8, 8, seed=seed)} for seed in (1, 2))
+
+
+@pytest.mark.parametrize(("layout", "axis"), [("last", 3), ("first", 1)])
+def test_a_detector_keeps_its_scores(layout, axis, quantized):
+    result, ops, precision = quantized(detector(layout), MAPS, UNSEEN_MAPS)
+    want, have = (first(each, UNSEEN_MAPS) for each in (detector(layout), result))
+    assert np.abs(want - have).take([4, 5], axis).max() < 0.02
+    assert (ops["DequantizeLinear"], precision.kl_divergence) == (1, None)
+
+
 def in_litert(path, x, tmp_path):
     np.save(tmp_path / "x.npy", x)
     code = f"""import numpy as np
@@ -130,6 +142,16 @@ def test_an_int8_convolutional_net_runs_in_litert(tmp_path):
     assert [layer.dtype for layer in layers if layer.op == "CONV_2D"] == ["int8", "int8"]
     have = in_litert(path, UNSEEN_IMAGES["x"], tmp_path)
     assert worst_cosine(first(conv_net(), UNSEEN_IMAGES), have) >= 0.99
+
+
+@pytest.mark.full
+def test_a_detector_keeps_its_scores_in_litert(tmp_path):
+    result = convert_model(detector(), path := tmp_path / "m.tflite", dtype="int8", data=MAPS)
+    errors = first(detector(), UNSEEN_MAPS) - in_litert(path, UNSEEN_MAPS["x"], tmp_path)
+    assert np.abs(errors[..., 4:]).max() < 0.05
+    measured = result.report.models[0].precision
+    assert measured.channel_error < 0.1
+    assert [layer.dtype for layer in measured.layers] != ["float32"]
 
 
 @pytest.mark.full

@@ -9,7 +9,6 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-import torch
 
 from dltypes import DLTypesError, check
 from dltypes.protocols.precision import GraphFile
@@ -30,6 +29,8 @@ H = np.float16
 
 @pytest.mark.parametrize(("text", "dtype"), [("float16", H), ("bfloat16", ml_dtypes.bfloat16)])
 def test_each_node_is_rounded_as_torch_rounds_it(text, dtype, tmp_path):
+    import torch
+
     model = model_of(
         f"""g ({text}[n, 64] x) => ({text}[n, 64] y, {text}[n, 64] z) {{
             a = Mul(x, x)  b = Add(a, x)  y = Div(b, x)  z = MatMul(x, w) }}""",
@@ -81,6 +82,13 @@ def test_with_no_data_it_is_a_warning_and_a_healthy_model_stays_proved():
     assert check(norm(1000, "float"), data={"x": normal(8, 8)}).models[0].verdict == "tested"
 
 
+@pytest.mark.full
+def test_a_dtype_that_was_asked_about_is_judged_on_generated_inputs_too():
+    model = model_of("g (float[n, 8] x) => (float[n, 8] y) { a = Add(x, k)  y = Sub(a, k) }", k=4e3)
+    (error,) = check(model, dtype="float16").errors
+    assert (error.code, "--data" in error.hint) == ("budget-missed", True)
+
+
 def half(body, **weights):
     return model_of(f"g (float16[n, 8] x) => (float16[n, 8] y) {{ {body} }}", **weights)
 
@@ -110,9 +118,9 @@ TEN = np.array(10, H)
         (
             half("a = Add(x, big)  y = Sub(a, big)", big=np.array(3000, H)),
             1,
-            [("precision-loss", "Sub_y")],
+            [("budget-missed", "Sub_y")],
         ),
-        (half("y = Log(x)"), 1, [("not-finite", "Log_y")]),
+        (half("y = Log(x)"), 1, [("no-reference", "Log_y")]),
         (
             half(
                 "a = Add(x, big)  b = Sub(a, big)  c = Abs(x)  d = Abs(b)  e = Sub(c, d)"
@@ -186,6 +194,8 @@ def test_an_infinite_mask_hides_nothing_and_adds_nothing(tmp_path):
 
 
 def test_a_torch_program_is_judged_through_onnx():
+    import torch
+
     class Square(torch.nn.Module):
         def forward(self, x):
             return x * x / x

@@ -5,9 +5,8 @@ import pytest
 from safetensors.numpy import save_file
 
 from dltypes import DLTypesError, signature
-from dltypes.casting.fidelity import of_output, of_outputs
 from dltypes.verify.samples import split
-from tests.precision.nets import model_of, normal, worst_cosine
+from tests.precision.nets import model_of, normal
 
 
 def shapes(inputs, data, output="float[?, 4]"):
@@ -49,16 +48,3 @@ def test_the_rows_of_a_folder_come_back_in_order(tmp_path):
     model = model_of("g (float[n, 4] x) => (float[n, 4] y) { y = Relu(x) }")
     rows = [batch.load()["x"] for batch in split(tmp_path, signature(model))]
     np.testing.assert_array_equal(np.concatenate(rows), np.concatenate([X, X * 2]))
-
-
-def test_a_masked_logit_does_not_hide_the_error_of_the_others():
-    want, have = normal(8, 9), normal(8, 9, seed=2)
-    cosine = worst_cosine(want[:, 1:], have[:, 1:])
-    want[:, 0] = have[:, 0] = -1e9
-    assert of_output("y", want, have, {}).worst_cosine == pytest.approx(cosine)
-    assert of_output("y", want, np.maximum(want, -5), {}).loss > 0.1
-
-
-def test_changed_integers_are_named_with_their_own_output():
-    want, have = {"y": X, "label": np.arange(8)}, {"y": X + 0.01, "label": np.arange(8) % 7}
-    assert "1 of 8 integers changed in `label`" in str(of_outputs(want, have, {}))

@@ -52,7 +52,7 @@ class Bench:
     def _of(self, run: Callable[[Feeds], Outputs], batch: Batch) -> Fidelity:
         expected, feeds = self.expected(batch), batch.load()
         try:
-            return of_outputs(expected, run(feeds), feeds, self.random)
+            return of_outputs(expected, run(feeds), feeds, self.random, self.budget.baseline)
         except RunError as error:
             return Fidelity.faulty(next(iter(expected), ""), f"cannot be computed: {error.message}")
 

@@ -23,6 +23,7 @@ from dltypes_onnx.precision.misfits import misfits
 from dltypes_onnx.precision.narrowing import narrowed
 from dltypes_onnx.precision.net import FLOAT32, FLOAT64, Net, Wiring, op_of
 from dltypes_onnx.precision.quantizing import Quantizing
+from dltypes_onnx.precision.reference import with_baseline
 from dltypes_onnx.precision.watching import Range, Watcher, ranges_over
 from dltypes_onnx.precision.widening import widened, without_copies
 
@@ -30,7 +31,9 @@ from dltypes_onnx.precision.widening import widened, without_copies
 def narrow(
     source: Net, narrowing: Narrowing, path: Path, weights_name: str, progress: Progress
 ) -> Measured:
-    dtype, budget = narrowing.dtype, narrowing.budget
+    dtype, budget = narrowing.dtype, with_baseline(source, narrowing, progress)
+    if isinstance(budget, Finding):
+        return Measured([budget])
     calibration, held_out = list(narrowing.calibration), list(narrowing.held_out)
     reference, interface = widened(source) if dtype else source, _interface(source, narrowing)
 
@@ -48,10 +51,13 @@ def narrow(
         bench = Bench(reference, budget, batches[0])
         fidelity, count = bench.fidelity(result, batches), _count(batches)
         what = str(dtype or "int32 inputs")
-        if fidelity.fault and (beyond := _beyond_interface(reference, source, interface, batches)):
+        if fidelity.is_faulty and (
+            beyond := _beyond_interface(reference, source, interface, batches)
+        ):
             return Measured(beyond)
-        precision = fidelity.stated_in(Precision(str(dtype or "int32"), count, count))
-        return Measured([*findings, *_findings(fidelity, bench, what)], precision)
+        precision = Precision(str(dtype or "int32"), count, count, budget=budget.limits)
+        findings += _findings(fidelity, bench, what)
+        return Measured(findings, fidelity.stated_in(precision))
     bench = Bench(reference, budget, calibration[0], fused=dtype not in HALVES)
     kind = Halving if dtype in HALVES else Quantizing
     chooser = kind(reference, narrowing, interface, bench, progress)
@@ -59,8 +65,6 @@ def narrow(
         choice = chooser.choose(calibration, aim)
         if not choice.share:
             return Measured([_nothing_narrow(choice, dtype)])
-        if budget.spent(choice.fidelity) > 1:
-            budget = budget.lenient
         if budget.spent(choice.fidelity) > 1:
             beyond = _beyond_interface(reference, source, interface, calibration)
             return Measured(
@@ -75,8 +79,8 @@ def narrow(
         # They show what the others did not. The rest are still unseen.
         calibration, held_out = [*calibration, *failed], [b for b in held_out if b not in failed]
     fidelity = total(found)
-    # A row that misses is worth a warning among the calibration samples too.
-    is_apart = judged is not calibration and budget.lenient.spent(fidelity) <= 1
+    # An integer that changed is worth a warning among the calibration samples too.
+    is_apart = judged is not calibration and budget.spent(fidelity) <= 1
     whole = fidelity + choice.fidelity if is_apart else fidelity
     findings = [*_findings(whole, bench, _how_much(choice, dtype))]
     if choice.share < 0.5:
@@ -100,6 +104,7 @@ def narrow(
         casts=_float_casts(result) if dtype in HALVES else None,
         clamped=tuple(choice.clamped),
         layers=layers,
+        budget=budget.limits,
     )
     return Measured(findings, fidelity.stated_in(precision))
 

@@ -19,9 +19,9 @@ from dltypes_onnx.precision.watching import Watcher, ranges_over
 from dltypes_onnx.precision.widening import widened, without_copies
 
 _MAX_ROUNDS = 12
-# The usual budget is not worth more of a fair model's narrow weights than to leave this share.
+# Within the budget, better outlier rows are worth narrow weights only down to this share of them.
 _WORTH = 0.86
-# Nor, where it is missed anyway, any float32 node, unless the worst row gains this much.
+# And where some outliers remain, no float32 node, unless the worst row gains this much.
 _GAIN = 10
 # The share of the budget that clamping the masks may use.
 _CLAMPING = 0.1
@@ -55,14 +55,15 @@ class Halving:
         reasons = placing.counting(wiring, ends, ranges) | ends.unable
         reasons |= placing.out_of_range(wiring, ends, ranges, extremes, dtype)
         reasons |= placing.asked_to_keep(wiring, self._keep)
+        unreached = {name for name, reason in reasons.items() if reason == placing.UNREACHED}
         blame, tried = Blame(wiring, dtype, self._bounds, bench, self._progress), list[Choice]()
-        # The narrowest that misses the usual budget by little.
+        # The narrowest within the budget. The search goes on, to hold its outlier rows too.
         fair: Choice | None = None
         goal = bench.budget.strict
         for _ in range(_MAX_ROUNDS):
             self._progress(f"running it in {dtype}, with {len(reasons)} nodes in float32")
             kept = with_fewest_casts(wiring, ends, reasons)
-            net = narrowed(self._wide, dtype, kept, self._interface, self._bounds)
+            net = narrowed(self._wide, dtype, kept, self._interface, self._bounds, unreached)
             share = _share(net, dtype)
             if tried and share <= (_WORTH * fair.share if fair else LEAST_SHARE * tried[0].share):
                 break
@@ -75,7 +76,7 @@ class Halving:
             )
             if (spent := goal.spent(tried[-1].fidelity)) <= aim:
                 break
-            if fair is None and bench.budget.lenient.spent(tried[-1].fidelity) <= aim:
+            if fair is None and bench.budget.spent(tried[-1].fidelity) <= aim:
                 fair = tried[-1]
             probe = bench.hardest(batches, found)
             more = blame.steps(net, probe, kept) or blame.rounding(
@@ -85,10 +86,14 @@ class Halving:
                 break
             reasons |= more
             # Each holds a copy of the weights.
-            tried[1:] = sorted(tried[1:], key=lambda each: goal.spent(each.fidelity))[:1]
-        best = min(tried, key=lambda each: goal.spent(each.fidelity))
+            tried[1:] = sorted(tried[1:], key=self._rank)[:1]
+        best = min(tried, key=self._rank)
         spent = goal.spent(best.fidelity)
         return fair if fair and spent > max(1, goal.spent(fair.fidelity) / _GAIN) else best
+
+    def _rank(self, choice: Choice) -> tuple[float, float]:
+        budget = self._bench.budget
+        return max(budget.spent(choice.fidelity), 1), budget.strict.spent(choice.fidelity)
 
     def _harmless_to_clamp(self, masks: Sequence[str], batches: Sequence[Batch]) -> list[str]:
         source, limit = self._source, constants.MASK_SIZES[self._dtype.name]

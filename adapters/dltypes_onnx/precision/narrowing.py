@@ -154,10 +154,12 @@ def narrowed(
     kept: Collection[str],
     interface: Mapping[str, DType],
     bounds: Collection[str] = (),
+    unreached: Collection[str] = (),
 ) -> Net:
     """The nodes in `kept` stay in float32, as do inputs and outputs that `interface` lacks.
 
     The constants in `bounds` stop at the dtype's largest value, for its own nodes alone.
+    The nodes in `unreached` do not keep a weight wide that they share with narrow ones.
     """
     net = wide.copy()
     ends = Ends(net, dtype)
@@ -175,6 +177,8 @@ def narrowed(
     casts: dict[str, dict[DType, str]] = defaultdict(dict)
     for name, readers in ends.read.items():
         wanted = {dtype_at(end, name) for end in readers}
+        if net.is_weight(name) and name not in bounds:
+            wanted = {dtype_at(e, name) for e in readers if e.leader not in unreached} or wanted
         if name in net.weights and len(wanted) == 1:
             _store(net, name, name, *wanted)
         for end in readers:

@@ -24,6 +24,8 @@ from dltypes_onnx.precision.watching import Range, sum_of
 # Values may be this many times larger or smaller than any that was seen. A mask does not vary.
 MARGIN, _MASK_MARGIN = 4, 2
 
+UNREACHED = "no sample reached it"
+
 # node: why it stays in float32
 Reasons = dict[str, str]
 
@@ -68,7 +70,7 @@ def out_of_range(
         seen, total = ranges.get(name, Range()), ranges.get(sum_of(name), Range()).peak
         margin = _MASK_MARGIN if name in extremes.masked else MARGIN
         if not seen.is_seen:
-            reasons |= {end.leader: "no sample reached it"} if end.leader else {}
+            reasons |= {end.leader: UNREACHED} if end.leader else {}
         elif seen.peak * margin > largest:
             keep(name, f"`{shown(name)}` reaches {seen.peak:.3g}")
         elif 0 < seen.peak < normal * MARGIN:

@@ -18,10 +18,10 @@ from dltypes_onnx.precision.choice import Choice
 from dltypes_onnx.precision.files import at_opset
 from dltypes_onnx.precision.integers import Packer, Weight, weights_of, with_weights_folded
 from dltypes_onnx.precision.narrowing import narrowed
-from dltypes_onnx.precision.net import FLOAT32, FLOAT64, Net, Wiring, add_output
-from dltypes_onnx.precision.placing import asked_to_keep
+from dltypes_onnx.precision.net import FLOAT32, FLOAT64, Net, Node, Wiring, add_output
+from dltypes_onnx.precision.placing import UNREACHED, asked_to_keep
 from dltypes_onnx.precision.running import Runner
-from dltypes_onnx.precision.watching import Watcher, ranges_over
+from dltypes_onnx.precision.watching import Range, Watcher, ranges_over
 from dltypes_onnx.precision.widening import widened, without_copies
 
 # The first with a scale for each channel.
@@ -55,11 +55,11 @@ class Quantizing:
         self._progress("measuring the range of each tensor")
         self._ranges = ranges_over(Watcher(self._wide), batches)
         self._packer = Packer(self._channel_peaks(), self._weights)
-        self._found: dict[tuple[frozenset[Weight], ...], list[Fidelity]] = {}
-        stored, computed = self._weights, [w for w in self._weights if self._can_compute(w)]
+        self._found: dict[tuple[frozenset[Weight], ...], tuple[Fidelity, Batch]] = {}
+        stored = reached = [w for w in self._weights if any(map(self._is_reached, w.readers))]
+        computed = [w for w in stored if self._can_compute(w)]
         if not self._meets(stored, computed):
-            found = self._measure(stored, computed)
-            self._probe = self._bench.hardest(batches, found)
+            self._probe = self._measure(stored, computed)[1]
             if not self._meets(stored, ()):
                 order = sorted(stored, key=lambda w: self._cost(w, False) / w.array.size)
                 stored = _longest(order, lambda first: self._meets(first, ()))
@@ -69,15 +69,22 @@ class Quantizing:
             computed = [w for w in computed if w in stored and self._meets(stored, ())]
             computed.sort(key=lambda w: self._cost(w, True))
             computed = _longest(computed, lambda first: self._meets(stored, first))
+            if not self._meets(stored, computed):
+                # A product may do better than its stored weights, since its channels are evened.
+                larger = [key for key in self._found if key[0].issuperset(stored)]
+                best = min(larger, key=lambda key: self._bench.budget.spent(self._found[key][0]))
+                stored, computed = ([w for w in reached if w in part] for part in best)
         reasons, dtypes = dict(self._asked), dict[str, str]()
         for weight in self._weights:
             nodes = [node.name for node in weight.readers]
             if weight in stored:
                 dtypes |= dict.fromkeys(nodes, "int8" if weight in computed else "int8 weights")
-            if weight not in stored or (weight not in computed and self._can_compute(weight)):
+            if weight not in reached:
+                reasons |= dict.fromkeys(nodes, UNREACHED)
+            elif weight not in stored or (weight not in computed and self._can_compute(weight)):
                 what = "its product" if weight in stored else "its weights"
                 reasons |= dict.fromkeys(nodes, self._reason(what, (weight, weight in stored)))
-        net, fidelity = self._built(stored, computed), total(self._measure(stored, computed))
+        net, fidelity = self._built(stored, computed), self._measure(stored, computed)[0]
         return Choice(self._wide, net, fidelity, self._share(stored), self._ranges, reasons, dtypes)
 
     def _reason(self, what: str, key: tuple[Weight, bool]) -> str:
@@ -87,7 +94,14 @@ class Quantizing:
             return f"{what} in 8 bits would break an output"
         return f"{what} in 8 bits would use {self._costs[key]:.0%} of the budget"
 
+    def _is_reached(self, node: Node) -> bool:
+        """What no sample reached cannot be judged."""
+        results = self._wide.floats(node.output)
+        return not results or any(self._ranges.get(name, Range()).is_seen for name in results)
+
     def _can_compute(self, weight: Weight) -> bool:
+        if not all(map(self._is_reached, weight.readers)):
+            return False
         if weight.is_filter:
             return static.is_measured(self._wide, weight, self._ranges)
         return weight.is_product and all(
@@ -107,14 +121,18 @@ class Quantizing:
         self._packer.store(net, [weight for weight in stored if weight not in computed])
         return static.with_static(net, filters, self._ranges) if filters else net
 
-    def _measure(self, stored: Collection[Weight], computed: Collection[Weight]) -> list[Fidelity]:
+    def _measure(
+        self, stored: Collection[Weight], computed: Collection[Weight]
+    ) -> tuple[Fidelity, Batch]:
+        """On all the batches, and which of them is the hardest."""
         if (key := (frozenset(stored), frozenset(computed))) not in self._found:
             self._progress(f"trying {len(stored)} weights and {len(computed)} products in 8 bits")
-            self._found[key] = self._bench.each(self._built(stored, computed), self._batches)
+            found = self._bench.each(self._built(stored, computed), self._batches)
+            self._found[key] = total(found), self._bench.hardest(self._batches, found)
         return self._found[key]
 
     def _meets(self, stored: Collection[Weight], computed: Collection[Weight]) -> bool:
-        return self._bench.budget.spent(total(self._measure(stored, computed))) <= self._aim
+        return self._bench.budget.spent(self._measure(stored, computed)[0]) <= self._aim
 
     def _cost(self, weight: Weight, is_computed: bool) -> float:
         """On the hardest batch, when nothing else is in 8 bits."""

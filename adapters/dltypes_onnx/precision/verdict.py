@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dltypes.casting.budget import FAIR_COSINE, MIN_COSINES, SPARED, Budget
+from dltypes.casting.budget import Budget
 from dltypes.casting.fidelity import Fidelity, of_outputs, random_among
 from dltypes.core.dtype import HALVES, DType
 from dltypes.core.errors import RunError, listing
@@ -23,12 +23,13 @@ from dltypes_onnx.precision.misfits import misfits
 from dltypes_onnx.precision.narrowing import Ends, at_best_opset, narrowed
 from dltypes_onnx.precision.net import FLOAT32, FLOAT64, Net, Node, Wiring, op_of, shown
 from dltypes_onnx.precision.placing import counting
+from dltypes_onnx.precision.reference import measured
 from dltypes_onnx.precision.running import Outputs, Runner, blamed_on
 from dltypes_onnx.precision.watching import Range, Ranges, Watcher, merged
 from dltypes_onnx.precision.widening import widened, without_copies
 
-# With no fault to blame, this much error is still worth a warning.
-_POOR = Budget(FAIR_COSINE, None, SPARED)
+# A model that is narrow already was made to a budget of its own, but to none that is looser.
+_LOOSEST = Budget(0.99, None, 0.9)
 # Two runs that round in slightly different ways may differ so much in their worst row.
 _SPREAD = 4
 _KEEP = "keep it in float32: `dltypes convert --dtype {} --data ...` finds all such nodes"
@@ -39,6 +40,7 @@ _Fault = tuple[int, Finding]
 
 def judge(net: Net, dtype: DType | None, batches: Sequence[Batch], progress: Progress) -> Measured:
     net = constants.with_fills_as_weights(net)
+    budget = _LOOSEST if dtype is None else Budget.usual(dtype.name)
     if dtype is None:
         dtype = next((half for half in HALVES if half in net.dtypes.values()), FLOAT32)
         extremes = constants.find_extremes(Wiring(net), dtype)
@@ -54,13 +56,14 @@ def judge(net: Net, dtype: DType | None, batches: Sequence[Batch], progress: Pro
         narrow = narrowed(wide, dtype, kept, {}, extremes.bounds)
     if not batches:
         return Measured(found)
-    run = _Run(wide, narrow, dtype, extremes)
-    for number, batch in enumerate(batches):
-        progress(f"running it in {dtype}: batch {number + 1} of {len(batches)}")
-        try:
+    run = _Run(wide, narrow, dtype, extremes, budget)
+    try:
+        run.measure_baseline(net, batches, progress)
+        for number, batch in enumerate(batches):
+            progress(f"running it in {dtype}: batch {number + 1} of {len(batches)}")
             run.add(batch)
-        except RunError as error:
-            return Measured([*found, Finding("run-failed", error.message, error.hint)])
+    except RunError as error:
+        return Measured([*found, Finding("run-failed", error.message, error.hint)])
     layers = layers_of(wide, narrow, run.ranges, run.hardest.load(), extremes.masked)
     has_errors = any(finding.severity == "error" for finding in found)
     places = {finding.where for finding in found if finding.severity == "error"}
@@ -69,24 +72,42 @@ def judge(net: Net, dtype: DType | None, batches: Sequence[Batch], progress: Pro
     precision = Precision(dtype.name, count, count, layers=layers)
     if dtype in HALVES:
         headroom, tightest = least_headroom(layers, dtype.name)
-        precision = replace(fidelity.stated_in(precision), headroom=headroom, tightest=tightest)
+        precision = replace(precision, headroom=headroom, tightest=tightest, budget=budget.limits)
+        if run.no_reference:
+            precision = replace(precision, max_error=math.inf)
+        else:
+            precision = fidelity.stated_in(precision)
     return Measured(found, precision)
 
 
 class _Run:
-    def __init__(self, wide: Net, narrow: Net, dtype: DType, extremes: constants.Extremes) -> None:
+    def __init__(
+        self, wide: Net, narrow: Net, dtype: DType, extremes: constants.Extremes, budget: Budget
+    ) -> None:
+        self._wide, self._budget = wide, budget
         self._narrow, self._dtype, self._masked = narrow, dtype, extremes.masked
         self._exact = Watcher(wide)
         self._rounded = None if narrow is wide else Watcher(narrow)
         self._nodes = list(narrow.nodes())
         self._sources = {node.name: node for node in wide.nodes()}
-        self._harm = Budget(MIN_COSINES[dtype.name])
+        self._harm = Budget.usual(dtype.name).strict
         self._harmful: list[_Fault] = []
         self._harmless: list[_Fault] = []
         self._own_nan: list[Finding] = []
         self._random: list[str] | None = None
         self.ranges: Ranges = {}
         self.fidelity = Fidelity()
+        self.no_reference: Finding | None = None
+        self._most_spent = 0.0
+
+    def measure_baseline(self, source: Net, batches: Sequence[Batch], progress: Progress) -> None:
+        if self._rounded is None:
+            return
+        found = measured(self._budget, source, self._wide, batches, progress)
+        if isinstance(found, Finding):
+            self.no_reference = found
+        else:
+            self._budget = found
 
     def add(self, batch: Batch) -> None:
         feeds = batch.load()
@@ -108,22 +129,23 @@ class _Run:
                 f"it runs in float32 and fails in {self._dtype}, on {batch.label}: {error.message}"
             )
             raise RunError(message, _KEEP.format(self._dtype)) from error
-        fidelity = of_outputs(expected, actual, feeds, self._random)
-        is_harmed = self._harm.spent(fidelity) > 1
+        fidelity = of_outputs(expected, actual, feeds, self._random, self._budget.baseline)
+        is_harmed = (spent := self._harm.spent(fidelity)) > 1
         if is_harmed and any(self._faults(exact, rounded, fidelity, is_harmed, batch)):
             is_harmed = not self._is_only_rounding(fidelity, expected, feeds)
         if fault := next(self._faults(exact, rounded, fidelity, is_harmed, batch), None):
             faults = self._harmful if is_harmed else self._harmless
             faults[:] = [min([*faults, fault], key=lambda each: each[0])]
-        if fidelity.loss > self.fidelity.loss:
-            self.hardest = batch
+        if spent > self._most_spent:
+            self.hardest, self._most_spent = batch, spent
         self.fidelity += fidelity
 
     def _is_only_rounding(self, fidelity: Fidelity, expected: Outputs, feeds: Feeds) -> bool:
         """Whether a mild error is about as large where nothing overflows or vanishes."""
-        if _POOR.spent(fidelity) > 1:
+        if _LOOSEST.spent(fidelity) > 1:
             return False
-        control = of_outputs(expected, self._unbounded(feeds), feeds, self._random or ())
+        actual, baseline = self._unbounded(feeds), self._budget.baseline
+        control = of_outputs(expected, actual, feeds, self._random or (), baseline)
         return self._harm.spent(fidelity) <= _SPREAD * self._harm.spent(control)
 
     @cached_property
@@ -132,14 +154,25 @@ class _Run:
 
     def findings(self, layers: Sequence[Layer], is_broken: bool) -> list[Finding]:
         found = [finding for _, finding in self._harmful or self._harmless]
-        if not self._harmful and not is_broken and _POOR.spent(self.fidelity) > 1:
-            found.append(self._loss(layers))
-        return found if is_broken else [*found, *self._own_nan]
+        if is_broken:
+            return found
+        if self.no_reference:
+            # A node that reads NaN from the data is not the one that made it.
+            is_made = self.no_reference.where not in {v.name for v in self._wide.graph.input}
+            place = self._own_nan[0] if self._own_nan and is_made else self.no_reference
+            return [*found, replace(self.no_reference, where=place.where, node=place.node)]
+        if self._harmful:
+            return found
+        if self._budget.spent(self.fidelity) > 1:
+            return [*found, self._loss(layers)]
+        return [*found, *self._budget.changes(self.fidelity), *self._own_nan]
 
     def _faults(
         self, exact: Ranges, rounded: Ranges, fidelity: Fidelity, is_harmed: bool, batch: Batch
     ) -> Iterator[_Fault]:
-        outcome = f"then {fidelity}" if is_harmed else "that does not harm the outputs"
+        outcome = "that does not harm the outputs"
+        if is_harmed:
+            outcome = f"then {self._harm.shortfall(fidelity)}"
         if self._random and not is_harmed:
             outcome = f"whether that harms the random {listing(self._random)} is not known"
         for place, node in enumerate(self._nodes):
@@ -191,17 +224,17 @@ class _Run:
                 yield _at(node, "not-finite", message, "correct the data, or guard that node")
 
     def _loss(self, layers: Sequence[Layer]) -> Finding:
-        message = f"in {self._dtype}, {self.fidelity}"
+        message = f"in {self._dtype}, {self._budget.missed(self.fidelity)}"
         hint = _KEEP.format(self._dtype)
         errors, before, jumps = [each for each in layers if each.error is not None], 0.0, []
         for layer in errors:
             jumps.append(((layer.error or 0) - before, layer))
             before = max(before, layer.error or 0)
         if not jumps:
-            return Finding("precision-loss", message, hint)
+            return Finding("budget-missed", message, hint, self._budget.worst_output(self.fidelity))
         layer = max(jumps, key=lambda pair: pair[0])[1]
         return Finding(
-            "precision-loss",
+            "budget-missed",
             message,
             hint,
             layer.name,

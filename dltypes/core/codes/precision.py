@@ -35,17 +35,22 @@ CODES: dict[str, Code] = {
     ),
     "precision-loss": Code(
         "warning",
-        "With no overflow, rounding turns some rows of an output too far, or changes integers.",
-        "Convert from float32 with `dltypes convert --dtype` and a `--min-cosine`.",
+        "Some integers of an output changed, as few as the fidelity budget allows.",
+        "To allow fewer, convert with a higher `--min-cosine`.",
     ),
     "not-finite": Code(
         "warning",
         "On the data, an output has NaN even in float32.",
         "Correct the data, or guard the node that the message names.",
     ),
+    "no-reference": Code(
+        "error",
+        "The data or the source's own output has NaN, so no loss of precision can be measured.",
+        "Fill in or drop those samples, or guard the node that makes the NaN.",
+    ),
     "budget-missed": Code(
         "error",
-        "No model with a fair share of its weights in the dtype meets the fidelity budget.",
+        "In the dtype, or with a fair share of its weights in it, a model misses its budget.",
         "Lower `--min-cosine`, raise `--max-error`, or choose a wider dtype.",
     ),
     "mostly-wide": Code(
