@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax import export
+from jax._src import config
 
 from dltypes.core.constraint import divisor_of
 from dltypes.core.device import Device
@@ -128,7 +129,12 @@ class JaxModel:
                 "a JAX export holds its weights in a flatbuffer, which cannot pass 2 GB",
                 "call convert_model with no destination, and store `params` yourself",
             )
-        with self._mode():
+        # Each op's location would have the paths of the whole Python stack.
+        with (
+            self._mode(),
+            config.include_full_tracebacks_in_locations(True),
+            config.traceback_in_locations_limit(0),
+        ):
             exported = export.export(self._function, platforms=_PLATFORMS)(*self._structs)
         titled = replace(exported, fun_name=title_for(self._signature.inputs))
         path.write_bytes(titled.serialize())

@@ -19,6 +19,7 @@ from dltypes.core.signature import Signature
 from dltypes.core.spec import TensorSpec
 from dltypes.formats.blob import beside, damaged, open_blob
 from dltypes.formats.onnx import LIMITS_KEY
+from dltypes_onnx.scrubbing import scrub
 
 _CHUNK = 1 << 24
 # A runtime maps a weight that starts on a page.
@@ -50,6 +51,7 @@ def write_restated(
         raise UsageError("the model's external weights are not loaded", "pass its path")
     if external:
         _copy_weights(external, source.parent, path.with_name(weights_name))
+    scrub(model)
     _save(model, path)
 
 

@@ -13,6 +13,7 @@ import onnx_ir as ir
 from dltypes.formats.onnx import LIMITS_KEY
 from dltypes.formats.onnx_proto import GRAPH_INITIALIZER, MODEL_GRAPH, TENSOR_RAW_DATA
 from dltypes.formats.protobuf import heading
+from dltypes_onnx.scrubbing import scrub
 
 # A protobuf cannot pass 2 GiB, and the graph needs room too.
 MAX_EMBEDDED_BYTES = 1900 << 20
@@ -33,6 +34,8 @@ def save_as_it_is(model: ir.Model, path: Path, weights_name: str, apart: bool = 
     large = sum(tensor.nbytes for tensor in weights if tensor is not None) > MAX_EMBEDDED_BYTES
     if large or apart:
         ir.save(model, path, format="protobuf", external_data=weights_name)
+        scrub(proto := onnx.load(path, format="protobuf", load_external_data=False))
+        path.write_bytes(proto.SerializeToString())
     else:
         _stream(model, path)
 
@@ -53,6 +56,7 @@ def _stream(model: ir.Model, path: Path) -> None:
         proto = ir.to_proto(model)
     finally:
         stored.update({name: value for name, (value, _) in large.items()})
+    scrub(proto)
     graph, parts = proto.graph.SerializeToString(), []
     proto.ClearField("graph")
     for name, (_, tensor) in large.items():

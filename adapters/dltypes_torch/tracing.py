@@ -43,7 +43,10 @@ def trace(module: Any, tracing: Tracing) -> Any:
         return _trace_from_specs(module, tracing.declared, tracing, device)
     examples = tracing.examples
     if examples is None and tracing.batch is not None:
-        examples = nest((tuple(name.split(".")), array) for name, array in tracing.batch.items())
+        examples = nest(
+            (tuple(name.split(".")), _as_module_takes(from_numpy(array, device), module))
+            for name, array in tracing.batch.items()
+        )
     if examples is None:
         raise UsageError(
             "a module has to be traced, and nothing says what it takes",
@@ -52,6 +55,12 @@ def trace(module: Any, tracing: Tracing) -> Any:
     examples = dict(examples) if isinstance(examples, Mapping) else examples
     examples = pytree.tree_map_only(np.ndarray, lambda array: from_numpy(array, device), examples)
     return _export(module, *_call(module, examples), tracing.dynamic_shapes)
+
+
+def _as_module_takes(tensor: Any, module: Any) -> Any:
+    """NumPy saves float64 unless it is told otherwise, and few modules compute in that."""
+    weights = (weight.dtype for weight in module.parameters() if weight.is_floating_point())
+    return tensor.to(next(weights, tensor.dtype)) if tensor.dtype == torch.float64 else tensor
 
 
 def _call(module: Any, examples: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:

@@ -23,7 +23,7 @@ from dltypes.formats.protobuf import Message, encoded
 # Bytes. When the graph is tried in a runtime, zeros stand in for a larger weight.
 MAX_READ_WEIGHT = 1 << 20
 
-_TRACE_KEY = "pkg.torch.onnx.stack_trace"
+TRACE_KEY = "pkg.torch.onnx.stack_trace"
 _SCOPES_KEY = "namespace"
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+)|^(\S[^\n(]*\.py)\((\d+)\): ', re.M)
 
@@ -51,18 +51,21 @@ class Node:
 
     def source_line(self) -> str | None:
         """Where the exporter says that it came from: the innermost frame outside torch."""
-        if trace := self.message.strings_by_key(proto.NODE_METADATA).get(_TRACE_KEY):
-            frames = _FRAME.findall(trace)[::-1]
-        else:
-            frames = _FRAME.findall(self.message.text(proto.NODE_DOC))
-        places = [f"{a or c}:{b or d}" for a, b, c, d in frames]
-        own = (place for place in places if not re.search(r"[\\/]torch[\\/]|^<", place))
-        return next(own, None)
+        if trace := self.message.strings_by_key(proto.NODE_METADATA).get(TRACE_KEY):
+            return innermost_line(trace, is_innermost_last=True)
+        return innermost_line(self.message.text(proto.NODE_DOC), is_innermost_last=False)
 
     def module_path(self) -> str | None:
         """The innermost module that torch's exporter lists. Its last entry is the op."""
         scopes = self.message.strings_by_key(proto.NODE_METADATA).get(_SCOPES_KEY, "").split("/")
         return scopes[-2].partition(":")[0] or None if len(scopes) > 1 else None
+
+
+def innermost_line(trace: str, is_innermost_last: bool) -> str | None:
+    """As `file:line`, leaving out torch's own frames."""
+    places = [f"{a or c}:{b or d}" for a, b, c, d in _FRAME.findall(trace)]
+    own = [place for place in places if not re.search(r"[\\/]torch[\\/]|^<", place)]
+    return own[-1 if is_innermost_last else 0] if own else None
 
 
 @dataclass(eq=False)

@@ -23,6 +23,12 @@ from tests.sweeps import edges
 OPS = {".".join(filter(None, (op.name, op.variant_test_name))): op for op in op_db}
 _MAX_VALUES = 20_000
 
+# Only their dtypes and shapes can be compared here.
+_UNINITIALIZED = {name for name in OPS if "empty" in name}
+_RANDOM = {"Bernoulli", "Dropout", "Multinomial", "RandomNormalLike", "RandomUniformLike"}
+# Which of several equal values they point to is left open.
+_UNSTABLE = ("sort", "argsort", "topk", "kthvalue", "median", "nanmedian", "mode", "max_pool")
+
 
 @dataclass(eq=False)
 class Case:
@@ -118,7 +124,8 @@ def sweep(cases, kinds_of=lambda case: (*edges.FLOAT_KINDS, *edges.WHOLE_KINDS))
         except Exception as error:
             case.refusal = f"ONNX Runtime cannot load it: {root_cause(error)}"
         else:
-            _compare(case, session, kinds_of(case))
+            is_drawn = case.op in _UNINITIALIZED or any(node.op_type in _RANDOM for node in graph)
+            _compare(case, session, () if is_drawn else kinds_of(case), is_drawn)
     return runnable
 
 
@@ -168,7 +175,7 @@ def _export(cases):
     return model
 
 
-def _compare(case, session, kinds):
+def _compare(case, session, kinds, is_drawn):
     own = [x.numpy() for x in case.tensors]
     is_float = case.dtype.startswith("float")
     fitting = [k for k in kinds if k in (edges.FLOAT_KINDS if is_float else edges.WHOLE_KINDS)]
@@ -190,10 +197,22 @@ def _compare(case, session, kinds):
                 return
             case.faults[kind] = cause
             continue
+        if is_drawn:
+            expected, actual = (list(map(np.zeros_like, side)) for side in (expected, actual))
+        elif _may_tie(case, arrays):
+            expected[-1], actual[-1] = np.zeros_like(expected[-1]), np.zeros_like(actual[-1])
         if kind in ("inf", "-inf"):  # The order of a sum decides whether inf - inf is met.
             actual = list(map(edges.with_nan_for_infinity, expected, actual))
         if fault := _fault(case, arrays, expected, actual):
             case.faults[kind] = fault
+
+
+def _may_tie(case, arrays):
+    is_unstable = any(word in case.op for word in _UNSTABLE) and "'stable': True" not in case.about
+    is_unstable &= case.op == "argsort" or len(case.run(arrays)) == 2
+    if "max_pool" in case.op:  # torch takes the first of equal values, and the last of NaNs.
+        return is_unstable and np.isnan(arrays[0]).any()
+    return is_unstable and len(np.unique(arrays[0])) < arrays[0].size
 
 
 def _fault(case, arrays, expected, actual):

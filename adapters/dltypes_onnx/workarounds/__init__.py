@@ -25,8 +25,11 @@ def apply_workarounds(model: ir.Model, carries_nan: bool = True) -> None:
     taken = {value.name for node in model.graph.all_nodes() for value in node.outputs}
     # All are decided on the graph as it was exported, before any is replaced.
     rewrites = [Rewrite(node, dtype_of, taken, carries_nan) for node in nodes]
-    results = [(rewrite, RULES[rewrite.node.op_type](rewrite)) for rewrite in rewrites]
-    for rewrite, result in results:
+    results = [
+        next(filter(None, (rule(new) for rule in RULES[new.node.op_type])), None)
+        for new in rewrites
+    ]
+    for rewrite, result in zip(rewrites, results, strict=True):
         if result is not None:
             rewrite.commit(result)
 

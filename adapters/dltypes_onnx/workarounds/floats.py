@@ -43,6 +43,15 @@ def max_pool(new: Rewrite) -> ir.Value | None:
     return new("Where", new("Greater", found, 0), np.nan, pooled)
 
 
+@rule("Clip")
+def clip(new: Rewrite) -> ir.Value | None:
+    """A bound that is left out is the largest finite number, so an infinity becomes finite."""
+    _, low, high = (*new.node.inputs, None, None)[:3]
+    if not new.dtype.is_floating_point() or (low is None) == (high is None):
+        return None
+    return new("Min", new.x, high) if low is None else new("Max", new.x, low)
+
+
 @rule("LogSoftmax")
 def log_softmax(new: Rewrite) -> ir.Value | None:
     """In float64 it stops at -46, and takes a NaN for that too."""

@@ -86,3 +86,18 @@ def _any_power(new: Rewrite, exponent: ir.Value) -> ir.Value:
     # A negative power leaves a fraction, which is cut to 0, of all but 1 and -1.
     is_whole = new("Or", new("GreaterOrEqual", exponent, 0), new("Equal", new("Abs", new.x), 1))
     return new("Mul", result, new("Cast", is_whole, to=new.dtype))
+
+
+@rule("Where")
+def where(new: Rewrite) -> ir.Value | None:
+    """It has no kernel for bools."""
+    _, first, second = new.node.inputs
+    if new.dtype != ir.DataType.BOOL:
+        return None
+    return new("Or", new("And", new.x, first), new("And", new("Not", new.x), second))
+
+
+@rule("Relu")
+def relu(new: Rewrite) -> ir.Value | None:
+    """It has no kernel for int64."""
+    return new("Max", new.x, 0) if new.dtype == _LONG else None

@@ -12,14 +12,15 @@ import onnx_ir as ir
 Rule: TypeAlias = "Callable[[Rewrite], ir.Value | None]"
 Operand: TypeAlias = "ir.Value | np.ndarray[Any, Any] | float | None"
 
-RULES: dict[str, Rule] = {}
+RULES: dict[str, list[Rule]] = {}
 
 
 def rule(*ops: str) -> Callable[[Rule], Rule]:
     """A rule returns what stands for the node's first output, or None to leave the node alone."""
 
     def register(function: Rule) -> Rule:
-        RULES.update(dict.fromkeys(ops, function))
+        for op in ops:
+            RULES.setdefault(op, []).append(function)
         return function
 
     return register

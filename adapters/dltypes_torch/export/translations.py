@@ -27,9 +27,14 @@ def floor_divide(a: Any, b: Any) -> Any:
 
 def reshape(x: Any, shape: Any) -> Any:
     """A size of 0 means 0, and not the size that the axis had."""
-    sizes = [op.Reshape(size, [1]) if isinstance(size, ir.Value) else [size] for size in shape]
-    wanted = op.Concat(*sizes, axis=0) if sizes else op.Constant(value=ir.tensor(np.zeros(0, int)))
-    return op.Reshape(x, wanted, allowzero=True)
+    return op.Reshape(x, _vector(shape), allowzero=True)
+
+
+def _vector(sizes: Any) -> Any:
+    if not any(isinstance(size, ir.Value) for size in sizes):
+        return op.Constant(value=ir.tensor(np.array(sizes, np.int64)))
+    parts = (op.Reshape(size, [1]) if isinstance(size, ir.Value) else [size] for size in sizes)
+    return op.Concat(*parts, axis=0)
 
 
 def attention(
@@ -67,7 +72,10 @@ def attention(
         scores = op.Add(scores, op.Where(has_keys, bias, zero))
     weights = op.Softmax(scores, axis=-1)
     if dropout_p:
-        weights, _ = op.Dropout(weights, dropout_p, True)
+        kept = op.GreaterOrEqual(
+            op.RandomUniformLike(op.Cast(weights, to=ir.DataType.FLOAT)), dropout_p
+        )
+        weights = op.Where(kept, op.Div(weights, _like(query, 1 - dropout_p)), zero)
     result = op.MatMul(weights, value)
     return result if has_keys is None else op.Mul(result, op.CastLike(has_keys, query))
 
@@ -101,10 +109,38 @@ def attention_on_a_cpu(
     return attention(query, key, value, attn_mask, dropout_p, is_causal, scale, True), unused
 
 
+def interpolation(**attributes: Any) -> Callable[..., Any]:
+    def translation(x: Any, sizes: Any, align_corners: bool, *factors: Any, **named: Any) -> Any:
+        """Where torch has factors, it samples by them, and not by the ratio of the sizes."""
+        given = [by for by in (*factors, *named.values()) if by is not None]
+        shape = op.Concat(op.Shape(x, end=2), _vector(sizes), axis=0)
+        mode = "align_corners" if align_corners else "half_pixel"
+        options = attributes | {"coordinate_transformation_mode": mode}
+        if align_corners or len(given) < len(sizes):
+            return op.Resize(x, None, None, shape, **options)
+        # Rounded up, so that the result is never one short.
+        scales = np.float32([1, 1, *given])
+        scales = np.where(scales == [1, 1, *given], scales, np.nextafter(scales, np.inf))
+        resized = op.Resize(x, None, op.Constant(value=ir.tensor(scales)), None, **options)
+        return op.Slice(resized, [0] * len(scales), shape)
+
+    return translation
+
+
+_ANTIALIASED = {"antialias": 1, "exclude_outside": 1}
+
 TRANSLATIONS: dict[Any, Callable[..., Any]] = {
     operator.floordiv: floor_divide,
     aten.reshape.default: reshape,
     aten.view_copy.default: reshape,
     aten.scaled_dot_product_attention.default: attention,
     aten._scaled_dot_product_flash_attention_for_cpu.default: attention_on_a_cpu,
+    aten.upsample_linear1d.default: interpolation(mode="linear"),
+    aten.upsample_bilinear2d.default: interpolation(mode="linear"),
+    aten.upsample_trilinear3d.default: interpolation(mode="linear"),
+    aten.upsample_bicubic2d.default: interpolation(mode="cubic"),
+    aten._upsample_bilinear2d_aa.default: interpolation(mode="linear", **_ANTIALIASED),
+    aten._upsample_bicubic2d_aa.default: interpolation(
+        mode="cubic", cubic_coeff_a=-0.5, **_ANTIALIASED
+    ),
 }

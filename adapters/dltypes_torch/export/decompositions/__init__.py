@@ -5,7 +5,9 @@ from dltypes_torch.export.decompositions import (  # noqa: F401  (They fill the 
     indexing,
     layers,
     ordering,
+    random,
     reductions,
+    resizing,
     special,
 )
 from dltypes_torch.export.decompositions.table import with_ours

@@ -7,7 +7,14 @@ from typing import Any
 
 import torch
 
-from dltypes_torch.export.decompositions.table import AS_IT_IS, Tensor, aten, decomposes, promoted
+from dltypes_torch.export.decompositions.table import (
+    AS_IT_IS,
+    Tensor,
+    aten,
+    decomposes,
+    promoted,
+    surely,
+)
 
 
 @decomposes(aten.div.Tensor_mode, aten.div.Scalar_mode)
@@ -147,3 +154,21 @@ def arange(start: Any, end: Any, step: Any = 1, *, dtype: Any = None, **place: A
 
 decomposes(aten.arange.start)(lambda start, end, **options: arange(start, end, **options))
 decomposes(aten.arange.default)(lambda end, **options: arange(0, end, **options))
+
+
+@decomposes(aten.lerp.Scalar, aten.lerp.Tensor)
+def lerp(start: Tensor, end: Tensor, weight: Any) -> Tensor:
+    if start.dtype != torch.float64:
+        return AS_IT_IS
+    weight = promoted(start, weight)[0][1]
+    return torch.where(
+        weight < 0.5, start + weight * (end - start), end - (end - start) * (1 - weight)
+    )
+
+
+@decomposes(aten.linspace.Tensor_Tensor, aten.linspace.Tensor_Scalar, aten.linspace.Scalar_Tensor)
+def linspace(start: Any, end: Any, steps: Any, *, dtype: Any = None, **_: Any) -> Tensor:
+    """torch's own decomposition loses the dim of a single step."""
+    if not surely(steps == 1):
+        return AS_IT_IS
+    return torch.as_tensor(start).to(dtype or torch.get_default_dtype()).reshape(1).clone()

@@ -11,6 +11,7 @@ from dltypes_torch.export.decompositions.table import (
     Tensor,
     aten,
     decomposes,
+    positions,
     surely,
 )
 
@@ -80,3 +81,28 @@ def scatter_reduce(
     counts = torch.full_like(x, int(include_self)).scatter_add(dim, index, torch.ones_like(source))
     rounding = None if x.is_floating_point() else "floor"
     return start.scatter_add(dim, index, source).div(counts.clamp(min=1), rounding_mode=rounding)
+
+
+@decomposes(aten.nonzero)
+def nonzero(x: Tensor) -> Tensor:
+    """A 0-d tensor has no coordinates."""
+    return (x != 0).nonzero() if x.dim() else x.reshape(1).nonzero()[:, :0]
+
+
+@decomposes(aten._unique2)
+def unique(
+    x: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
+) -> Any:
+    """Unique has no order for a NaN, and each is a value of its own."""
+    if not x.is_floating_point():
+        return AS_IT_IS
+    values, order = x.flatten().sort()
+    is_first = (values != values.roll(1)) | (positions(values, 0) == 0)
+    starts = is_first.nonzero()[:, 0]
+    inverse = torch.zeros_like(order).scatter(0, order, is_first.cumsum(0) - 1).reshape(x.shape)
+    counts = torch.cat([starts, starts.new_full((1,), x.numel())]).diff()
+    return (
+        values[starts],
+        inverse if return_inverse else order[:0],
+        counts if return_counts else order[:0],
+    )

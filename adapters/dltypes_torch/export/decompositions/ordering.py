@@ -68,11 +68,3 @@ def sort(x: Tensor, dim: int = -1, descending: bool = False, *, stable: Any = No
         return topk(x, 1)
     places = aten.sort.default(_keys(x), dim, descending)[1]
     return x.gather(dim, places), places
-
-
-@decomposes(aten.multinomial)
-def multinomial(x: Tensor, count: Any, replacement: bool = False, **_: Any) -> Tensor:
-    """ONNX's always puts back what it drew. A race of exponential clocks does not."""
-    if replacement:
-        return AS_IT_IS
-    return (x / -(1 - torch.rand_like(x)).clamp(max=1 - 1e-7).log()).topk(count).indices

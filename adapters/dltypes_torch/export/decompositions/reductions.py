@@ -9,7 +9,17 @@ from typing import Any
 import torch
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from dltypes_torch.export.decompositions.table import AS_IT_IS, Tensor, aten, decomposes, surely
+from dltypes.core.errors import RunError
+from dltypes_torch.export.decompositions.table import (
+    AS_IT_IS,
+    Tensor,
+    aten,
+    decomposes,
+    positions,
+    surely,
+)
+
+_MAX_ROWS = 64
 
 
 def _casts_first(op: Any, place: int | None = None) -> None:
@@ -114,3 +124,45 @@ _adds_a_product(aten.baddbmm, torch.bmm)
 _adds_a_product(aten.addbmm, lambda a, b: torch.bmm(a, b).sum(0).to(a.dtype))
 decomposes(aten.addcmul)(lambda x, a, b, *, value=1: x + value * a * b)
 decomposes(aten.addcdiv)(lambda x, a, b, *, value=1: x + value * a / b)
+
+
+@decomposes(aten.einsum)
+def einsum(equation: str, operands: Sequence[Tensor], **_: Any) -> Tensor:
+    """Einsum's sums of integers go through float64, and torch's give int64."""
+    if operands[0].is_floating_point() or operands[0].is_complex():
+        return AS_IT_IS
+    return aten.einsum.default._op_dk(
+        torch.DispatchKey.CompositeImplicitAutograd, equation, operands
+    )
+
+
+@decomposes(aten.amax)
+def amax(x: Tensor, dim: Sequence[int] = (), keepdim: bool = False) -> Tensor:
+    return x.amax(list(dim or range(x.dim())), keepdim) if x.dim() else x.clone()
+
+
+@decomposes(aten.amin)
+def amin(x: Tensor, dim: Sequence[int] = (), keepdim: bool = False) -> Tensor:
+    return x.amin(list(dim or range(x.dim())), keepdim) if x.dim() else x.clone()
+
+
+@decomposes(aten.logdet)
+def logdet(x: Tensor) -> Tensor:
+    """By elimination, since the determinant itself soon leaves float32."""
+    if x.is_complex() or not x.numel():
+        return AS_IT_IS
+    if not isinstance(x.shape[-1], int) or x.shape[-1] > _MAX_ROWS:
+        message = f"`logdet` has a translation to ONNX only for a fixed size up to {_MAX_ROWS}"
+        raise RunError(message, "compute it outside the model")
+    total, sign = x.new_zeros(x.shape[:-2]), x.new_ones(x.shape[:-2])
+    for _ in range(x.shape[-1]):
+        place = x[..., :1].abs().argmax(-2, keepdim=True)
+        row = x.take_along_dim(place, -2)
+        pivot, rest = (
+            row[..., :1],
+            torch.where(positions(x, -2) == place, x[..., :1, :], x)[..., 1:, :],
+        )
+        total = total + pivot.abs().log()[..., 0, 0]
+        sign = sign * torch.where(place == 0, pivot, -pivot).sign()[..., 0, 0]
+        x = rest[..., 1:] - rest[..., :1] / torch.where(pivot == 0, 1, pivot) * row[..., 1:]
+    return total + sign.log()

@@ -9,7 +9,14 @@ import numpy as np
 import torch
 
 from dltypes.core.errors import RunError
-from dltypes_torch.export.decompositions.table import AS_IT_IS, Tensor, aten, decomposes, formula
+from dltypes_torch.export.decompositions.table import (
+    AS_IT_IS,
+    Tensor,
+    aten,
+    decomposes,
+    formula,
+    promoted,
+)
 
 
 @formula(aten.log1p, aten.special_log1p)
@@ -139,3 +146,16 @@ def elu(x: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) -
     if input_scale == 1:
         return AS_IT_IS
     return torch.where(x > 0, x, alpha * (x * input_scale).expm1()) * scale
+
+
+@decomposes(aten.logit, aten.special_logit)
+def logit(x: Tensor, eps: float | None = None) -> Tensor:
+    (x,), dtype = promoted(x, to_float=True)
+    if eps is not None:
+        x = torch.where(x < eps, eps, torch.where(x > 1 - eps, 1 - eps, x))
+    return (x / (1 - x)).log().to(dtype)
+
+
+@formula(aten.sinc, aten.special_sinc)
+def sinc(x: Tensor) -> Tensor:
+    return torch.where(x == 0, 1, (x * math.pi).sin() / (x * math.pi))
