@@ -167,7 +167,8 @@ def _print_model(conversion: Conversion) -> None:
         print_precision(conversion.report.models[0])
         print_interface(conversion.signature)
         return
-    worst = max(trial.max_error for trial in trials)
+    # Wide values give wide outputs, whose errors say nothing of ordinary ones.
+    worst = max(trial.max_error for trial in trials if trial.values is None)
     is_compared = conversion.report.models[0].verdict == "tested"
     how = f"matches its source within {worst:.1e}" if is_compared else "has its source's types"
     _print_written(destination, f"{how} in {plural(len(trials), 'run')}")
@@ -179,7 +180,7 @@ def _print_model(conversion: Conversion) -> None:
                 ", ".join(f"{name} = {size}" for name, size in trial.sizes.items())
                 or "its one size",
                 f"{trial.max_error:.1e}",
-                trial.data or "",
+                trial.data or trial.values or "",
             )
             for trial in trials
         ],

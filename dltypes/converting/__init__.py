@@ -15,6 +15,7 @@ from dltypes import debug, formats, packages, registry
 from dltypes.converting import from_onnx, narrow, onward, to_onnx
 from dltypes.converting.jobs import Job, Outcome, Request, has_error
 from dltypes.converting.narrow_options import narrowing_from, require_fit
+from dltypes.converting.pinning import with_pins_to_try
 from dltypes.converting.sources import EXPORTERS, check_source
 from dltypes.converting.targets import Target, find_target
 from dltypes.core.constraint import describe
@@ -114,6 +115,8 @@ def convert(request: Request, *, load: bool) -> Conversion:
             request.narrowing,
         )
         outcome = _route(job, target, load)
+        if has_error(outcome.findings):
+            outcome = with_pins_to_try(outcome, job, lambda pinned: _route(pinned, target, load))
         findings = tuple(replace(finding, file=file) for finding in outcome.findings)
         if has_error(findings) or outcome.signature is None:
             failed = ModelResult(file, "failed", comparisons=outcome.trials)

@@ -18,7 +18,7 @@ from dltypes.converting.jobs import (
 )
 from dltypes.converting.onnx_file import OnnxFile
 from dltypes.converting.traced_limits import without_needless_limits
-from dltypes.core.constraint import Constraint, all_of, describe
+from dltypes.core.constraint import Constraint, all_of, describe, simple_bound
 from dltypes.core.declare import declare
 from dltypes.core.errors import RunError, listing
 from dltypes.core.finding import Finding, Trial
@@ -110,5 +110,7 @@ def _limits(signature: Signature, trials: tuple[Trial, ...]) -> list[Constraint]
 
 
 def _lost_limits(limits: list[Constraint]) -> list[Finding]:
+    # `past >= 0` is recorded to say that the dim may be empty, and rules nothing out.
+    limits = [limit for limit in limits if (simple_bound(limit) or ())[1:] != (0, None)]
     message = f"ONNX does not enforce {listing(describe(limits))}; the file's metadata records it"
     return [Finding("lost-limit", message, "keep callers within it")] if limits else []

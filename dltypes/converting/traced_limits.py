@@ -12,18 +12,19 @@ from dataclasses import replace
 from dltypes.core.constraint import (
     Comparison,
     Constraint,
+    all_of,
     at_least,
-    at_most,
     equal,
     negate,
     simple_bound,
 )
+from dltypes.core.dim import evaluate, symbol
 from dltypes.core.signature import Signature, input_domain, limits_on_inputs
 from dltypes.core.sizes import nearest_sizes
-from dltypes.core.solve import is_impossible
+from dltypes.core.solve import is_impossible, smallest_sizes
 from dltypes.protocols import Tracing
 
-_MAX_TRIALS = 16
+_MAX_LIMITS, _FEW = 32, 6
 
 
 def doubtful_limits(signature: Signature, tracing: Tracing) -> list[Constraint]:
@@ -31,7 +32,7 @@ def doubtful_limits(signature: Signature, tracing: Tracing) -> list[Constraint]:
     traced, and a few runs cannot show that it is the same."""
     stated = (*tracing.require, *(tracing.declared.constraints if tracing.declared else ()))
     traced = [c for c in limits_on_inputs(signature, signature.constraints) if c not in stated]
-    return [limit for limit in traced if _is_doubtful(limit, tracing)][:_MAX_TRIALS]
+    return [limit for limit in traced if _is_doubtful(limit, tracing)][:_MAX_LIMITS]
 
 
 def _is_doubtful(limit: Constraint, tracing: Tracing) -> bool:
@@ -47,35 +48,65 @@ def _is_doubtful(limit: Constraint, tracing: Tracing) -> bool:
 def without_needless_limits(
     signature: Signature, tracing: Tracing, agrees_at: Callable[[Mapping[str, int]], bool]
 ) -> Signature:
-    doubtful = doubtful_limits(signature, tracing)
-    sure = replace(
-        signature, constraints=tuple(c for c in signature.constraints if c not in doubtful)
-    )
-    domain = input_domain(sure, with_assumed=False)
-    kept: list[Constraint] = []
+    undecided = doubtful_limits(signature, tracing)
+    kept = [limit for limit in signature.constraints if limit not in undecided]
+    small = dict.fromkeys(signature.symbols, 2)
+
+    def sizes_where(condition: Constraint) -> Mapping[str, int] | None:
+        """Within as many of the undecided limits as can be, so that a failure has one cause."""
+        domain = input_domain(replace(signature, constraints=tuple(kept)), with_assumed=False)
+        found = nearest_sizes(small, domain := [*domain, condition])
+        for other in undecided if found else ():
+            if within := nearest_sizes(found or small, [*domain, other]):
+                found, domain = within, [*domain, other]
+        return found
 
     def works_where(condition: Constraint) -> bool:
-        """Also where no sizes meet the condition."""
-        if is_impossible([*domain, *kept, condition]):
-            return True
-        sizes = nearest_sizes(dict.fromkeys(signature.symbols, 2), [*domain, *kept, condition])
+        sizes = sizes_where(condition)
         return sizes is not None and agrees_at(sizes)
 
-    for limit in doubtful:
+    while undecided:
+        limit = undecided.pop(0)
+        domain = input_domain(replace(signature, constraints=tuple(kept)), with_assumed=False)
+        if is_impossible([*domain, negate(limit)]):
+            continue
         if isinstance(limit, Comparison) and limit.relation == ">=":
-            kept += _lowered(limit, [*domain, *kept], works_where)
+            kept += _lowered(limit, domain, works_where)
         elif not works_where(negate(limit)):
             kept.append(limit)
-    return replace(sure, constraints=(*sure.constraints, *kept))
+    relaxed = replace(signature, constraints=tuple(kept))
+    # Each gave way alone, so the sizes at which they all do are tried too.
+    lowest = nearest_sizes(dict.fromkeys(small, 0), input_domain(relaxed, with_assumed=False))
+    if relaxed != signature and lowest and not agrees_at(lowest):
+        there = all_of(equal(symbol(name), size) for name, size in lowest.items())
+        kept.append(negate(there))
+        relaxed = replace(signature, constraints=tuple(kept))
+    # What was only assumed is recorded unless a run shows it needless.
+    for limit in limits_on_inputs(relaxed, relaxed.assumed)[:_MAX_LIMITS]:
+        if _is_doubtful(limit, Tracing()):
+            works_where(negate(limit))
+    return relaxed
 
 
 def _lowered(
     limit: Comparison, domain: Sequence[Constraint], works_where: Callable[[Constraint], bool]
 ) -> list[Constraint]:
-    """Step by step, down to where the graph is wrong or no sizes are left."""
-    for short in range(1, _MAX_TRIALS + 1):
-        if is_impossible([*domain, at_most(limit.expr, -short)]):
-            return []
-        if not works_where(equal(limit.expr, -short)):
+    """By how much the sizes may fall short of it: each amount if they are few, else by halving."""
+    least = smallest_sizes(domain) or {}
+    most = -evaluate(limit.expr, least) if least.keys() >= limit.symbols else 1
+
+    def works(short: int) -> bool:
+        there = equal(limit.expr, -short)
+        return is_impossible([*domain, there]) or works_where(there)
+
+    good, bad = 0, most + 1
+    for short in range(1, most + 1) if most <= _FEW else (1, most // 2, most):
+        if not works(short):
+            bad = short
             break
-    return [at_least(limit.expr, 1 - short)]
+        good = short
+    while bad - good > 1:
+        middle = (good + bad) // 2
+        good, bad = (middle, bad) if works(middle) else (good, middle)
+    lowered = at_least(limit.expr, -good)
+    return [] if is_impossible([*domain, negate(lowered)]) else [lowered]

@@ -6,30 +6,45 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from dltypes.core.bind import bind
-from dltypes.core.constraint import Constraint, at_least, equal
+from dltypes.core.constraint import Constraint, at_least, bounds, equal
 from dltypes.core.dim import Expr, evaluate, symbol, symbols_of
 from dltypes.core.solve import smallest_sizes
 from dltypes.core.spec import TensorSpec
 
 # It sorts before every real name, so the solver makes it small first.
 _DISTANCE = "!distance"
+_CLOSE_BY = 128
 
 
 def nearest_sizes(wanted: Mapping[str, int], domain: Iterable[Constraint]) -> dict[str, int] | None:
     """Sizes within the domain, each as near to the wanted one as the earlier ones allow."""
     domain = list(domain)
-    if all(part.symbols <= wanted.keys() and part.holds(wanted) for part in domain):
-        return dict(wanted)
+    # Most limits are on one symbol each, and then the solver is not needed.
+    alone = {name: _nearest_alone(name, size, domain) for name, size in wanted.items()}
+    near = {name: size for name, size in alone.items() if size is not None}
+    if near.keys() == wanted.keys() and all(
+        part.symbols <= near.keys() and part.holds(near) for part in domain
+    ):
+        return near
     found = smallest_sizes(domain)
     if found is None:
         return None
     distance = symbol(_DISTANCE)
     for name, size in wanted.items():
         offset = symbol(name) - size
-        near = [at_least(distance, offset), at_least(distance, -offset)]
-        found = smallest_sizes([*domain, *near]) or found
+        within = [at_least(distance, offset), at_least(distance, -offset)]
+        found = smallest_sizes([*domain, *within]) or found
         domain.append(equal(symbol(name), found.setdefault(name, size)))
     return {name: found[name] for name in wanted}
+
+
+def _nearest_alone(name: str, size: int, domain: Sequence[Constraint]) -> int | None:
+    """Under the limits on that symbol alone, if it is close by. The lower of two wins."""
+    own = [part for part in domain if part.symbols == {name}]
+    low, high = bounds(own).get(name, (None, None))
+    start = min(max(size, size if low is None else low), math.inf if high is None else high)
+    near = (int(start) + sign * step for step in range(_CLOSE_BY) for sign in (-1, 1))
+    return next((n for n in near if all(part.holds({name: n}) for part in own)), None)
 
 
 def elements_at(specs: Iterable[TensorSpec], sizes: Mapping[str, int]) -> int:

@@ -101,6 +101,8 @@ class Verification:
         """Try sizes at which a failure is no error."""
         key = tuple(sizes[name] for name in self.signature.symbols)
         if key not in self._agrees:
+            if not self._planner(()).is_affordable(sizes):
+                return False
             try:
                 self._trial(sizes, *self.maker.run_source(sizes))
             except RunError:

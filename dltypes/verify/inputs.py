@@ -22,8 +22,8 @@ from dltypes.verify.dataflow import Dataflow
 _LARGEST_INTEGER = 255
 # Wide floats reach past where `exp` overflows. Beside real data, they are a few times as large.
 _NARROWEST, _WIDEST, _BEYOND_DATA = 1e-3, 120, 4
-# float32 cannot tell a Unix time from its neighbours, and float64 cannot past 2**53.
-_UNIX_TIME, _PAST_FLOAT64 = 1_700_000_000, (1 << 53) + 50
+# float32 cannot tell a Unix time from its neighbours, and float64 cannot in nanoseconds.
+_UNIX_TIME, _PAST_FLOAT64 = 1_700_000_000, 1 << 60
 
 
 @dataclass(frozen=True)

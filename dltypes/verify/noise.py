@@ -22,7 +22,7 @@ Noises: TypeAlias = "list[Array]"
 _DRAWS = 3
 # One run's noise is a sample, and the other framework's kernels may be a few times as noisy.
 _MARGIN = 8
-_TYPICAL = 0.95
+_TYPICAL, _ENOUGH = 0.95, 256
 _EXACT_IN_FLOAT32 = 1 << 24
 
 
@@ -131,14 +131,16 @@ def _apart(output: Array, other: Array) -> Array:
     return np.where(output == other, 0.0, np.inf)
 
 
-def leeway(noise: Array, tolerance: Array | float) -> Array:
+def leeway(noise: Array, tolerance: Array) -> Array:
     """What each element may differ by: a margin over its own noise, or over the typical noise of
     its row or of the output, as a share of each element's tolerance."""
     if not noise.size or not np.all(tolerance):
         return _MARGIN * noise
-    shares = np.atleast_1d(np.where(np.isfinite(noise), noise, 0) / tolerance)
-    typical = np.quantile(shares, _TYPICAL, axis=-1, keepdims=True)
+    rows, usual = np.atleast_1d(noise, tolerance)
+    some = (..., slice(None, None, rows.shape[-1] // _ENOUGH | 1))
+    shares = np.where(np.isfinite(rows[some]), rows[some], 0) / usual[some]
     typical = np.maximum(
-        typical, np.quantile(shares.ravel()[:: shares.size // 65537 | 1], _TYPICAL)
+        np.quantile(shares, _TYPICAL, -1, keepdims=True), np.quantile(shares, _TYPICAL)
     )
-    return _MARGIN * np.maximum(noise, (typical * np.nan_to_num(tolerance)).reshape(noise.shape))
+    shared = typical.astype(usual.dtype) * np.where(np.isfinite(usual), usual, 0)
+    return np.asarray(_MARGIN * np.maximum(rows, shared)).reshape(noise.shape)

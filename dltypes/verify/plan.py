@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from dltypes.core.constraint import Constraint, bounds, simple_bound, unequal
+from dltypes.core.constraint import Constraint, bounds, unequal
 from dltypes.core.dim import symbol
 from dltypes.core.signature import Signature, input_domain, symbol_places
 from dltypes.core.sizes import elements_at, nearest_sizes
@@ -22,7 +22,7 @@ _SIDE = re.compile(r"(?i)^[hw]$|height|width")
 # Attention makes a long sequence costly though its inputs are small, so a dim goes beyond this only
 # where the shapes of the graph's tensors tell the cost.
 _MAX_BLIND = 2048
-_UNBOUNDED = 1 << 31
+_UNBOUNDED = 720720 << 12  # It is a multiple of every usual stride.
 # Of the inputs and outputs, of any one tensor of the graph, and of all of them.
 _MAX_ELEMENTS, _MAX_IN_ONE, _MAX_MADE = 1 << 25, 1 << 27, 1 << 30
 
@@ -77,7 +77,7 @@ class Planner:
         """For each limit that the signature lacks, the smallest sizes that break it."""
         for limit in limits:
             answer = prove(limit, self._domain)
-            if answer.status == "refuted" and self._is_affordable(answer.witness, room=2):
+            if answer.status == "refuted" and self.is_affordable(answer.witness, room=2):
                 yield Case({name: answer.witness[name] for name in self._signature.symbols}, False)
 
     def _add(
@@ -91,7 +91,7 @@ class Planner:
         """The nearest sizes within the limits. `others` give way to `first`."""
         rest = {name: size for name, size in (others or {}).items() if name not in first}
         found = nearest_sizes({**first, **rest}, [*self._domain, *limits])
-        if found is None or (self._cases and not self._is_affordable(found, room)):
+        if found is None or (self._cases and not self.is_affordable(found, room)):
             return False
         sizes = {name: found[name] for name in self._signature.symbols}
         assumed = (part for part in self._signature.assumed if part.symbols <= sizes.keys())
@@ -113,7 +113,9 @@ class Planner:
         """Under a limit on a sum or a product, it comes with the other dims at their lowest."""
         stated = bounds([*self._signature.constraints, *self._signature.assumed])
         _, high = stated.get(name, (0, None))
-        if any(name in part.symbols and not simple_bound(part) for part in self._domain):
+        first = next(iter(self._cases.values()), Case(self._typical)).sizes
+        is_free = all(part.holds({**first, name: high or _UNBOUNDED}) for part in self._domain)
+        if not is_free:
             lowest = {other: 1 for other in self._small if other != name}
             found = nearest_sizes(lowest | {name: high or _UNBOUNDED}, self._domain)
             # Far short of the wanted size, or else only kept from it by a step.
@@ -136,7 +138,7 @@ class Planner:
         while wanted and not self._add(wanted, dict.fromkeys(places, 2)):
             wanted = {name: size // 2 for name, size in wanted.items() if size > _SMALL[-1]}
 
-    def _is_affordable(self, sizes: Mapping[str, int], room: int) -> bool:
+    def is_affordable(self, sizes: Mapping[str, int], room: int = 1) -> bool:
         ports = [*self._signature.inputs.values(), *self._signature.outputs.values()]
         made = list(self._dataflow.tensors.values())
         longest = max([room * _MAX_BLIND + 1, *(4 * size for size in self._traced.values())])

@@ -1,5 +1,6 @@
 """Published models and real sentences, for tests and benchmarks."""
 
+import itertools
 import random
 import re
 from pydoc_data.topics import topics
@@ -9,6 +10,7 @@ import torch
 from huggingface_hub import hf_hub_download
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 T5 = "google/flan-t5-small"
 
 
@@ -54,6 +56,10 @@ def write_t5_encoder(path):
 
 
 def write_resnet18(path):
+    return _export(resnet18(), {"pixel_values": torch.ones(2, 3, 224, 224)}, {0: "batch"}, path)
+
+
+def resnet18():
     """transformers' ResNet, with the weights that timm published."""
     from safetensors.torch import load_file
     from transformers import ResNetConfig, ResNetForImageClassification
@@ -62,7 +68,7 @@ def write_resnet18(path):
     net = ResNetForImageClassification(ResNetConfig(**sizes, num_labels=1000))
     weights = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
     net.load_state_dict({_resnet_key(key): value for key, value in weights.items()})
-    return _export(net.eval(), {"pixel_values": torch.ones(2, 3, 224, 224)}, {0: "batch"}, path)
+    return net.eval()
 
 
 def _resnet_key(key):
@@ -101,3 +107,40 @@ def images(count, seed, size=224):
     frequency = np.hypot(*np.meshgrid(np.fft.rfftfreq(size), np.fft.fftfreq(size)))
     shaped = np.fft.irfft2(np.fft.rfft2(noise) / np.maximum(frequency, 1 / size))
     return (shaped / shaped.std((1, 2, 3), keepdims=True)).astype(np.float32)
+
+
+class _Step(torch.nn.Module):
+    """A decoder that takes and returns its cache as tensors."""
+
+    def __init__(self, net):
+        super().__init__()
+        self.net = net
+
+    def forward(self, input_ids, attention_mask, past):
+        from transformers import DynamicCache
+
+        cache = DynamicCache([(layer["key"], layer["value"]) for layer in past])
+        logits = self.net(input_ids, attention_mask=attention_mask, past_key_values=cache).logits
+        present = [{"key": layer.keys, "value": layer.values} for layer in cache.layers]
+        return {"logits": logits, "present": present}
+
+
+def live(name):
+    """A module, and the arguments that `convert_model` needs for it."""
+    from transformers import AutoModel, AutoModelForCausalLM
+
+    pictures = {"inputs": {"pixel_values": "float32[batch, 3, h, w]"}}
+    if name == "MiniLM":
+        inputs = dict.fromkeys(("input_ids", "attention_mask"), "int64[batch, seq]")
+        return _Encoder(AutoModel.from_pretrained(MINILM)).eval(), {"inputs": inputs}
+    if name == "ResNet-18":
+        return resnet18(), pictures
+    if name == "DINOv2-small":
+        return AutoModel.from_pretrained("facebook/dinov2-small"), pictures
+    net = AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=torch.float32)
+    config, inputs = net.config, {"input_ids": "int64[batch, seq]"}
+    inputs["attention_mask"] = "int64[batch, past + seq]"
+    for layer, part in itertools.product(range(config.num_hidden_layers), ("key", "value")):
+        dims = f"batch, {config.num_key_value_heads}, past, {config.head_dim}"
+        inputs[f"past.{layer}.{part}"] = f"float32[{dims}]"
+    return _Step(net).eval(), {"inputs": inputs, "require": ["past >= 0"]}

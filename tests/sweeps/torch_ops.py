@@ -1,6 +1,7 @@
 """Export torch's own samples of its ops, and run them in ONNX Runtime on edge values."""
 
 import random
+import re
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -28,6 +29,12 @@ _UNINITIALIZED = {name for name in OPS if "empty" in name}
 _RANDOM = {"Bernoulli", "Dropout", "Multinomial", "RandomNormalLike", "RandomUniformLike"}
 # Which of several equal values they point to is left open.
 _UNSTABLE = ("sort", "argsort", "topk", "kthvalue", "median", "nanmedian", "mode", "max_pool")
+
+# Every value is a sum over a whole window, so it is as exact as the largest is, and an infinity
+# may meet a weight of 0 or its opposite, by the order of the sum.
+_MIXING = re.compile(r"fft|stft|interpolate|upsample|grid_sampl|linalg.det|logdet")
+# ONNX holds their epsilon in float32.
+_WITH_EPSILON = re.compile("layer_norm|batch_norm|group_norm|instance_norm")
 
 
 @dataclass(eq=False)
@@ -95,7 +102,8 @@ def _on_every_edge(name, dtype):
     if isinstance(op, UnaryUfuncInfo):
         kwargs = op.sample_kwargs("cpu", values.dtype, values)[0]
         yield Case(name, dtype, lambda x: op.op(x, **kwargs), [values], [], "every edge")
-    elif isinstance(op, BinaryUfuncInfo):
+    # A polynomial takes as many steps as its second operand says.
+    elif isinstance(op, BinaryUfuncInfo) and "polynomial" not in name:
         kwargs = op.sample_kwargs("cpu", values.dtype, values)[0]
         others = values if values.is_floating_point() or dtype == "bool" else values[values != 0]
         pairs = [x.flatten().clone() for x in torch.meshgrid(values, others, indexing="ij")]
@@ -179,6 +187,8 @@ def _compare(case, session, kinds, is_drawn):
     own = [x.numpy() for x in case.tensors]
     is_float = case.dtype.startswith("float")
     fitting = [k for k in kinds if k in (edges.FLOAT_KINDS if is_float else edges.WHOLE_KINDS)]
+    if _MIXING.search(case.op):
+        fitting = [kind for kind in fitting if kind not in ("inf", "-inf", "nan")]
     names = [port.name for port in session.get_inputs()]
     for kind in ("its own", *(fitting if case.free else ())):
         generator = np.random.default_rng(0)
@@ -222,5 +232,10 @@ def _fault(case, arrays, expected, actual):
         noises, exact = edges.rounding_noise(case.run, arrays, expected)
     except Exception:  # The op has no float64 form.
         noises, exact = [0.0] * len(expected), expected
+    if _MIXING.search(case.op) or _WITH_EPSILON.search(case.op):
+        coarse = np.dtype("float32" if _WITH_EPSILON.search(case.op) else expected[0].dtype)
+        step = np.finfo(coarse).eps if coarse.kind == "f" else 0
+        sizes = (np.abs(x).max(initial=0, where=np.isfinite(x)) for x in expected)
+        noises = [noise + step * size for noise, size in zip(noises, sizes, strict=True)]
     faults = enumerate(map(edges.fault, expected, actual, noises, exact))
     return next((f"output {index}: {fault}" for index, fault in faults if fault), None)

@@ -11,7 +11,8 @@ from collections.abc import Callable
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from dltypes_onnx.workarounds import floats, integers  # noqa: F401  (They fill the table.)
+# They fill the table.
+from dltypes_onnx.workarounds import floats, integers, needless, other_floats  # noqa: F401
 from dltypes_onnx.workarounds.rewrite import RULES, Rewrite
 
 # From here on, every reduction takes its axes as an input.

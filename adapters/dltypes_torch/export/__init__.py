@@ -17,7 +17,7 @@ import torch
 from dltypes.core.errors import RunError, root_cause
 from dltypes_torch.export.decompositions import with_ours
 from dltypes_torch.export.optimizing import optimize
-from dltypes_torch.export.scalars import restore_python_floats
+from dltypes_torch.export.scalars import restore_python_numbers
 from dltypes_torch.export.translations import TRANSLATIONS
 from dltypes_torch.isolation import quietly
 from dltypes_torch.tracing import dynamic_recurrence
@@ -39,7 +39,7 @@ def export_program(program: Any) -> Any:
                 optimize=False,
                 custom_translation_table=TRANSLATIONS,
             )
-            restore_python_floats(exported.model)
+            restore_python_numbers(exported.model)
             optimize(exported.model)
     except Exception as error:
         raise _refusal(error) from error

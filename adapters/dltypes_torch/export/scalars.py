@@ -1,19 +1,21 @@
-"""Python's floats have 64 bits, and the exporter gives each 32."""
+"""Python's own numbers: its floats have 64 bits, and its `//` rounds down."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils import _pytree as pytree
 
 _FLOAT, _DOUBLE = ir.DataType.FLOAT, ir.DataType.DOUBLE
 
 
-def restore_python_floats(model: ir.Model) -> None:
+def restore_python_numbers(model: ir.Model) -> None:
     graphs = (model.graph, *(function.graph for function in model.functions.values()))
     nodes = [node for graph in graphs for node in graph.all_nodes() if "node" in node.meta]
     exact = {source for node in nodes for source in _floats_behind_a_size(node.meta["node"])}
@@ -21,17 +23,34 @@ def restore_python_floats(model: ir.Model) -> None:
         source = node.meta["node"]
         if source in exact:
             _compute_in_float64(node)
+        elif source.target is operator.floordiv and node.op_type == "Div":
+            _round_down(node)
         elif node.op_type in ("Cast", "CastLike") and _has_float64(source):
             _widen_constant(node, 0)
     for node in nodes:
         for index, value in enumerate(node.inputs):
             is_inside = node.meta["node"] in exact or _is_size(node.meta["node"])
             maker = value.producer() if value else None
-            is_double = maker is not None and maker.meta.get("node") in exact
+            is_double = (
+                maker is not None
+                and maker.op_type != "Constant"
+                and maker.meta.get("node") in exact
+            )
             if is_inside and not is_double and _has_float(node.meta["node"]):
                 _widen_constant(node, index)
             elif is_double and not is_inside:
                 _cast_input(node, index, _FLOAT)
+
+
+def _round_down(node: ir.Node) -> None:
+    """As in `-(-n // k)`. Div rounds toward 0, and Mod takes the divisor's sign."""
+    a, b = (getattr(x, "meta", {"val": x})["val"] for x in node.meta["node"].args)
+    if node.graph is None or (statically_known_true(a >= 0) and statically_known_true(b > 0)):
+        return
+    rest = ir.node("Mod", node.inputs)
+    whole = ir.node("Sub", [node.inputs[0], rest.outputs[0]])
+    node.graph.insert_before(node, [rest, whole])
+    node.replace_input_with(0, whole.outputs[0])
 
 
 def _is_size(source: Any) -> bool:

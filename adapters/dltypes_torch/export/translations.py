@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -20,11 +19,6 @@ def _like(x: Any, number: float) -> Any:
     return op.Constant(value=ir.tensor(np.array(number, x.dtype.numpy())))
 
 
-def floor_divide(a: Any, b: Any) -> Any:
-    """Of sizes, as in `-(-n // k)`. Div rounds toward 0, and Mod takes the divisor's sign."""
-    return op.Div(op.Sub(a, op.Mod(a, b)), b)
-
-
 def reshape(x: Any, shape: Any) -> Any:
     """A size of 0 means 0, and not the size that the axis had."""
     return op.Reshape(x, _vector(shape), allowzero=True)
@@ -33,7 +27,9 @@ def reshape(x: Any, shape: Any) -> Any:
 def _vector(sizes: Any) -> Any:
     if not any(isinstance(size, ir.Value) for size in sizes):
         return op.Constant(value=ir.tensor(np.array(sizes, np.int64)))
-    parts = (op.Reshape(size, [1]) if isinstance(size, ir.Value) else [size] for size in sizes)
+    parts = (
+        op.Reshape(size, [1]) if isinstance(size, ir.Value) else _vector([size]) for size in sizes
+    )
     return op.Concat(*parts, axis=0)
 
 
@@ -86,7 +82,7 @@ def _with_heads_of(query: Any, x: Any) -> Any:
         return x
     heads, rest = op.Shape(query, start=-3, end=-2), op.Shape(x, start=-2)
     repeats = op.Div(heads, op.Shape(x, start=-3, end=-2))
-    repeated = op.Expand(op.Unsqueeze(x, [-3]), op.Concat(repeats, [1, 1], axis=0))
+    repeated = op.Expand(op.Unsqueeze(x, [-3]), op.Concat(repeats, _vector([1, 1]), axis=0))
     return op.Reshape(repeated, op.Concat(op.Shape(x, end=-3), heads, rest, axis=0), allowzero=True)
 
 
@@ -119,8 +115,8 @@ def interpolation(**attributes: Any) -> Callable[..., Any]:
         if align_corners or len(given) < len(sizes):
             return op.Resize(x, None, None, shape, **options)
         # Rounded up, so that the result is never one short.
-        scales = np.float32([1, 1, *given])
-        scales = np.where(scales == [1, 1, *given], scales, np.nextafter(scales, np.inf))
+        near = np.array([1, 1, *given], np.float32)
+        scales = np.where(near == [1, 1, *given], near, np.nextafter(near, np.inf))
         resized = op.Resize(x, None, op.Constant(value=ir.tensor(scales)), None, **options)
         return op.Slice(resized, [0] * len(scales), shape)
 
@@ -130,7 +126,6 @@ def interpolation(**attributes: Any) -> Callable[..., Any]:
 _ANTIALIASED = {"antialias": 1, "exclude_outside": 1}
 
 TRANSLATIONS: dict[Any, Callable[..., Any]] = {
-    operator.floordiv: floor_divide,
     aten.reshape.default: reshape,
     aten.view_copy.default: reshape,
     aten.scaled_dot_product_attention.default: attention,

@@ -110,6 +110,8 @@ def _adds_a_product(op: Any, product: Any) -> None:
     def decomposition(x: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
         """With a `beta` of 0 the first operand is not read: it is often `torch.empty`. The
         exporter also rounds the factors to float32, and multiplies integers by floats."""
+        if not x.is_floating_point() and not x.is_complex():
+            beta, alpha = int(beta), int(alpha)
         if beta == 0:
             return product(a, b) * alpha
         is_exact = x.dtype != torch.float64 or alpha == beta == 1
@@ -166,3 +168,19 @@ def logdet(x: Tensor) -> Tensor:
         sign = sign * torch.where(place == 0, pivot, -pivot).sign()[..., 0, 0]
         x = rest[..., 1:] - rest[..., :1] / torch.where(pivot == 0, 1, pivot) * row[..., 1:]
     return total + sign.log()
+
+
+@decomposes(aten.linalg_vector_norm)
+def vector_norm(
+    x: Tensor, ord: Any = 2, dim: Any = None, keepdim: bool = False, *, dtype: Any = None
+) -> Tensor:
+    """Over all dims, the exporter forgets `keepdim`. It also takes a root in float32."""
+    if x.is_complex():
+        return AS_IT_IS
+    x = x.to(dtype or x.dtype)
+    if not x.dim():
+        return x.abs() if ord else (x != 0).to(x.dtype)
+    dims = list(range(x.dim())) if dim is None or dim == [] else dim
+    if x.dtype == torch.float64 and ord not in (0, 1, 2, math.inf, -math.inf):
+        return (x.abs() ** ord).sum(dims, keepdim) ** (1 / ord)
+    return torch.linalg.vector_norm(x, ord, dims, keepdim)

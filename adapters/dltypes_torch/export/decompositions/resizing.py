@@ -13,6 +13,7 @@ from dltypes_torch.export.decompositions.table import AS_IT_IS, Tensor, aten, de
 
 # By these factors, the two agree on every nearest neighbour.
 _PLAIN_FACTORS = (1 / 8, 1 / 4, 1 / 2, *range(1, 17))
+_SMALL_PICTURE = 128
 
 
 def _sizes(x: Tensor, factors: Sequence[float]) -> list[Any]:
@@ -26,10 +27,10 @@ def _nearest(x: Tensor, sizes: Sequence[Any], factors: Sequence[float | None]) -
         old, new = (torch.scalar_tensor(each, dtype=torch.int64) for each in (own, size))
         step = 1 / factor if factor else old.float() / new.float()
         nearest = torch.minimum((places.float() * step).long(), old - 1)
-        if factor:  # torch has short cuts for these, which ignore the factor.
-            nearest = torch.where(
-                new == old, places, torch.where(new == 2 * old, places >> 1, nearest)
-            )
+        if factor and len(sizes) == 2:  # torch's kernel for small pictures has two short cuts.
+            is_small = torch.scalar_tensor(sum(sizes), dtype=torch.int64) <= _SMALL_PICTURE
+            nearest = torch.where(is_small & (new == 2 * old), places // 2, nearest)
+            nearest = torch.where(is_small & (new == old), places, nearest)
         x = x.index_select(dim, nearest)
     return x
 
