@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from dltypes.casting.budget import AIMS, LEAST_SHARE
 from dltypes.casting.fidelity import Fidelity, of_outputs, total
+from dltypes.core.finding import Finding
 from dltypes.core.identifiers import identifiers
 from dltypes.core.precision import Layer, Precision
 from dltypes.core.signature import Signature
@@ -58,6 +59,9 @@ class Search:
             if budget.spent(seen) <= AIMS[0] and budget.spent(unseen) <= 1:
                 tried = tried[-1:]
                 break
+        if not tried:
+            message = "nothing in it can be int8: LiteRT's converter leaves all of it as it is"
+            return b"", Measured([Finding("budget-missed", message, "leave out --dtype")])
         spent, worse, judged, best = min(tried, key=lambda each: each[0])
         if spent > 1:
             return b"", Measured(budget.findings(worse, best.how))
@@ -95,7 +99,9 @@ class Search:
                 if "dynamic" in how:
                     raise
                 continue
-            yield _Candidate(content, how, reasons)
+            # Dynamic scales pass over small weights, and may leave the float32 model as it was.
+            if _has_int8(content):
+                yield _Candidate(content, how, reasons)
 
     def _optimizing(self, calibrated: bool) -> Any:
         converter = self._converter()
@@ -156,6 +162,10 @@ def _candidate(converter: Any) -> tuple[bytes, Mapping[str, str]]:
 def _interpreter(content: bytes) -> Any:
     with warnings.catch_warnings(action="ignore"):
         return tf.lite.Interpreter(model_content=content)
+
+
+def _has_int8(content: bytes) -> bool:
+    return any(tensor["dtype"] == np.int8 for tensor in _interpreter(content).get_tensor_details())
 
 
 def _weighted_ops(content: bytes) -> Iterator[tuple[str, str, list[Any], int]]:

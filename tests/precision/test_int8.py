@@ -155,6 +155,17 @@ def test_a_detector_keeps_its_scores_in_litert(tmp_path):
 
 
 @pytest.mark.full
+def test_litert_does_not_pass_off_the_float32_model_as_int8(tmp_path):
+    model = model_of(
+        "g (float[n, 64] x) => (float[n, 4] y) { y = MatMul(x, w) }",
+        w=normal(64, 4) * np.array([1, 1, 1, 1e-5], "f4"),
+    )
+    with pytest.raises(ConversionError, match="of the spread of channel 3"):
+        convert_model(model, tmp_path / "m.tflite", dtype="int8", data=X)
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.full
 def test_litert_backs_off_its_sensitive_op(tmp_path):
     first, middle = normal(64, 64, seed=3) / 8, normal(64, 64) / 8
     first[:, 0], middle[0] = 0, 400
