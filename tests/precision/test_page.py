@@ -37,8 +37,10 @@ def model_and_data(tmp_path):
 def test_a_page_shows_what_stayed_wide_and_names_stay_text(model_and_data, run, tmp_path):
     (model, data), path = model_and_data, tmp_path / "r.html"
     options = "--dtype", "float16", "--data", data, "--report", path
-    assert run("convert", model, tmp_path / "half.onnx", *options).exit_code == 0
-    page = Page(path)
+    result, page = run("convert", model, tmp_path / "half.onnx", *options), Page(path)
+    budget = "a cosine of 0.9999 (0.99 in 1% of the rows), a channel error of 2%"
+    assert (result.exit_code, budget in result.output) == (0, True)
+    assert any(budget in text for text in page.texts)
     assert SHOWN in page.texts
     assert any("`square` reaches" in text for text in page.texts)
     assert any("KiB (5" in text for text in page.texts)
