@@ -78,11 +78,7 @@ class JaxPrimitives:
         return jax.core.max_dim(a, b)
 
     def constant(self, array: Array, dtype: DType) -> Any:
-        held = _held(dtype)
-        if dtype.kind == "integer" and held != array.dtype:
-            # Such as INT64_MAX, where it stands for "no bound".
-            array = array.clip(np.iinfo(held).min, np.iinfo(held).max)
-        return jnp.asarray(array, held)
+        return jnp.asarray(array, _held(dtype))
 
     def from_size(self, size: Size, dtype: DType) -> Any:
         return jnp.asarray(size).astype(_held(dtype))

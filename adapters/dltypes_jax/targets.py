@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
@@ -18,6 +19,8 @@ from jax._src import config
 from dltypes.core.constraint import divisor_of
 from dltypes.core.device import Device
 from dltypes.core.dim import Dim, symbol
+from dltypes.core.dtype import DType
+from dltypes.core.dtype_names import NARROWED_BY_JAX
 from dltypes.core.errors import LossWarning, RunError, UsageError, listing
 from dltypes.core.finding import Finding
 from dltypes.core.identifiers import identifiers, with_parameters
@@ -25,6 +28,7 @@ from dltypes.core.signature import Signature, substitute_symbols
 from dltypes.formats.jax_export import title_for
 from dltypes.protocols import Array, Call
 from dltypes_jax.exchange import native
+from dltypes_jax.narrowing import Narrowed, is_traced, narrowed_input
 from dltypes_jax.primitives import JaxPrimitives
 from dltypes_jax.specs import flat_inputs
 from dltypes_onnx.lowering import Program
@@ -42,10 +46,12 @@ class JaxModel:
         self._device, self._is_wide = device, is_wide
         self.params: dict[str, Any] = {}
         self._tables: dict[str, Any] = {}
-        with self._mode():
+        self._narrowed = Narrowed(program, (spec.dtype for spec in signature.outputs.values()))
+        with jax.enable_x64(True):
             for name, array, is_trained in program.weights():
-                (self.params if is_trained else self._tables)[name] = jax.device_put(array, device)
-        self.findings: list[Finding] = [*self._narrowed(), *self._fixed_key()]
+                held = array if is_wide else self._narrowed.stored(name, array)
+                (self.params if is_trained else self._tables)[name] = jax.device_put(held, device)
+        self.findings: list[Finding] = self._fixed_key()
 
         def model(*inputs: Any, params: Any = None, key: Any = None) -> tuple[Any, ...]:
             return self._run(inputs, self.params if params is None else params, key)
@@ -53,6 +59,12 @@ class JaxModel:
         self.model = model
         self.untraceable = untraceable(program, self._trace, only_axes=False)
         self._jitted = model if self.untraceable else jax.jit(model)
+        self.narrowed = {} if is_wide else self._narrowed_ports()
+        if self.narrowed:
+            ports = listing(f"{name}: {dtype}" for name, dtype in self.narrowed.items())
+            message = f"JAX's default mode makes 32-bit tensors of {ports}"
+            hint = "convert to jax-x64, or keep the inputs within 32 bits"
+            self.findings.insert(0, Finding("narrowed", message, hint))
 
     def _mode(self) -> AbstractContextManager[Any]:
         return jax.enable_x64(self._is_wide)  # type: ignore[no-any-return]
@@ -64,29 +76,25 @@ class JaxModel:
         key: Any = None,
         observe: Callable[[str, Any], None] | None = None,
     ) -> tuple[Any, ...]:
-        if self._is_wide and not jax.config.jax_enable_x64 and _is_traced((inputs, params)):
+        weights = {**self._tables, **params}
+        if not self._is_wide:
+            return self._narrowed(inputs, weights, key, observe)
+        if not jax.config.jax_enable_x64 and is_traced((inputs, params)):
             raise UsageError(
                 "this model has 64-bit types, which JAX narrows as it traces",
                 "call it inside `with jax.enable_x64():`, or convert it to `jax`",
             )
         with self._mode(), jax.numpy_rank_promotion("allow"):
             given = jax.tree.map(jax.numpy.asarray, list(inputs))
-            return self._program.run(JaxPrimitives(key), given, {**self._tables, **params}, observe)
+            return self._program.run(JaxPrimitives(key), given, weights, observe)
 
-    def _narrowed(self) -> list[Finding]:
-        ports = {**self._signature.inputs, **self._signature.outputs}
-        wide = [f"{n}: {s.dtype}" for n, s in ports.items() if s.dtype and s.dtype.bits == 64]
-        wide += [
-            f"{n}: {d}"
-            for n, d in self._program.dtypes.items()
-            if n in self.params and d and d.bits == 64
-        ]
-        if self._is_wide or not wide:
-            return []
-        message = f"JAX's default mode makes 32-bit tensors of {listing(wide)}"
-        return [
-            Finding("narrowed", message, "convert to jax-x64, or keep the values within 32 bits")
-        ]
+    def _narrowed_ports(self) -> dict[str, DType]:
+        """With the dtypes that they have in the source."""
+        inputs, outputs = self._signature.inputs, self._signature.outputs
+        fitting = itertools.compress(outputs.items(), self._narrowed.fitting)
+        dtypes = {name: spec.dtype for name, spec in (*inputs.items(), *fitting)}
+        dtypes |= {n: self._program.dtypes[n] for n, x in self.params.items() if x.itemsize < 8}
+        return {name: dtype for name, dtype in dtypes.items() if dtype and dtype in NARROWED_BY_JAX}
 
     def _fixed_key(self) -> list[Finding]:
         message = "JAX has no hidden random state, so every call draws the same numbers"
@@ -108,12 +116,14 @@ class JaxModel:
             # A plain dict would come back sorted.
             return OrderedDict(zip(signature.outputs, self.model(*inputs), strict=True))
 
-        with self._mode():
+        with self._mode(), self._narrowed.planning():
             function = jax.jit(with_parameters(named, identifiers(signature.inputs)))
             self._function, self._structs = function, structs
             function.trace(*structs)
 
     def call(self, inputs: Sequence[Array]) -> list[Array]:
+        if not self._is_wide:
+            inputs = list(map(narrowed_input, self._signature.inputs, inputs))
         with self._mode(), jax.default_device(self._device):
             return list(map(np.asarray, self._jitted(*inputs, params=self.params)))
 
@@ -140,10 +150,6 @@ class JaxModel:
         path.write_bytes(titled.serialize())
 
 
-def _is_traced(tree: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
-
-
 def build(program: Program, signature: Signature, device: Device, mode: str) -> JaxModel:
     is_wide = mode == "jax-x64" or bool(jax.config.jax_enable_x64)
     return JaxModel(program, signature, native(device), is_wide)
@@ -151,13 +157,12 @@ def build(program: Program, signature: Signature, device: Device, mode: str) -> 
 
 def load(path: Path, signature: Signature, device: Device) -> Call:
     exported, placed = export.deserialize(bytearray(path.read_bytes())), native(device)
-    dtypes = [aval.dtype for aval in exported.in_avals]
-    is_wide = any(aval.dtype.itemsize == 8 for aval in (*exported.in_avals, *exported.out_avals))
+    is_wide = any(aval.dtype.itemsize == 8 for aval in exported.in_avals)
 
     def call(inputs: Sequence[Array]) -> list[Array]:
         jax.clear_caches()  # What was compiled for other sizes has its own copy of the weights.
         with jax.enable_x64(is_wide), jax.default_device(placed):
-            given = (array.astype(dtype) for array, dtype in zip(inputs, dtypes, strict=True))
+            given = inputs if is_wide else map(narrowed_input, signature.inputs, inputs)
             return list(map(np.asarray, exported.call(*given).values()))
 
     return call

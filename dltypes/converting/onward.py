@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from dltypes import formats
 from dltypes.converting.hub import Hub, open_hub
@@ -25,6 +25,7 @@ from dltypes.core.spec import TensorSpec
 from dltypes.protocols import Array, Feeds
 
 if TYPE_CHECKING:
+    from dltypes.protocols.models import Narrowed
     from dltypes.verify import Verification
 
 # These have no place for the names of dims, or for limits on them.
@@ -59,7 +60,8 @@ def _convert(job: Job, target: Target, load: bool, folder: Path, stack: ExitStac
     findings += _losses(signature, stored, target) if file else []
     model, params = (built.model, built.params) if built else (None, None)
     is_narrowed = any(finding.code == "narrowed" for finding in findings)
-    described = stored or (_in_32_bits(signature) if is_narrowed else signature)
+    narrowed = cast("Narrowed", built).narrowed if built and is_narrowed else ()
+    described = stored or _in_32_bits(signature, narrowed)
     outcome = Outcome((*findings, UNVERIFIED), (), False, described, model, params, made.precision)
     if not job.verify:
         return outcome
@@ -82,10 +84,14 @@ def _convert(job: Job, target: Target, load: bool, folder: Path, stack: ExitStac
     )
 
 
-def _in_32_bits(signature: Signature) -> Signature:
+def _in_32_bits(signature: Signature, names: Collection[str]) -> Signature:
     """As JAX has it in its default mode."""
+    if not names:
+        return signature
 
     def narrowed(port: Port) -> TensorSpec:
+        if port.name not in names:
+            return port.spec
         dtypes = frozenset(NARROWED_BY_JAX.get(dtype, dtype) for dtype in port.spec.dtypes)
         return replace(port.spec, dtypes=dtypes)
 

@@ -169,6 +169,13 @@ class Built(Protocol):
     def save(self, path: Path) -> None: ...
 
 
+class Narrowed(Built, Protocol):
+    """One with the finding `narrowed`."""
+
+    # The inputs, outputs and parameters that have 32 bits for 64.
+    narrowed: Mapping[str, DType]
+
+
 class TargetAdapter(Protocol):
     """The module `targets`. A framework has `build` and `DTYPES`, and a runtime has `write`."""
 

@@ -151,5 +151,5 @@ def test_resizing_a_long_axis_does_not_overflow_in_32_bit_jax():
         new=ints(1, 40000),
     )
     x = input_of(model, {})
-    function = jax.jit(lambda x: run_eagerly(model, JaxPrimitives(), jax.numpy.asarray, x))
+    function = jax.jit(dltypes.convert_model(model, to="jax", verify=False).model)
     assert_as_in_onnx_runtime(function(x), model, x)

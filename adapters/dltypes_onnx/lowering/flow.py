@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from dltypes.core.dtype import DType
 from dltypes_onnx.lowering import host, sizes
 from dltypes_onnx.lowering.primitives import Flat, Unsupported, target
-from dltypes_onnx.lowering.tensor import Tensor, stack
+from dltypes_onnx.lowering.tensor import Tensor, of_native, stack
 
 Values = list[Any]
 Step = Callable[[Values, Values, Values], tuple[Values, Values]]
@@ -33,7 +32,7 @@ def _rebuilt(values: Sequence[Any], flat: Iterator[Any]) -> Values:
         if value is None or value.is_constant:
             return value
         if not value.is_host:
-            return Tensor(next(flat), value.dtype)
+            return of_native(next(flat), value.dtype, [value])
         items = [item if sizes.is_fixed(item) else next(flat) for item in value.data.flat]
         return Tensor(host.of_sizes(items, value.shape), value.dtype, is_host=True)
 
@@ -46,12 +45,15 @@ def _natives(values: Sequence[Any]) -> Flat:
     return [value.native for value in values]
 
 
-def _tensors(flat: Flat, dtypes: Sequence[DType]) -> Values:
-    return [Tensor(native, dtype) for native, dtype in zip(flat, dtypes, strict=True)]
+def _state(flat: Flat, first: Sequence[Tensor]) -> Values:
+    """What a loop carries may grow to any value."""
+    return [of_native(native, x.dtype) for native, x in zip(flat, first, strict=True)]
 
 
-def _dtypes(values: Sequence[Tensor]) -> list[DType]:
-    return [value.dtype for value in values]
+def _among(flat: Flat, *sources: Sequence[Tensor]) -> Values:
+    """Each has its values from the tensors at its place in the sources."""
+    rows = zip(flat, *sources, strict=True)
+    return [of_native(native, own[0].dtype, own) for native, *own in rows]
 
 
 def is_traced(*values: Any) -> bool:
@@ -67,18 +69,17 @@ def cond(
 ) -> Values:
     if (known := condition.read()) is not None:
         return branches[0 if known.item() else 1](captured)
-    dtypes: list[DType] = []
+    made: list[Values] = []
 
     def traced(branch: Callable[[Values], Values]) -> Callable[[Flat], Flat]:
         def run(flat: Flat) -> Flat:
-            results = branch(_rebuilt(captured, iter(flat)))
-            natives, dtypes[:] = _natives(results), _dtypes(results)
-            return natives
+            made.append(branch(_rebuilt(captured, iter(flat))))
+            return _natives(made[-1])
 
         return run
 
     flag = condition.reshape([]).native
-    return _tensors(target.get().cond(flag, [*map(traced, branches)], _flattened(captured)), dtypes)
+    return _among(target.get().cond(flag, [*map(traced, branches)], _flattened(captured)), *made)
 
 
 def scan(step: Step, state: Values, sequences: Values, captured: Values) -> tuple[Values, Values]:
@@ -89,26 +90,23 @@ def scan(step: Step, state: Values, sequences: Values, captured: Values) -> tupl
             state, row = step(state, [x.at(0, index) for x in sequences], captured)
             rows.append(row)
         return state, [stack(column) for column in zip(*rows, strict=True)]
-    dtypes: list[DType] = []
+    made: Values = []
 
     def traced(carried: Flat, items: Flat, flat: Flat) -> tuple[Flat, Flat]:
-        given = _tensors(carried, _dtypes(state)), _tensors(items, _dtypes(sequences))
-        new, row = step(*given, _rebuilt(captured, iter(flat)))
-        natives, dtypes[:] = _natives(row), _dtypes(row)
-        return _natives(new), natives
+        given = _state(carried, state), _among(items, sequences)
+        new, made[:] = step(*given, _rebuilt(captured, iter(flat)))
+        return _natives(new), _natives(made)
 
     last, stacked = target.get().scan(
         traced, _natives(state), _natives(sequences), _flattened(captured)
     )
-    return _tensors(last, _dtypes(state)), _tensors(stacked, dtypes)
+    return _state(last, state), _among(stacked, made)
 
 
 def loop(step: Callable[[Values, Values], Values], state: Values, captured: Values) -> Values:
     """While the first of the state is true. It is always traced."""
 
     def traced(carried: Flat, flat: Flat) -> Flat:
-        return _natives(step(_tensors(carried, _dtypes(state)), _rebuilt(captured, iter(flat))))
+        return _natives(step(_state(carried, state), _rebuilt(captured, iter(flat))))
 
-    return _tensors(
-        target.get().loop(traced, _natives(state), _flattened(captured)), _dtypes(state)
-    )
+    return _state(target.get().loop(traced, _natives(state), _flattened(captured)), state)

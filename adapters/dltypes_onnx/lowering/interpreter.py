@@ -10,8 +10,9 @@ from dltypes_onnx.lowering import functions
 from dltypes_onnx.lowering.fusing import Fusion
 from dltypes_onnx.lowering.graph import Graph, Node
 from dltypes_onnx.lowering.primitives import Unsupported, target
+from dltypes_onnx.lowering.ranges import NeedsAllBits
 from dltypes_onnx.lowering.rules import RULES
-from dltypes_onnx.lowering.tensor import Tensor, constant
+from dltypes_onnx.lowering.tensor import Tensor, constant, of_native
 
 # A value is a Tensor, a list of them for a sequence, or None for one that is absent.
 Scope = dict[str, Any]
@@ -69,6 +70,8 @@ class Runner:
             if self._depth > _MAX_DEPTH:
                 raise Unsupported(f"functions and subgraphs are nested over {_MAX_DEPTH} deep")
             return self._lower(node, scope)
+        except NeedsAllBits:
+            raise
         except NodeError as error:
             if node.graphs or isinstance(node, Fusion):
                 raise
@@ -111,6 +114,6 @@ def _call_custom(function: Callable[..., Any], node: Node, values: list[Any]) ->
     # Where the target narrows a dtype, a result of an input's dtype stands for the same one.
     stated = {primitives.dtype(x.native): x.dtype for x in values if x is not None}
     return [
-        Tensor(result, stated.get(primitives.dtype(result), primitives.dtype(result)))
+        of_native(result, stated.get(primitives.dtype(result), primitives.dtype(result)))
         for result in (results if isinstance(results, tuple | list) else [results])
     ]

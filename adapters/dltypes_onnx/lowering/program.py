@@ -19,7 +19,7 @@ from dltypes.formats.blob import beside, open_blob
 from dltypes.formats.onnx_outline import without_raw_data
 from dltypes.formats.protobuf import Message
 from dltypes.protocols import Array
-from dltypes_onnx.lowering import preflight
+from dltypes_onnx.lowering import preflight, ranges
 from dltypes_onnx.lowering.fusing import with_fusions
 from dltypes_onnx.lowering.graph import Context, Node, domain_name, graph_of
 from dltypes_onnx.lowering.interpreter import OWN_LOWERING, Runner
@@ -158,6 +158,7 @@ class Program:
         inputs: Sequence[Any],
         weights: Mapping[str, Any],
         observe: Callable[[str, Any], None] | None = None,
+        analysis: ranges.RangeAnalysis | None = None,
     ) -> tuple[Any, ...]:
         """On the framework's own tensors. A sequence is a list, and an absent value is None.
 
@@ -171,7 +172,17 @@ class Program:
         def wrapped(value: Any, name: str) -> Any:
             if isinstance(value, list | tuple):
                 return [wrapped(member, name) for member in value]
-            return None if value is None else Tensor(value, self.dtypes[name])  # type: ignore[arg-type]
+            if value is None:
+                return None
+            x = Tensor(value, self.dtypes[name])  # type: ignore[arg-type]
+            if analysis:
+                analysis.note(x, analysis.given.get(name))
+            return x
+
+        def fits(value: Any) -> bool:
+            if isinstance(value, list):
+                return all(map(fits, value))
+            return value is None or analysis is None or analysis.fits(value)
 
         def unwrapped(value: Any) -> Any:
             return [*map(unwrapped, value)] if isinstance(value, list) else value and value.native
@@ -183,13 +194,17 @@ class Program:
             if observe and isinstance(value, Tensor):
                 observe(name, value.read())
 
-        token = target.set(primitives)
+        tokens = target.set(primitives), ranges.analysis.set(analysis)
         try:
             scope = {name: wrapped(weights[name], name) for name in self._stored}
             given = list(map(wrapped, inputs, self.graph.inputs))
-            return tuple(map(unwrapped, Runner(self._custom).run(self._fused, given, scope, made)))
+            results = Runner(self._custom).run(self._fused, given, scope, made)
+            if analysis:
+                analysis.fitting = list(map(fits, results))
+            return tuple(map(unwrapped, results))
         finally:
-            target.reset(token)
+            target.reset(tokens[0])
+            ranges.analysis.reset(tokens[1])
 
 
 def untraceable(program: Program, trace: Callable[[], None], *, only_axes: bool) -> list[Finding]:

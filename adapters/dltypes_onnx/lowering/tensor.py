@@ -11,7 +11,7 @@ import numpy as np
 from dltypes.core.dtype import DTYPES, DType
 from dltypes.core.dtype_names import from_array_dtype
 from dltypes.protocols import Array
-from dltypes_onnx.lowering import host, sizes
+from dltypes_onnx.lowering import host, ranges, sizes
 from dltypes_onnx.lowering.primitives import Size, Unsupported, target
 
 BOOL, INT32, INT64, FLOAT32, FLOAT64 = (
@@ -44,6 +44,7 @@ class Tensor:
 
     __array_priority__ = 1000
     ratio: Ratio | None = None
+    range: ranges.Range | None = None
 
     def __init__(self, data: Any, dtype: DType, *, is_host: bool = False) -> None:
         self.data = data
@@ -72,6 +73,8 @@ class Tensor:
         if not self.is_host:
             return self.data
         primitives = target.get()
+        if analysis := ranges.analysis.get():
+            analysis.note_host(self)
         if self.is_constant:
             return primitives.constant(self.data, self.dtype)
         items = [primitives.from_size(size, self.dtype) for size in self.data.flat]
@@ -239,7 +242,8 @@ def apply(
                 return _on_host(np.asarray(result), dtype)
         except host.CannotFold:
             pass
-    return Tensor(getattr(target.get(), name)(*(x.native for x in tensors), *args, **named), dtype)
+    native = getattr(target.get(), name)(*(x.native for x in tensors), *args, **named)
+    return _result(Tensor(native, dtype), name, tensors, args)
 
 
 def fused(name: str, tensors: Sequence[Tensor | None], *args: Any) -> Tensor | None:
@@ -248,7 +252,21 @@ def fused(name: str, tensors: Sequence[Tensor | None], *args: Any) -> Tensor | N
     if kernel is None or all(x.is_host for x in given) or len({x.dtype for x in given}) > 1:
         return None
     result = kernel(*(None if x is None else x.native for x in tensors), *args)
-    return None if result is None else Tensor(result, given[0].dtype)
+    return None if result is None else _result(Tensor(result, given[0].dtype), name, given, args)
+
+
+def _result(x: Tensor, name: str, operands: Sequence[Tensor], args: Sequence[Any]) -> Tensor:
+    if analysis := ranges.analysis.get():
+        analysis.note_result(x, name, operands, *args)
+    return x
+
+
+def of_native(native: Any, dtype: DType, among: Sequence[Tensor] = ()) -> Tensor:
+    """A tensor that no one primitive made. Its values are `among` those of others, or any."""
+    x = Tensor(native, dtype)
+    if analysis := ranges.analysis.get():
+        analysis.note(x, ranges.hull(map(analysis.range_of, among)) if among else None)
+    return x
 
 
 def _on_host(array: Array, dtype: DType) -> Tensor:

@@ -8,13 +8,14 @@ from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import ONNX_CODES
 from dltypes_onnx.lowering import sizes
 from dltypes_onnx.lowering.graph import Node
-from dltypes_onnx.lowering.primitives import Size, Unsupported, target
+from dltypes_onnx.lowering.primitives import Size, Unsupported
 from dltypes_onnx.lowering.rules import rule
 from dltypes_onnx.lowering.tensor import (
     BOOL,
     FLOAT32,
     INT64,
     Tensor,
+    apply,
     arange,
     constant,
     full,
@@ -85,7 +86,7 @@ def one_hot(node: Node, indices: Tensor, depth: Tensor, values: Tensor) -> Tenso
 
 
 def _drawn(name: str, shape: Sequence[Size], dtype: DType) -> Tensor:
-    return Tensor(target.get().random(name, shape, dtype), dtype)
+    return apply("random", [], dtype, name, shape, dtype)
 
 
 @rule("RandomNormal", "RandomNormalLike")

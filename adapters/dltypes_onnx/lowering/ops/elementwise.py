@@ -9,7 +9,6 @@ from dltypes.core.dtype import DTYPES, DType
 from dltypes.core.dtype_names import ONNX_CODES
 from dltypes_onnx.lowering import ratios, sizes
 from dltypes_onnx.lowering.graph import Node
-from dltypes_onnx.lowering.primitives import Unsupported, target
 from dltypes_onnx.lowering.rules import rule
 from dltypes_onnx.lowering.tensor import (
     BOOL,
@@ -242,8 +241,6 @@ def cast(node: Node, x: Tensor, like: Tensor | None = None) -> Tensor:
 @rule("BitCast")
 def bit_cast(node: Node, x: Tensor) -> Tensor:
     dtype = ONNX_CODES[node["to"]]
-    if dtype.bits == 64 and target.get().dtype(x.native) is not x.dtype:
-        raise Unsupported("it needs all 64 bits of a dtype that is narrowed here")
     x = x.cast(DTYPES["uint8"]) if x.dtype is BOOL else x
     return ~x.equals(0) if dtype is BOOL else apply("view", [x], dtype, dtype)
 

@@ -23,7 +23,8 @@ def _from_start(indices: Tensor, size: Size) -> Tensor:
     indices = indices.cast(INT64)
     if indices.is_constant and (indices.data >= 0).all():
         return indices
-    return where(indices < 0, indices + size, indices)
+    # With the minimum, the sum is proved to fit wherever the indices do.
+    return where(indices < 0, indices.minimum(0) + size, indices)
 
 
 def _flat_places(coordinates: Sequence[Tensor], shape: Sequence[Size]) -> Tensor:

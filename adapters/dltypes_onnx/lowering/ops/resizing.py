@@ -10,10 +10,9 @@ import numpy as np
 
 from dltypes_onnx.lowering import sizes
 from dltypes_onnx.lowering.graph import Node
-from dltypes_onnx.lowering.primitives import Size, Unsupported, target
+from dltypes_onnx.lowering.primitives import Size, Unsupported
 from dltypes_onnx.lowering.rules import rule
 from dltypes_onnx.lowering.tensor import (
-    FLOAT32,
     INT64,
     Tensor,
     arange,
@@ -85,12 +84,7 @@ def _line(mode: str, axis: Axis) -> tuple[Size, Size, Size]:
 def _sources(mode: str, axis: Axis) -> Places:
     (slope, offset, bottom), index = _line(mode, axis), arange(axis.resized)
     top = index * slope + offset
-    if top.is_host or target.get().dtype(top.data) is INT64:
-        return Places(top // bottom, top % bottom, bottom)
-    # In 32 bits `top` wraps on a long axis, but its distance from an estimate is still exact.
-    guess = (index.cast(FLOAT32) * slope / bottom).cast(INT64)
-    rest = top - guess * bottom
-    return Places(guess + rest // bottom, rest % bottom, bottom)
+    return Places(top // bottom, top % bottom, bottom)
 
 
 def _cropped(axis: Axis, start: Tensor, end: Tensor) -> tuple[Places, Tensor]:
