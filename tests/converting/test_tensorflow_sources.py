@@ -246,13 +246,6 @@ def test_all_that_cannot_convert_is_listed_at_once():
     assert "ONNX cannot call Python" in message
 
 
-def test_patches_of_an_image_of_any_size_are_refused():
-    def function(x):
-        return tf.image.extract_patches(x[None, ..., None], [1, 2, 2, 1], [1] * 4, [1] * 4, "SAME")
-
-    assert "fixed height" in refusal(tf.function(function, input_signature=[ROWS]), verify=False)
-
-
 def test_bfloat16_inside_a_model_never_becomes_float16():
     model = stack((4,), layers.Dense(2, dtype="mixed_bfloat16"), layers.Dense(1))
     assert "bfloat16" in refusal(model, verify=False)

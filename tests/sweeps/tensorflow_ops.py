@@ -35,6 +35,7 @@ class Case:
     call: Callable
     operands: tuple
     dtypes: tuple
+    place: str
     defined: Callable = as_they_are
     is_random: bool = False
 
@@ -158,8 +159,7 @@ def _compare(trial, graph, found):
             fault = first_fault(case.run, arrays, [*map(_as_text, expected)], actual)
         if fault:
             dims = "dynamic" if trial.is_dynamic else "fixed"
-            line = case.call.__code__.co_firstlineno if hasattr(case.call, "__code__") else "?"
-            found.wrong.setdefault(key, f"line {line}, {dims} dims, {kind}: {fault}")
+            found.wrong.setdefault(key, f"{case.place}, {dims} dims, {kind}: {fault}")
 
 
 def _as_text(x):

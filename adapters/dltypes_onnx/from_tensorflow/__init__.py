@@ -9,9 +9,10 @@ from __future__ import annotations
 import logging
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,10 +24,12 @@ from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature, name_anonymous_dims
 from dltypes.protocols import Array, Feeds, WithoutHints
 from dltypes_onnx.from_tensorflow.dims import with_inferred_dims
-from dltypes_onnx.from_tensorflow.programs import Library
+from dltypes_onnx.from_tensorflow.programs import Library, Site
 from dltypes_onnx.from_tensorflow.refusals import for_dtype
 from dltypes_onnx.from_tensorflow.region import Region, Shared, typed
+from dltypes_onnx.from_tensorflow.replay import replayed
 from dltypes_onnx.from_tensorflow.tidying import tidy
+from dltypes_onnx.from_tensorflow.translating import translate
 from dltypes_onnx.from_tensorflow.values import Opaque, Weight
 from dltypes_onnx.from_tensorflow.walk import walk
 from dltypes_onnx.untranslatable import as_error
@@ -69,9 +72,10 @@ class FunctionSource(WithoutHints):
             raise UsageError(message, "trace or save the model with a shape for each input")
         signature = name_anonymous_dims(signature)
         with quietly():
-            shared = Shared(Library(function))
+            shared = Shared(Library(function), translate)
             self._model = _convert(shared, function, signature)
-        self._index_limits = shared.index_limits
+        self._index_limits, self._library = shared.index_limits, shared.library
+        self._sites: dict[str, Site] = {str(v.name): site for v, site in shared.sites.items()}
         signature = replace(signature, constraints=(*signature.constraints, *shared.limits))
         self.signature = with_inferred_dims(self._model, signature)
         if writes := [n.name for n in shared.library.all_nodes() if _WRITES.fullmatch(n.op)]:
@@ -86,11 +90,24 @@ class FunctionSource(WithoutHints):
         return self._index_limits
 
     def run(self, feeds: Feeds) -> list[Array]:
+        return self._results(self._function, feeds)
+
+    def tensors(self, feeds: Feeds) -> Feeds:
+        sites = [*self._sites.values()]
+        found = self._results(partial(replayed, self._function, self._library, sites), feeds)
+        arrays = [
+            x.transpose(site.order) if site.order else x
+            for site, x in zip(sites, found, strict=False)
+        ]
+        names = [*self._sites, *self.signature.outputs]
+        return dict(zip(names, [*arrays, *found[len(sites) :]], strict=True))
+
+    def _results(self, function: Callable[..., Any], feeds: Feeds) -> list[Array]:
         pairs = zip(self.signature.inputs, self._function.inputs, strict=False)
         try:
             # A GPU would round float32 operands to TF32.
             with quietly(), tf.device("CPU:0"):
-                results = self._function(*(tf.constant(feeds[name], x.dtype) for name, x in pairs))
+                results = function(*(tf.constant(feeds[name], x.dtype) for name, x in pairs))
                 return [np.asarray(x.numpy()) for x in results]
         except Exception as error:
             raise RunError(_cause(error)) from error
@@ -116,7 +133,7 @@ def _convert(shared: Shared, function: Any, signature: Signature) -> ir.Model:
         arguments.append(region.give(value, x.dtype, x.shape))
         region.set_origins(arguments[-1], frozenset([name]))
     arguments += _captures(region, function)
-    results = walk(region, shared.library.main, arguments)
+    results = walk(region, shared.library.main, arguments, calls=())
     named = zip(signature.outputs, results, strict=True)
     if opaque := [name for name, x in named if not tf.is_tensor(x)]:
         raise as_error([*shared.refusals, *(for_dtype("variant", name) for name in opaque)])
@@ -127,7 +144,7 @@ def _convert(shared: Shared, function: Any, signature: Signature) -> ir.Model:
     for node in ir.traversal.RecursiveGraphIterator(graph):
         graph.opset_imports.setdefault(node.domain, 2 if node.domain == "ai.onnx.ml" else 1)
     model = ir.Model(graph, ir_version=_IR_VERSION, producer_name="dltypes")
-    tidy(model, shared.initializers)
+    tidy(model, shared.initializers, shared.sites)
     return model
 
 

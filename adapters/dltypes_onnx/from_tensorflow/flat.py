@@ -9,8 +9,8 @@ from typing import Any
 
 import onnx_ir as ir
 import tensorflow as tf
-from tf2onnx import optimizer
-from tf2onnx.tfonnx import process_tf_graph
+from tf2onnx import handler, tf_utils, tfonnx
+from tf2onnx.graph import Graph
 
 from dltypes.core.errors import RunError, excerpt, root_cause
 from dltypes_onnx.from_tensorflow.refusals import for_dtype, for_op
@@ -23,12 +23,22 @@ _PLAIN_DTYPES = frozenset(
     "float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool string "
     "complex64 complex128".split()
 )
-# Its other passes write shapes that hold only where no size is 0, or fold weights into copies.
-_PASSES = {
-    "transposes": optimizer.TransposeOptimizer,
-    "duplicates": optimizer.MergeDuplicatedNodesOptimizer,
-    "identities": optimizer.IdentityOptimizer,
-}
+# tf2onnx's handlers that are right for every use that the rules in `mending` leave to them.
+HANDLED = frozenset(
+    """Abs Acos Acosh Add AddN AddV2 All Any AsString Asin Asinh Atan Atanh BatchToSpaceND
+    Cast Ceil Concat ConcatV2 Const Cos Cosh Cumsum DepthToSpace Div DynamicPartition
+    Equal Erf Exp ExpandDims Floor Gather GatherNd GatherV2 GreaterEqual Identity IsFinite
+    IsInf IsNan LeakyRelu LessEqual LogSoftmax LogicalAnd LogicalNot LogicalOr
+    MatrixDeterminant Maximum Minimum Mul Neg NonMaxSuppressionV3 NonMaxSuppressionV4
+    NonMaxSuppressionV5 NotEqual Pack Placeholder Pow RaggedGather RaggedRange
+    RaggedTensorToSparse RaggedTensorToTensor Range RealDiv Reciprocal Relu Relu6
+    ReverseSequence Rint Round Rsqrt Shape Sigmoid Sign Sin Sinh Size Slice Softmax Softplus
+    Softsign SpaceToBatchND SpaceToDepth SparseReshape Split SplitV Sqrt Square
+    SquaredDifference Squeeze StridedSlice StringToNumber Sub Tan Tanh TensorScatterUpdate
+    Tile Transpose TruncateDiv Unpack Where""".split()
+)
+# ONNX has these under the same names. tf2onnx would compute them in float32.
+UNCHANGED = frozenset(["Greater", "Less", "Log"])
 
 
 def convert_flat(
@@ -37,33 +47,21 @@ def convert_flat(
     """With an output for each wanted tensor. None, with the reasons added, if it cannot be."""
     with graph.as_default():
         outputs = [tf.identity(graph.get_tensor_by_name(name), "taken") for name in wanted]
-    stored, needed = graph.as_graph_def(add_shapes=True), _ancestors(outputs)
+    stored, needed = graph.as_graph_def(add_shapes=True), ancestors(outputs)
     nodes = [node for node in stored.node if node.name in needed]
     pruned = tf.compat.v1.GraphDef(node=nodes, versions=stored.versions)
     inputs = [name for name in given if name.partition(":")[0] in needed]
     count = len(refusals)
     for op in needed.values():
         odd = {x.dtype.name for x in (*op.inputs, *op.outputs)} - _PLAIN_DTYPES
-        if op.type != "Placeholder" and op not in (x.op for x in outputs):
+        if op.type not in ("Placeholder", "Identity"):
             refusals += [for_dtype(name, op.name) for name in odd]
-
-    def convert() -> Any:
-        with tf.Graph().as_default() as fresh:
-            tf.import_graph_def(pruned, name="")
-            names = [x.name for x in outputs]
-            return process_tf_graph(
-                fresh, continue_on_error=True, opset=OPSET, input_names=inputs, output_names=names
-            )
-
     with _failures(needed, refusals):
         try:
-            converted = convert()
+            converted = _mapped(pruned, inputs, [x.name for x in outputs])
             if len(refusals) > count:
                 return None
-            try:
-                converted = optimizer.optimize_graph(converted, False, _PASSES)
-            except Exception:  # It is left half changed.
-                converted = convert()
+            converted.update_proto()
             return ir.serde.deserialize_graph(converted.make_graph("flat"))
         except Exception as error:
             if len(refusals) > count:
@@ -72,7 +70,26 @@ def convert_flat(
             raise RunError(f"tf2onnx failed: {root_cause(error)}", hint) from error
 
 
-def _ancestors(tensors: Sequence[Any]) -> dict[str, Any]:
+def _mapped(stored: Any, inputs: list[str], outputs: list[str]) -> Any:
+    """Op by op. tf2onnx's rewriters and optimizers match patterns too loosely, so none is run."""
+    with tf.Graph().as_default() as fresh:
+        tf.import_graph_def(stored, name="")
+        constants, _ = tf_utils.compute_const_folding_using_tf(fresh, None, outputs)
+        nodes, _, _, shapes, dtypes, _ = tf_utils.tensorflow_to_onnx(fresh, {})
+    graph = Graph(nodes, shapes, dtypes, opset=OPSET, input_names=inputs, output_names=[])
+    graph.outputs = outputs  # Given to the constructor, each would cost a pass over the graph.
+    tfonnx.fold_constants_using_tf(graph, constants)
+    graph.delete_unused_nodes(graph.outputs)
+    graph.topological_sort(graph.get_nodes())
+    known = handler.tf_op.create_mapping(OPSET, None)
+    handlers = {op: known[op] for op in HANDLED}
+    handlers |= {op: (lambda *_, **__: None, {}) for op in UNCHANGED}
+    tfonnx.tensorflow_onnx_mapping(graph, handlers)
+    return graph
+
+
+def ancestors(tensors: Sequence[Any]) -> dict[str, Any]:
+    """The ops that the tensors come from, by name."""
     found, waiting = {}, [x.op for x in tensors]
     while waiting:
         if (op := waiting.pop()).name not in found:

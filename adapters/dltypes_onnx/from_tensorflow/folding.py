@@ -7,15 +7,15 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.eager import context
 
-from dltypes_onnx.from_tensorflow.region import known
+from dltypes_onnx.from_tensorflow.region import Region, known
 
 _MAX_RESULT = 1024
 
 
-def folded(op: Any) -> list[Any] | None:
+def folded(region: Region, op: Any) -> list[Any] | None:
     may_measure = op.type in ("Shape", "Rank", "Size", "StridedSlice")
-    if may_measure and (value := _from_static_shape(op)) is not None:
-        return [tf.constant(value, op.outputs[0].dtype, name=op.name)]
+    if may_measure and (value := _from_static_shape(region, op)) is not None:
+        return [tf.constant(value, op.outputs[0].dtype)]
     counts = [x.shape.num_elements() for x in op.outputs]
     if not op.inputs or op.op_def.is_stateful or any(n is None or n > _MAX_RESULT for n in counts):
         return None
@@ -26,10 +26,10 @@ def folded(op: Any) -> list[Any] | None:
         results = _computed(op, arrays)
     except (tf.errors.OpError, TypeError, ValueError, AttributeError):
         return None  # It may be in a branch that never runs.
-    return [tf.constant(a, x.dtype, name=op.name) for a, x in zip(results, op.outputs, strict=True)]
+    return [tf.constant(a, x.dtype) for a, x in zip(results, op.outputs, strict=True)]
 
 
-def _from_static_shape(op: Any) -> Any:
+def _from_static_shape(region: Region, op: Any) -> Any:
     x = op.inputs[0]
     if op.type == "Rank":
         return x.shape.rank
@@ -38,9 +38,10 @@ def _from_static_shape(op: Any) -> Any:
     if op.type == "Shape":
         return x.shape.as_list() if x.shape.is_fully_defined() else None
     bounds = [known(bound) for bound in op.inputs[1:]]
-    if x.op.type != "Shape" or not x.shape.is_fully_defined() or any(b is None for b in bounds):
+    maker = region.maker(x)
+    if maker.type != "Shape" or not x.shape.is_fully_defined() or any(b is None for b in bounds):
         return None
-    dims = [-1 if size is None else size for size in x.op.inputs[0].shape]
+    dims = [-1 if size is None else size for size in maker.inputs[0].shape]
     (picked,) = _computed(op, [dims, *bounds])
     return picked if (picked >= 0).all() else None
 

@@ -8,12 +8,24 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _PASSING = ("Identity", "EnsureShape")
 
 
 class Edge(NamedTuple):
     node: str
     number: int
+
+
+class Site(NamedTuple):
+    """A tensor of the main graph, with calls inlined."""
+
+    # The names of the calls that lead to its node, and then the node's.
+    path: tuple[str, ...]
+    number: int
+    name: str
+    # The order of its axes in the ONNX graph, if that is another.
+    order: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -103,6 +115,11 @@ class Library:
 
 def shapes_of(node: Any, key: str = "_output_shapes") -> list[Any]:
     return [tf.TensorShape(s) for s in node.attr[key].list.shape] if key in node.attr else []
+
+
+def attributes_of(node: Any) -> dict[str, Any]:
+    # Looking up an absent attribute leaves an empty one behind.
+    return {k: v for k, v in node.attr.items() if k[0] != "_" and v.WhichOneof("value")}
 
 
 def _data(inputs: Iterable[str]) -> Iterator[str]:

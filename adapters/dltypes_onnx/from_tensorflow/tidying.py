@@ -4,41 +4,61 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from dltypes_onnx.from_tensorflow.fusing import fuse
+from dltypes_onnx.from_tensorflow.programs import Site
+from dltypes_onnx.workarounds.uses import is_only_summed
 
-def tidy(model: ir.Model, initializers: Sequence[ir.Value]) -> None:
+# Not an op of ONNX's. Its first input is right at every value. Its second is cheaper, and as right
+# wherever the result is only summed.
+EITHER = "Either"
+
+
+def tidy(model: ir.Model, initializers: Sequence[ir.Value], sites: dict[ir.Value, Site]) -> None:
+    """`sites` is left with the values that remain."""
     taken = {str(value.name) for value in model.graph.inputs}
-
-    def register(value: ir.Value) -> None:
+    for value in initializers:
         value.name = _unused(str(value.name), taken)
         model.graph.register_initializer(value)
-
-    for value in initializers:
-        register(value)
     common.RemoveUnusedNodesPass()(model)
-    for node in list(ir.traversal.RecursiveGraphIterator(model.graph)):
-        graph, result = node.graph, node.outputs[0]
-        source = node.inputs[0] if node.inputs else None
-        if graph is None or source is None or result.is_graph_output():
-            continue
-        if node.op_type == "Identity":
-            result.replace_all_uses_with(source)
-            graph.remove(node, safe=True)
-        elif node.op_type == "Transpose" and source.const_value and len(source.uses()) == 1:
-            # A kernel is then stored in the layout that its op takes.
-            array = source.const_value.numpy().transpose(node.attributes.get_ints("perm"))
-            source.const_value = ir.Tensor(np.asarray(array, order="C"), name=source.name)
-            source.shape = ir.Shape(array.shape)
-            result.replace_all_uses_with(source)
-            graph.remove(node, safe=True)
+    for node in list(model.graph.all_nodes()):
+        if node.op_type == "Identity" and not node.outputs[0].is_graph_output():
+            _bypass(node, node.inputs[0], sites)
+    for node in reversed(list(model.graph.all_nodes())):
+        if node.op_type == EITHER:
+            _bypass(node, node.inputs[1 if is_only_summed(node.outputs[0]) else 0], sites)
+    common.RemoveUnusedNodesPass()(model)
+    fuse(model, sites)
+    common.RemoveUnusedNodesPass()(model)
+    made = {value for node in model.graph for value in node.outputs}
+    for value in list(sites):
+        if value in made and not value.is_graph_output():
+            value.name = sites[value].name
+        else:
+            del sites[value]
+    _name(model, taken, sites)
+
+
+def _bypass(node: ir.Node, source: ir.Value | None, sites: dict[ir.Value, Site]) -> None:
+    assert source is not None and node.graph is not None
+    if (result := node.outputs[0]) in sites:
+        sites.setdefault(source, sites.pop(result))
+    result.replace_all_uses_with(source)
+    node.graph.remove(node, safe=True)
+
+
+def _name(model: ir.Model, taken: set[str], sites: dict[ir.Value, Site]) -> None:
+    """A value that has a site keeps its name, so that no other takes it."""
     names: set[str] = set()
+    for value in sites:
+        value.name = _unused(str(value.name), taken)
     for graph in model.graphs():
         own = () if graph is model.graph else (*graph.inputs, *graph.initializers.values())
         for value in (*own, *(value for node in graph for value in node.outputs)):
-            value.name = _unused(value.name or "value", taken)
+            if value not in sites:
+                value.name = _unused(value.name or "value", taken)
             # tf2onnx's shapes are at times wrong, and its names for dims mean nothing.
             if value.producer() and not value.is_graph_output():
                 value.shape = value.type = None

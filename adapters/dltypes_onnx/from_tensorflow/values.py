@@ -48,6 +48,8 @@ class Call:
     node: Any
     name: str
     walk: Callable[[Region, Program, Sequence[Any], str], list[Any]]
+    # As in a `Site`. Inside control flow, it has none.
+    path: tuple[str, ...] | None = None
 
     def function(self, key: str) -> Program:
         return self.region.shared.library[self.node.attr[key].func.name]

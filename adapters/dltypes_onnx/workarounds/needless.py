@@ -14,7 +14,7 @@ def max_pool(new: Rewrite) -> ir.Value | None:
     if choice is None or choice.op_type != "Where" or len(new.node.outputs) > 1:
         return None
     condition, x, floor = choice.inputs
-    test, values = condition and condition.producer(), known(floor)
+    test, values = condition.producer() if condition else None, known(floor)
     if test is None or test.op_type != "Greater" or test.inputs[0] is not x or values is None:
         return None
     return new.again(new.x) if np.isfinite(values).all() else None

@@ -1,10 +1,29 @@
 """Ops that tf2onnx lacks, gets wrong, or converts only for fixed sizes.
 
-A rule returns the op's result, a list of several, or None to leave it to tf2onnx. The TensorFlow
-ops that a rule adds go to tf2onnx as they are. Importing a module registers its rules.
+A rule returns the op's result, a list of several, or None to leave it to the next rule and at last
+to tf2onnx. The ops that a rule adds are translated in turn. Importing a module registers its rules.
 """
 
-from dltypes_onnx.from_tensorflow.mending import arithmetic, images, scattering, shaping, slicing
+from dltypes_onnx.from_tensorflow.mending import (  # noqa: F401
+    arithmetic,
+    detection,
+    diagonals,
+    images,
+    layers,
+    products,
+    quantizing,
+    random,
+    reductions,
+    resizing,
+    scattering,
+    shaping,
+    slicing,
+    sparse,
+    special,
+    spectra,
+    widening,
+    windows,
+)
 from dltypes_onnx.from_tensorflow.mending.rules import RULES
 
-__all__ = ["RULES", "arithmetic", "images", "scattering", "shaping", "slicing"]
+__all__ = ["RULES"]

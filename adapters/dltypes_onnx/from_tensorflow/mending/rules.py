@@ -8,38 +8,49 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from dltypes.protocols import Array
 from dltypes_onnx.from_tensorflow.refusals import Unsupported
-from dltypes_onnx.from_tensorflow.region import Region, known
+from dltypes_onnx.from_tensorflow.region import known
 
 Rule = Callable[..., Any]
-RULES: dict[str, Rule] = {}
-
-# ONNX Runtime has no Where for these.
-_SELECTED_AS = {
-    **dict.fromkeys([tf.int8, tf.int16, tf.uint16], tf.int32),
-    **dict.fromkeys([tf.uint32, tf.uint64], tf.int64),
-}
+RULES: dict[str, list[Rule]] = {}
 
 
-def rule(*ops: str) -> Callable[[Rule], Rule]:
+def rule(*ops: str, is_first: bool = False) -> Callable[[Rule], Rule]:
     def register(function: Rule) -> Rule:
-        RULES.update(dict.fromkeys(ops, function))
+        for op in ops:
+            own = RULES.setdefault(op, [])
+            own.insert(0 if is_first else len(own), function)
         return function
 
     return register
+
+
+def again(op: Any, *inputs: Any, **changes: Any) -> list[Any]:
+    """The same op on other operands. The attributes that name their dtypes follow from them."""
+    typed = {each.type_attr for each in op.op_def.input_arg}
+    attributes = {key: value for key, value in op.node_def.attr.items() if key not in typed}
+    attributes |= {key: tf.compat.v1.AttrValue(**value) for key, value in changes.items()}
+    return list(op.graph.create_op(op.type, list(inputs), attrs=attributes).outputs)
+
+
+def setting(op: Any, name: str, default: Any = None) -> Any:
+    """An attribute that some versions of the op lack."""
+    return op.get_attr(name) if name in op.node_def.attr else default
+
+
+def fixed(x: Any, what: str) -> Array:
+    if (values := known(x)) is None:
+        raise Unsupported(f"its {what} is not a constant")
+    return values
 
 
 def longs(values: Any) -> Any:
     return tf.cast(values, tf.int64) if tf.is_tensor(values) else tf.constant(values, tf.int64)
 
 
-def where(region: Region, condition: Any, a: Any, b: Any) -> Any:
-    """tf2onnx multiplies by the mask, which lets a NaN of the other side through."""
-    if a.dtype == tf.bool:
-        return (condition & a) | (~condition & b)
-    if wide := _SELECTED_AS.get(a.dtype):
-        return tf.cast(where(region, condition, tf.cast(a, wide), tf.cast(b, wide)), a.dtype)
-    return region.op("Where", condition, a, b, like=tf.where(condition, a, b))
+def number(value: float, like: Any) -> Any:
+    return tf.constant(np.array(value).astype(like.dtype.as_numpy_dtype))
 
 
 def item_at(vector: Any, index: int) -> Any:
@@ -53,7 +64,9 @@ def item_at(vector: Any, index: int) -> Any:
 
 def vector_of(items: Any) -> Any:
     values = [known(item) if tf.is_tensor(item) else item for item in items]
-    return tf.stack(items) if any(value is None for value in values) else longs(np.array(values))
+    if any(value is None for value in values):
+        return tf.stack([*map(longs, items)])
+    return longs(np.array(values))
 
 
 def rank_of(x: Any) -> int:
@@ -62,6 +75,23 @@ def rank_of(x: Any) -> int:
     return int(x.shape.rank)
 
 
+def size_of(x: Any, axis: int) -> Any:
+    size = x.shape[axis := axis % rank_of(x)]
+    return tf.gather(tf.shape(x, tf.int64), axis) if size is None else longs(size)
+
+
 def counting(x: Any, axis: int) -> Any:
     """The indices along an axis."""
-    return tf.range(tf.gather(tf.shape(x, tf.int64), axis % rank_of(x)))
+    return tf.range(size_of(x, axis))
+
+
+def along(vector: Any, axis: int, rank: int) -> Any:
+    """Shaped to broadcast along that axis."""
+    for _ in range(rank - 1 - axis % rank):
+        vector = tf.expand_dims(vector, -1)
+    return vector
+
+
+def above(x: Any, floor: float) -> Any:
+    """With `floor` for a NaN too, as when a kernel starts from that and compares."""
+    return tf.where(x > number(floor, x), x, number(floor, x))

@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import tensorflow as tf
 
-from dltypes_onnx.from_tensorflow.mending.rules import counting, longs, rank_of, rule, where
+from dltypes_onnx.from_tensorflow.mending.rules import (
+    along,
+    counting,
+    longs,
+    number,
+    rank_of,
+    rule,
+    setting,
+    size_of,
+)
 from dltypes_onnx.from_tensorflow.refusals import Unsupported
 from dltypes_onnx.from_tensorflow.region import Region
+
+_AVERAGES = ("Sum", "Mean", "SqrtN")
 
 
 @rule("ScatterNd")
@@ -22,7 +34,12 @@ def scatter_into(region: Region, op: Any, x: Any, indices: Any, updates: Any) ->
     how = op.type.removeprefix("TensorScatter").lower()
     if how == "sub":
         how, updates = "add", tf.zeros([], x.dtype) - updates
-    return _combined(region, x, indices, updates, how)
+    if how == "add" or not x.dtype.is_floating:
+        return _combined(region, x, indices, updates, how)
+    # A NaN in the tensor stays, and one among the updates is skipped.
+    skipped = number(-math.inf if how == "max" else math.inf, x)
+    result = _combined(region, x, indices, tf.where(tf.math.is_nan(updates), skipped, updates), how)
+    return tf.where(tf.math.is_nan(x), x, result)
 
 
 @rule("InvertPermutation")
@@ -31,7 +48,7 @@ def invert_permutation(region: Region, op: Any, x: Any) -> Any:
     return _combined(region, x, tf.expand_dims(x, 1), tf.cast(counting(x, 0), x.dtype), "none")
 
 
-@rule("DynamicStitch")
+@rule("DynamicStitch", "ParallelDynamicStitch")
 def stitch(region: Region, op: Any, *operands: Any) -> Any:
     """tf2onnx takes each index to occur once."""
     ids, parts = operands[: len(operands) // 2], operands[len(operands) // 2 :]
@@ -46,34 +63,77 @@ def stitch(region: Region, op: Any, *operands: Any) -> Any:
 def unsorted_segments(region: Region, op: Any, x: Any, ids: Any, count: Any) -> Any:
     """One more segment takes the items with a negative id, which TensorFlow drops."""
     ids, count = longs(ids), longs(count)
-    kind, places = op.type.removeprefix("UnsortedSegment"), where(region, ids < 0, count, ids)
-    whole = _segments(region, kind, x, places, count + 1)
+    kind, places = op.type.removeprefix("UnsortedSegment"), tf.where(ids < 0, count, ids)
+    whole = _segments(
+        region, kind, x, places, count + 1, x.dtype.max if kind in ("Max", "Min") else 0
+    )
     return region.op("Slice", whole, longs([0]), longs([-1]), like=op.outputs[0])
 
 
-@rule("SegmentMax", "SegmentMin", "SegmentMean")
+@rule("SegmentSum", "SegmentProd", "SegmentMax", "SegmentMin", "SegmentMean")
 def sorted_segments(region: Region, op: Any, x: Any, ids: Any) -> Any:
-    """An empty segment gives 0, where tf2onnx gives an infinity or NaN."""
+    """An empty segment gives 0, or 1 for a product. tf2onnx gives an infinity or NaN."""
     kind, count = op.type.removeprefix("Segment"), _count_of(ids)
-    whole = _segments(region, "Sum" if kind == "Mean" else kind, x, ids, count)
-    sizes = _segments(region, "Sum", longs(ids) * 0 + 1, ids, count)
-    sizes = tf.reshape(sizes, [-1, *[1] * (rank_of(x) - 1)])
+    if kind in ("Sum", "Prod"):
+        return _segments(region, kind, x, ids, count)
     if kind == "Mean":
-        return region.op("Div", whole, tf.cast(tf.maximum(sizes, 1), x.dtype), like=whole)
-    return where(region, sizes > 0, whole, tf.zeros([], x.dtype))
+        return _averaged(region, kind, x, ids, count)
+    whole = _segments(region, kind, x, ids, count, math.inf if x.dtype.is_floating else x.dtype.max)
+    return tf.where(_sizes(region, x, ids, count) > 0, whole, number(0, x))
+
+
+@rule(*(f"SparseSegment{kind}{end}" for kind in _AVERAGES for end in ("", "WithNumSegments")))
+def segments_of_rows(region: Region, op: Any, x: Any, rows: Any, ids: Any, *count: Any) -> Any:
+    kind = op.type.removeprefix("SparseSegment").removesuffix("WithNumSegments")
+    return _averaged(
+        region, kind, tf.gather(x, rows), ids, longs(*count) if count else _count_of(ids)
+    )
+
+
+@rule("Bincount", "DenseBincount")
+def count_values(region: Region, op: Any, values: Any, size: Any, weights: Any) -> Any:
+    """A value from `size` on is dropped. Without any weights, each counts once."""
+    ids, size = longs(values), longs(size)
+    by_row = op.type == "DenseBincount" and rank_of(values) == 2
+    rows = size_of(values, 0) if by_row else 1
+    places = ids + along(counting(values, 0), 0, 2) * size if by_row else ids
+    places = tf.reshape(tf.where(ids < size, places, longs(-1)), [-1])
+    ones, is_binary = tf.ones_like(places, weights.dtype), setting(op, "binary_output")
+    amounts = ones if is_binary else tf.concat([tf.reshape(weights, [-1]), ones], 0)[: tf.size(ids)]
+    totals = tf.math.unsorted_segment_sum(amounts, places, rows * size)
+    totals = tf.minimum(totals, 1) if is_binary else totals
+    return tf.reshape(totals, [rows, size]) if by_row else totals
+
+
+def _sizes(region: Region, x: Any, ids: Any, count: Any) -> Any:
+    return along(_segments(region, "Sum", tf.ones_like(ids, tf.int64), ids, count), 0, rank_of(x))
+
+
+def _averaged(region: Region, kind: str, x: Any, ids: Any, count: Any) -> Any:
+    total = _segments(region, "Sum", x, ids, count)
+    if kind == "Sum":
+        return total
+    sizes = tf.cast(tf.maximum(_sizes(region, x, ids, count), 1), x.dtype)
+    return tf.raw_ops.Div(x=total, y=tf.sqrt(sizes) if kind == "SqrtN" else sizes)
 
 
 def _count_of(ids: Any) -> Any:
     return tf.maximum(tf.reduce_max(longs(ids)), -1) + 1
 
 
-def _segments(region: Region, kind: str, x: Any, ids: Any, count: Any) -> Any:
+def _segments(region: Region, kind: str, x: Any, ids: Any, count: Any, far: float = 0) -> Any:
+    """A minimum starts from `far`, and a maximum from the other end."""
     if x.dtype.is_complex:
         raise Unsupported("it takes complex numbers")
-    start = {"Sum": 0, "Prod": 1, "Max": x.dtype.min, "Min": x.dtype.max}[kind]
+    start = {"Sum": 0, "Prod": 1, "Max": x.dtype.min if x.dtype.is_integer else -far, "Min": far}[
+        kind
+    ]
     how = {"Sum": "add", "Prod": "mul"}.get(kind, kind.lower())
     first = _rows_of(region, start, count, x, ids)
-    return _combined(region, first, tf.expand_dims(ids, -1), x, how)
+    result = _combined(region, first, tf.expand_dims(ids, -1), x, how)
+    if kind in ("Max", "Min") and x.dtype.is_floating:  # A scatter may skip a NaN.
+        result -= _segments(region, "Sum", tf.where(tf.math.is_nan(x), x, number(0, x)), ids, count)
+    return result
 
 
 def _rows_of(region: Region, value: Any, count: Any, x: Any, ids: Any) -> Any:
@@ -81,7 +141,7 @@ def _rows_of(region: Region, value: Any, count: Any, x: Any, ids: Any) -> Any:
     inner = list(range(rank_of(ids), rank_of(x)))
     shape = tf.concat([[count], tf.gather(tf.shape(x, tf.int64), longs(inner))], 0)
     like = tf.TensorSpec([None, *(x.shape[axis] for axis in inner)], x.dtype)
-    return region.op("Expand", tf.constant(value, x.dtype), shape, like=like)
+    return region.op("Expand", number(value, x), shape, like=like)
 
 
 def _combined(region: Region, x: Any, indices: Any, updates: Any, how: str) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from dltypes_onnx.from_tensorflow.mending.rules import counting, longs, rank_of, rule, where
+from dltypes_onnx.from_tensorflow.mending.rules import longs, rank_of, rule, setting, size_of
 from dltypes_onnx.from_tensorflow.region import Region, known
 
 
@@ -29,9 +29,9 @@ def filled_like(region: Region, op: Any, x: Any) -> Any:
 @rule("Reshape")
 def reshape(region: Region, op: Any, x: Any, dims: Any) -> Any:
     """To ONNX, a 0 would mean the operand's size."""
-    if (sizes := known(dims)) is None or 0 not in sizes:
-        return None
-    return region.op("Reshape", x, longs(dims), like=op.outputs[0], allowzero=1)
+    allows_zero = (sizes := known(dims)) is None or 0 in sizes
+    listed = tf.expand_dims(dims, 0) if dims.shape.rank == 0 else dims
+    return region.op("Reshape", x, longs(listed), like=op.outputs[0], allowzero=int(allows_zero))
 
 
 @rule("Range")
@@ -50,13 +50,22 @@ def one_hot(region: Region, op: Any, indices: Any, depth: Any, on: Any, off: Any
     axis, classes = op.get_attr("axis"), tf.range(longs(depth))
     if axis != -1:
         classes = tf.reshape(classes, [-1, *[1] * (rank_of(indices) - axis)])
-    return where(region, tf.equal(tf.expand_dims(longs(indices), axis), classes), on, off)
+    return tf.where(tf.equal(tf.expand_dims(longs(indices), axis), classes), on, off)
 
 
-@rule("MatrixBandPart")
-def band_part(region: Region, op: Any, x: Any, lower: Any, upper: Any) -> Any:
-    """tf2onnx multiplies by the mask, so an infinity outside the band becomes NaN."""
-    above = counting(x, -1) - tf.expand_dims(counting(x, -2), 1)
-    lower, upper = longs(lower), longs(upper)
-    is_kept = ((lower < 0) | (above + lower >= 0)) & ((upper < 0) | (above <= upper))
-    return where(region, is_kept, x, tf.zeros([], x.dtype))
+@rule("Pad", "PadV2", "MirrorPad")
+def pad(region: Region, op: Any, x: Any, pads: Any, *value: Any) -> Any:
+    """tf2onnx pads most dtypes in float32."""
+    if (amounts := known(pads)) is not None and not amounts.any():
+        return x
+    if setting(op, "mode") != b"SYMMETRIC":
+        mode = "reflect" if op.type == "MirrorPad" else "constant"
+        flat = tf.reshape(tf.transpose(longs(pads)), [-1])
+        return region.op("Pad", x, flat, *value, like=op.outputs[0], mode=mode)
+    for axis in range(rank_of(x)):
+        if amounts is None or amounts[axis].any():
+            size, (before, after) = size_of(x, axis), tf.unstack(longs(pads)[axis], 2)
+            places = tf.range(size + before + after) - before
+            mirrored = tf.minimum(tf.maximum(places, -1 - places), 2 * size - 1 - places)
+            x = tf.gather(x, mirrored, axis=axis)
+    return x

@@ -1,0 +1,87 @@
+"""Each TensorFlow op that converts to ONNX is right at its edges, or is refused by name."""
+
+import numpy as np
+import onnxruntime
+import pytest
+import tensorflow as tf
+from tests.sweeps.tensorflow_cases.lists import (
+    NOT_SWEPT,
+    REFUSED,
+    REFUSED_DTYPES,
+    REFUSED_USES,
+    SAMPLE,
+)
+from tf2onnx import handler
+
+import dltypes
+from dltypes_onnx.from_tensorflow import flat, mending
+from dltypes_onnx.from_tensorflow.walk import RULES as WALKED
+from tests.sweeps.tensorflow_cases import CASES
+from tests.sweeps.tensorflow_ops import Trial, sweep, traced_ops, trials_of
+
+BY_OP = {op: [case for case in CASES if case.op == op] for op in {case.op for case in CASES}}
+REFUSED_PAIRS = {(op, dtype) for dtype, ops in REFUSED_DTYPES.items() for op in ops.split()}
+
+
+def assert_right(trials):
+    found = sweep(trials)
+    assert found.wrong == {}
+    assert found.refused.keys() == REFUSED_PAIRS & found.tried, found.refused
+
+
+def converted(function, *specs):
+    model = dltypes.convert_model(tf.function(function, specs), to="onnx", verify=False).model
+    return onnxruntime.InferenceSession(model.SerializeToString())
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("op", sorted(BY_OP))
+def test_an_op_is_right_at_its_edges(op):
+    each = [trials_of(case) for case in BY_OP[op]]
+    assert all(each), "TensorFlow runs one of its cases in no dtype"
+    assert op.startswith("keras.") or any(op in traced_ops(trials[0]) for trials in each)
+    assert_right([trial for trials in each for trial in trials])
+
+
+def test_the_ops_that_tf2onnx_gets_wrong_are_right():
+    assert_right([Trial(BY_OP[op][place], dtype, True) for op, (place, dtype) in SAMPLE.items()])
+
+
+def test_every_op_that_tf2onnx_or_a_rule_handles_is_swept_or_refused():
+    registered = handler.tf_op.create_mapping(flat.OPSET, None)
+    handled = {*flat.HANDLED, *flat.UNCHANGED, *mending.RULES, *WALKED}
+    ops = {op for op in registered if hasattr(tf.raw_ops, op)} | handled
+    assert ops - {*BY_OP, *NOT_SWEPT} == REFUSED
+    assert not REFUSED & handled
+
+
+@pytest.mark.parametrize("words", REFUSED_USES)
+def test_a_use_that_has_no_translation_is_refused_by_name(words):
+    function, *specs = REFUSED_USES[words]
+    with pytest.raises(dltypes.DLTypesError, match=words):
+        converted(function, *specs)
+
+
+def test_random_ops_draw_apart_and_from_their_distributions():
+    def draws(x):
+        shape, logits = tf.shape(x), tf.math.log([[0.25, 0.0, 0.75]])
+        return (
+            tf.random.uniform(shape),
+            tf.random.uniform(shape),
+            tf.random.normal(shape, 3.0, 2.0),
+            tf.random.uniform(shape, 2**60, 2**60 + 4, tf.int64) - 2**60,
+            tf.random.categorical(logits, shape[0])[0],
+            tf.random.shuffle(tf.range(shape[0])),
+        )
+
+    count = 20_000
+    session = converted(draws, tf.TensorSpec([None], name="x"))
+    a, b, normal, whole, classes, order = session.run(None, {"x": np.zeros(count, np.float32)})
+    # Each bound is over six standard errors.
+    assert abs(np.corrcoef(a, b)[0, 1]) < 0.05
+    np.testing.assert_allclose([a.mean(), a.var()], [1 / 2, 1 / 12], atol=0.015)
+    np.testing.assert_allclose([normal.mean(), normal.std()], [3, 2], atol=0.1)
+    np.testing.assert_allclose(np.bincount(whole) / count, [0.25] * 4, atol=0.02)
+    np.testing.assert_allclose(np.bincount(classes) / count, [0.25, 0, 0.75], atol=0.02)
+    assert sorted(order) == list(range(count))
+    assert abs(np.corrcoef(order, np.arange(count))[0, 1]) < 0.05
