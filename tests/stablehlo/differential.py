@@ -12,18 +12,26 @@ from dltypes.core.dtype_names import ONNX_CODES, from_array_dtype
 from dltypes.formats.jax_export import read_dim
 from dltypes_onnx import exchange
 from dltypes_onnx.stablehlo import Input, translate
+from dltypes_onnx.workarounds import apply_workarounds
 
 TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 2e-5, "float64": 1e-12}
 
 
+def exported_from(function, structs, platforms=("cpu",)):
+    older = [export.DisabledSafetyCheck.custom_call(f"mhlo.{op}") for op in ("erf", "tan", "topk")]
+    return export.export(jax.jit(function), platforms=platforms, disabled_checks=older)(*structs)
+
+
 def translated(function, structs, platforms=("cpu",)):
-    exported = export.export(jax.jit(function), platforms=platforms)(*structs)
+    exported = exported_from(function, structs, platforms)
     inputs = [
         Input(f"x{i}", x.dtype, [read_dim(str(dim)) for dim in x.shape])
         for i, x in enumerate(structs)
     ]
     kept = exported.module_kept_var_idx
-    return translate(exported.mlir_module_serialized, inputs, platforms=platforms, kept=kept)
+    result = translate(exported.mlir_module_serialized, inputs, platforms=platforms, kept=kept)
+    apply_workarounds(result.model)
+    return result
 
 
 def runner(model):

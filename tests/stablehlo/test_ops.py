@@ -287,7 +287,7 @@ def test_a_scan_is_a_counted_loop_that_stacks_its_rows():
     ("function", "op"),
     [
         (lambda x: jax.nn.softmax(x, 1), "Softmax"),
-        (lambda x: jax.nn.gelu(x, approximate=False), "Gelu"),
+        (lambda x: jax.nn.gelu(x, approximate=False) @ normal(5, 2), "Gelu"),
         (lambda x: x[:, ::2, 1::3], "Slice"),
     ],
 )

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from dltypes.core.constraint import Constraint, at_least
 from dltypes.core.dim import Dim, Expr, split_linear, symbol, symbols_of
@@ -18,6 +17,7 @@ from dltypes.protocols import Array
 from dltypes_onnx.stablehlo import rules as rules  # Importing it registers them.
 from dltypes_onnx.stablehlo.builder import OPSET, Builder, typed
 from dltypes_onnx.stablehlo.module import Module, Type
+from dltypes_onnx.stablehlo.readers import fit_to_readers
 from dltypes_onnx.stablehlo.refusals import for_type
 from dltypes_onnx.stablehlo.tensor import INT64, Tensor, constant, scalar
 from dltypes_onnx.stablehlo.walk import Walk
@@ -102,7 +102,7 @@ def translate(
         raise as_error(walk.refusals)
     _add_outputs(builder, results, names)
     model = ir.Model(builder.graph, ir_version=_IR_VERSION, producer_name="dltypes")
-    RemoveUnusedNodesPass()(model)
+    fit_to_readers(model, walk)
     return Translation(model, tuple(walk.limits), walk.index_limits)
 
 

@@ -40,15 +40,21 @@ def fixed(dims: Sequence[Dim]) -> list[int] | None:
 
 
 def dims_in(x: Tensor) -> list[Dim]:
-    """The elements of a small integer tensor. Each one that is not known gets a symbol."""
+    """The elements of a small integer tensor. Those that are not known get symbols."""
     if x.items is not None:
         return list(x.items.ravel().tolist())
     builder, flat = x.builder, reshape(cast(x, INT64), [product(x.shape)])
     count = flat.shape[0]
     assert isinstance(count, int)
     if x.rank == 0:
-        return [builder.new_symbol(cast(x, INT64).value)]
-    return [builder.new_symbol(take(flat, scalar(builder, i), 0).value) for i in range(count)]
+        return [_signed(cast(x, INT64))]
+    return [_signed(take(flat, scalar(builder, i), 0)) for i in range(count)]
+
+
+def _signed(x: Tensor) -> Dim:
+    """A symbol is never negative, so any other number is the difference of two."""
+    above = apply("Max", x, 0)
+    return x.builder.new_symbol(above.value) - x.builder.new_symbol((above - x).value)
 
 
 def moved(op: str, x: Tensor, shape: Sequence[Dim], *more: Any, **attributes: Any) -> Tensor:

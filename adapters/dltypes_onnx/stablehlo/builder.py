@@ -84,7 +84,7 @@ class Builder:
             self.scopes.pop()
 
     def new_symbol(self, value: ir.Value, name: str | None = None) -> Expr:
-        """A symbol for an int64 scalar of the current graph."""
+        """A symbol for an int64 scalar of the current graph that is never negative."""
         name = name or self.name("_size")
         self.scopes[-1].symbols[name] = value
         return symbol(name)

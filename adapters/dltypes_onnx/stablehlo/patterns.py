@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from dltypes.core.dim import Dim
 from dltypes_onnx.stablehlo.arrays import others
-from dltypes_onnx.stablehlo.tensor import FLOAT64, INT32, INT64, Tensor
+from dltypes_onnx.stablehlo.tensor import INT32, INT64, Tensor
 from dltypes_onnx.stablehlo.walk import Step, Walk
 
 _BROADCASTS = ("broadcast_in_dim", "dynamic_broadcast_in_dim")
@@ -36,7 +36,9 @@ def softmax(walk: Walk, top: Tensor, bottom: Tensor) -> tuple[Tensor, int] | Non
 def gelu(walk: Walk, left: Tensor, right: Tensor) -> Tensor | None:
     """`x`, if the product is `0.5*x * erfc(-x * sqrt(0.5))`. The erfc arrives as 60 ops."""
     chosen = walk.operands_of(right, "select")
-    if not chosen or left.dtype == FLOAT64 or not walk.history[right][0].label.endswith("/erfc"):
+    if not chosen or left.dtype.name not in ("float32", "float16"):
+        return None
+    if walk.history[right][0].label.rpartition("/")[2] != "erfc":
         return None
     found = chosen[0]
     for name in ("compare", "abs"):

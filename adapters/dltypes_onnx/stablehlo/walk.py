@@ -24,7 +24,7 @@ Rule = TypeVar("Rule", bound=Callable[..., Any])
 Tree = int | tuple[Any, ...]
 
 RULES: dict[str, Callable[..., Any]] = {}
-_COMPLEX_RULES: dict[str, Callable[..., Any]] = {}
+COMPLEX_RULES: dict[str, Callable[..., Any]] = {}
 _ELEMENTWISE: set[str] = set()
 # Ops whose results hold the indices that their operands hold, or those plus a table's length.
 _PASSES_INDICES = frozenset(
@@ -48,7 +48,7 @@ def complex_rule(*names: str) -> Callable[[Rule], Rule]:
     """For an op that takes or gives complex numbers."""
 
     def register(function: Rule) -> Rule:
-        _COMPLEX_RULES.update(dict.fromkeys(names, function))
+        COMPLEX_RULES.update(dict.fromkeys(names, function))
         return function
 
     return register
@@ -65,6 +65,9 @@ class Walk:
         self.index_inputs: dict[Tensor, frozenset[str]] = {}
         # The op that made each tensor, and its operands.
         self.history: dict[Tensor, tuple[Op, list[Tensor]]] = {}
+        # For `readers`: each GELU with its operand, and each Max or Min of floats with its dtype.
+        self.gelus: dict[ir.Value, Tensor] = {}
+        self.extremes: dict[ir.Value, DType] = {}
         self._stack: list[Op] = []
         self._is_mapped = False
 
@@ -133,10 +136,10 @@ class Walk:
     def _translate(self, op: Op, operands: list[Tensor]) -> Sequence[Tensor]:
         dtypes = [x.dtype for x in operands] + [each.dtype or FLOAT32 for each in op.types]
         is_complex = any(dtype.kind == "c" for dtype in dtypes)
-        function = RULES.get(op.name) or _COMPLEX_RULES.get(op.name)
+        function = RULES.get(op.name) or COMPLEX_RULES.get(op.name)
         if function is None:
             raise for_op(op.name)
-        if is_complex and (self._is_mapped or not (function := _COMPLEX_RULES.get(op.name))):
+        if is_complex and (self._is_mapped or not (function := COMPLEX_RULES.get(op.name))):
             raise Unsupported(f"`{op.name}` of complex numbers", for_type("complex").hint)
         for declared in op.types:
             if declared.dtype is None and op.name not in ("func.call", "while", "case", "if"):

@@ -90,15 +90,18 @@ def exponential_unit(new: Rewrite) -> ir.Value | None:
 @rule("Where")
 def where(new: Rewrite) -> ir.Value | None:
     """It turns a -0 of its first choice into 0, and keeps one of its second."""
-    _, first, second = new.node.inputs
+    condition, first, second = new.node.inputs
+    # The runtime undoes a Not, and swaps the choices.
+    while condition and (node := condition.producer()) and node.op_type == "Not":
+        condition, first, second = node.inputs[0], second, first
     if not new.dtype.is_floating_point() or not _may_be_minus_zero(first):
         return None
     if not uses.sign_of_zero_shows(new.node.outputs[0]):
         return None
-    opposite = new("Xor", new.x, np.array(True))  # The runtime would undo a Not.
+    opposite = new("Xor", condition, np.array(True))
     if not _may_be_minus_zero(second):
         return new("Where", opposite, second, first)
-    return new("Mul", new("Where", opposite, 1, first), new("Where", new.x, 1, second))
+    return new("Mul", new("Where", opposite, 1, first), new("Where", condition, 1, second))
 
 
 def _may_be_minus_zero(value: ir.Value | None) -> bool:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection, Iterator
 
 import onnx_ir as ir
 
+from dltypes_onnx.workarounds.rewrite import known
+
 _MOVING = frozenset(
     """Cast Concat DepthToSpace Dropout Expand Flatten Gather GatherElements GatherND Identity Pad
     Reshape Slice SpaceToDepth Split Squeeze Tile Transpose Unsqueeze Where""".split()
@@ -18,6 +20,7 @@ _LINEAR = _MOVING | frozenset(
 _SUMMING = frozenset("Conv ConvTranspose Einsum GRU Gemm LSTM MatMul RNN Shape".split())
 _KEEPING_A_SIGN = _MOVING | {"Div", "Mul", "Neg", "Sqrt"}
 _ON_SIZES = _MOVING | {"Add", "Div", "Max", "Min", "Mod", "Mul", "Range", "Sub"}
+_SMALL = 1 << 16
 _FROM_ZERO_UP = frozenset("Abs Exp Relu Sigmoid Softplus Sqrt".split())
 
 
@@ -49,17 +52,20 @@ def _readers(value: ir.Value, passing: Collection[str]) -> Iterator[str | None]:
 
 
 def is_small(value: ir.Value, dtype_of: Callable[[ir.Value], ir.DataType | None]) -> bool:
-    """Whether whole numbers come only from sizes, bools and constants, and so do not overflow."""
+    """Whether whole numbers come only from sizes, bools and small constants."""
     pending, seen = [value], set[ir.Value]()
     while pending:
         node = (value := pending.pop()).producer()
-        if value in seen or value.is_initializer() or dtype_of(value) == ir.DataType.BOOL:
+        if value in seen or dtype_of(value) == ir.DataType.BOOL:
             continue
         seen.add(value)
-        if node is None or node.op_type not in (*_ON_SIZES, "Constant", "Shape", "Size"):
+        if (values := known(value)) is not None:
+            if ((values > _SMALL) | (values < -_SMALL)).any():
+                return False
+        elif node is None or node.op_type not in (*_ON_SIZES, "Shape", "Size"):
             return False
-        if node.op_type in _ON_SIZES:
-            pending += filter(None, node.inputs)
+        elif node.op_type in _ON_SIZES:
+            pending += filter(None, node.inputs[:1] if node.op_type == "Slice" else node.inputs)
     return True
 
 

@@ -74,6 +74,15 @@ def convert(step: Step, x: Tensor) -> Tensor:
     return pair(*(cast(each, np.finfo(step.dtype).dtype) for each in parts(x)))
 
 
+@complex_rule("compare")
+def compare(step: Step, x: Tensor, y: Tensor) -> Tensor:
+    (a, b), (c, d), direction = parts(x), parts(y), step["comparison_direction"]
+    if direction not in ("EQ", "NE"):
+        raise Unsupported("an order of complex numbers", for_type("complex").hint)
+    is_equal = a.equals(c) & b.equals(d)
+    return is_equal if direction == "EQ" else ~is_equal
+
+
 @complex_rule("abs")
 def magnitude(step: Step, x: Tensor) -> Tensor:
     """Without squaring either part, which could overflow."""
@@ -95,7 +104,9 @@ def divide(step: Step, x: Tensor, y: Tensor) -> Tensor:
     (a, b), (c, d) = parts(x), parts(y)
     scale = apply("Max", abs(c), abs(d))
     is_zero = scale.equals(0)
-    c, d = where(is_zero, 1, c / scale), where(is_zero, 0, d / scale)
+    # Of an infinite divisor, only the direction is left.
+    c, d = (where(abs(part).equals(math.inf), apply("Sign", part), part / scale) for part in (c, d))
+    c, d = where(is_zero, 1, c), where(is_zero, 0, d)
     norm = c * c + d * d
     return pair((a * c + b * d) / norm / scale, (b * c - a * d) / norm / scale)
 

@@ -10,11 +10,11 @@ from dltypes.core.constraint import FALSE, TRUE
 from dltypes.core.dim import Dim, Expr, symbol
 from dltypes.core.errors import RunError, excerpt
 from dltypes_onnx.stablehlo import graphs
-from dltypes_onnx.stablehlo.arrays import dims_in
 from dltypes_onnx.stablehlo.module import Region
+from dltypes_onnx.stablehlo.refusals import Unsupported
 from dltypes_onnx.stablehlo.rules.elementwise import FLOAT32_ONLY
 from dltypes_onnx.stablehlo.rules.sorting import top_k
-from dltypes_onnx.stablehlo.tensor import FLOAT64, INT32, INT64, Tensor, apply, scalar
+from dltypes_onnx.stablehlo.tensor import FLOAT64, INT32, INT64, Tensor, apply, cast, scalar, where
 from dltypes_onnx.stablehlo.walk import Step, Walk, rule
 
 _FLOOR_DIVISION = re.compile(r"(divmod|floor_divide|remainder)(_\d+)*")
@@ -40,9 +40,11 @@ def composite(step: Step, *operands: Tensor) -> Tensor | list[Tensor]:
     return step.walk.run(step.walk.module.function(step["decomposition"]), operands)
 
 
-@rule("@mhlo.erf", "@mhlo.tan", elementwise=True)
-def older_composite(step: Step, x: Tensor) -> Tensor:
-    return apply(step.op.name.removeprefix("@mhlo.").title(), x)
+@rule("@mhlo.erf", elementwise=True)
+def older_erf(step: Step, x: Tensor) -> Tensor:
+    if x.dtype == FLOAT64:
+        raise Unsupported("`mhlo.erf` of float64", "export it with a newer JAX, or in float32")
+    return apply("Erf", x)
 
 
 @rule("map")
@@ -100,13 +102,13 @@ def case(step: Step, index: Tensor) -> list[Tensor]:
 def while_loop(step: Step, *initial: Tensor) -> list[Tensor]:
     (condition, body), walk, builder = step.op.regions, step.walk, step.builder
     varying = [i for i, value in enumerate(body.arguments) if body.results[i] != value]
-    counter, start, count = _counting(walk, condition, body, initial, varying) or (None, 0, None)
+    counter, count = _counting(walk, condition, body, initial, varying) or (None, None)
     carried = [index for index in varying if index != counter]
 
     def whole(state: Sequence[Tensor], number: Dim | None = None) -> list[Tensor]:
         values = dict(enumerate(initial)) | dict(zip(carried, state, strict=True))
         if counter is not None and number is not None:
-            values[counter] = scalar(builder, start + number, initial[counter].dtype)
+            values[counter] = initial[counter] + scalar(builder, number, initial[counter].dtype)
         return list(values.values())
 
     def advance(number: Dim, state: list[Tensor]) -> list[Tensor]:
@@ -123,8 +125,8 @@ def while_loop(step: Step, *initial: Tensor) -> list[Tensor]:
 
 def _counting(
     walk: Walk, condition: Region, body: Region, initial: Sequence[Tensor], varying: list[int]
-) -> tuple[int, Dim, Dim] | None:
-    """For `while i < n: ...; i += 1`: the position of `i`, its start, and the number of steps."""
+) -> tuple[int, Dim] | None:
+    """For `while i < n: ...; i += 1`: the position of `i`, and the number of steps."""
     test = next((op for op in condition.ops if op.results == condition.results), None)
     if test is None or test.attributes.get("comparison_direction") != "LT":
         return None
@@ -138,8 +140,10 @@ def _counting(
     end = _invariant(walk, condition, test.operands[1], initial, varying)
     if stride is None or stride.uniform != 1 or end is None or end.dtype not in (INT32, INT64):
         return None
-    (start,), (stop,) = dims_in(initial[counter]), dims_in(end)
-    return counter, start, walk.builder.most(stop - start, 0)
+    start, stop = cast(initial[counter], INT64), cast(end, INT64)
+    if start.uniform is not None and stop.uniform is not None:
+        return counter, walk.builder.most(stop.uniform - start.uniform, 0)
+    return counter, walk.builder.new_symbol(where(start < stop, stop - start, 0).value)
 
 
 def _invariant(

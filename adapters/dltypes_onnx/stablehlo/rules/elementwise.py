@@ -20,6 +20,7 @@ from dltypes_onnx.stablehlo.tensor import (
     DType,
     Tensor,
     apply,
+    carrier,
     cast,
     emit,
     is_nan,
@@ -34,8 +35,7 @@ _SAME_IN_ONNX = {
     "exponential": "Exp",
     "floor": "Floor",
     "log": "Log",
-    "maximum": "Max",
-    "minimum": "Min",
+    "logistic": "Sigmoid",
     "negate": "Neg",
     "round_nearest_even": "Round",
     "sine": "Sin",
@@ -43,7 +43,6 @@ _SAME_IN_ONNX = {
     "subtract": "Sub",
     "tanh": "Tanh",
 }
-_ON_BOOLS = {"Max": "Or", "Min": "And"}
 # ONNX Runtime has these for float32 alone. For float64, a composite's own definition is used.
 FLOAT32_ONLY = {
     f"chlo.{name.lower()}": name
@@ -67,8 +66,12 @@ def formula(*names: str) -> Callable[[Callable[..., Tensor]], Callable[..., Tens
 
 @rule(*_SAME_IN_ONNX, elementwise=True)
 def direct(step: Step, x: Tensor, *others: Tensor) -> Tensor:
-    op = _SAME_IN_ONNX[step.op.name]
-    return apply(_ON_BOOLS[op] if x.dtype == BOOL else op, x, *others)
+    return apply(_SAME_IN_ONNX[step.op.name], x, *others)
+
+
+@rule("maximum", "minimum", elementwise=True)
+def extreme(step: Step, a: Tensor, b: Tensor) -> Tensor:
+    return _extreme(step, step.op.name[:3].title(), a, b)
 
 
 @rule("add", elementwise=True)
@@ -78,9 +81,10 @@ def add(step: Step, a: Tensor, b: Tensor) -> Tensor:
 
 @rule("multiply", elementwise=True)
 def multiply(step: Step, a: Tensor, b: Tensor) -> Tensor:
-    if x := patterns.gelu(step.walk, a, b):
-        return apply("Gelu", x)
-    return a & b if a.dtype == BOOL else a * b
+    result = a & b if a.dtype == BOOL else a * b
+    if (x := patterns.gelu(step.walk, a, b)) and x.computed and result.computed:
+        step.walk.gelus[result.computed] = x
+    return result
 
 
 @rule("divide", elementwise=True)
@@ -129,13 +133,7 @@ def cbrt(x: Tensor) -> Tensor:
     return apply("Pow", abs(x), 1 / 3) * _sign(x)
 
 
-@formula("logistic")
-def logistic(x: Tensor) -> Tensor:
-    # ONNX Runtime's Sigmoid is only close in absolute terms.
-    return apply("Reciprocal", apply("Exp", -x) + 1)
-
-
-@formula("tan")
+@formula("tan", "@mhlo.tan")
 def tan(x: Tensor) -> Tensor:
     return apply("Sin", x) / apply("Cos", x) if x.dtype == FLOAT64 else apply("Tan", x)
 
@@ -144,18 +142,18 @@ def tan(x: Tensor) -> Tensor:
 def log_plus_one(x: Tensor) -> Tensor:
     """The ratio undoes the rounding of `1 + x`."""
     rounded = x + 1
-    is_plain = rounded.equals(1) | x.equals(math.inf)
-    return where(is_plain, x, apply("Log", rounded) * (x / where(is_plain, 1, rounded - 1)))
+    is_inexact = (abs(rounded - 1) > 0) & (x < math.inf)
+    return where(is_inexact, apply("Log", rounded) * (x / where(is_inexact, rounded - 1, 1)), x)
 
 
 @formula("exponential_minus_one")
 def exponential_minus_one(x: Tensor) -> Tensor:
     """Near 0, `exp(x) - 1` cancels, and the series does not."""
-    is_small = abs(x) < 0.25
-    small, series = where(is_small, x, 0), x.like(1)
+    is_large = abs(x) >= 0.25
+    small, series = where(is_large, 0, x), x.like(1)
     for n in range(13 if x.dtype == FLOAT64 else 7, 1, -1):
         series = series * small * (1 / n) + 1
-    return where(is_small, small * series, apply("Exp", x) - 1)
+    return where(is_large, apply("Exp", x) - 1, small * series)
 
 
 @formula("round_nearest_afz")
@@ -201,7 +199,7 @@ def select(step: Step, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 @rule("clamp", elementwise=True)
 def clamp(step: Step, low: Tensor, x: Tensor, high: Tensor) -> Tensor:
-    return apply("Min", apply("Max", x, low), high)
+    return _extreme(step, "Min", _extreme(step, "Max", x, low), high)
 
 
 @rule("convert", elementwise=True)
@@ -222,6 +220,17 @@ def converted(x: Tensor, dtype: DType) -> Tensor:
 def has_sign_bit(x: Tensor) -> Tensor:
     """False for every NaN: no op of this opset tells their signs apart."""
     return (x < 0) | (x.like(1) / x < 0)
+
+
+def _extreme(step: Step, op: str, a: Tensor, b: Tensor) -> Tensor:
+    if a.dtype == BOOL:
+        return a | b if op == "Max" else a & b
+    wide = carrier(op, a.dtype) if a.is_float else a.dtype
+    result = apply(op, cast(a, wide), cast(b, wide))
+    node = (value := result.compact.computed) and value.producer()
+    if a.is_float and value and node and node.op_type == op:
+        step.walk.extremes[value] = wide
+    return cast(result, a.dtype)
 
 
 def _sign(x: Tensor) -> Tensor:

@@ -17,7 +17,6 @@ from dltypes_onnx.stablehlo.tensor import (
     INT64,
     DType,
     Tensor,
-    apply,
     broadcast,
     carrier,
     cast,
@@ -78,35 +77,17 @@ def reduced(op: str, x: Tensor, axes: Sequence[int]) -> Tensor:
     shape, listed = [x.shape[axis] for axis in others(x.rank, *axes)], x.builder.sizes(axes)
     if all(x.shape[axis] == 1 for axis in axes):
         return reshape(x, shape)
-    if op == "Add" and not x.is_float:
-        return _integer_sum(x, axes)
     if x.dtype == BOOL:  # Over no elements, the integers' extremes must map to the right truth.
         return emit(f"Reduce{op}", [cast(x, INT32)], shape, listed, keepdims=0) > 0
     if x.dtype == np.uint64:
         return cast(reduced(op, in_order(x), axes), x.dtype) ^ 1 << 63
     name = {"Add": "ReduceSum", "Mul": "ReduceProd"}.get(op, f"Reduce{op}")
-    result = emit(name, [x], shape, listed, keepdims=0)
-    if x.is_float and op in ("Max", "Min"):  # ONNX Runtime may skip a NaN.
-        return where(reduced("Max", is_nan(x), axes), math.nan, result)
-    return result
+    return emit(name, [x], shape, listed, keepdims=0)
 
 
 def in_order(x: Tensor) -> Tensor:
     """In a type that ONNX Runtime can search and sort, and in the same order."""
     return cast(x ^ 1 << 63, INT64) if x.dtype == np.uint64 else cast(x, carrier("TopK", x.dtype))
-
-
-def _integer_sum(x: Tensor, axes: Sequence[int]) -> Tensor:
-    """ONNX Runtime adds integers as float64 and saturates. So a wide one is added in parts."""
-    shape, listed = [x.shape[axis] for axis in others(x.rank, *axes)], x.builder.sizes(axes)
-    rest, parts = cast(x, INT64), []
-    for _ in range(2 * (x.bits == 64)):
-        parts.append(apply("Mod", rest, 1 << 22))
-        rest = (rest - parts[-1]) / (1 << 22)
-    result = emit("ReduceSum", [rest], shape, listed, keepdims=0)
-    for part in reversed(parts):
-        result = result * (1 << 22) + emit("ReduceSum", [part], shape, listed, keepdims=0)
-    return cast(result, x.dtype)
 
 
 def _arg_extreme(

@@ -25,9 +25,7 @@ from dltypes_onnx.stablehlo.tensor import (
     FLOAT64,
     Tensor,
     broadcast,
-    cast,
     emit,
-    is_nan,
     scalar,
     where,
 )
@@ -171,10 +169,7 @@ def _pool(step: Step, op: str, x: Tensor, axes: list[_Axis], moving: list[int]) 
         y = emit("AveragePool", [x], shape, count_include_pad=1, **attributes)
         y *= math.prod(attributes["kernel_shape"])
     else:
-        # ONNX Runtime's MaxPool may skip a NaN, and gives the lowest finite float for -inf.
-        kinds = where(is_nan(x), 2, cast(x > -math.inf, x.dtype))
-        y, kinds = (emit("MaxPool", [each], shape, **attributes) for each in (x, kinds))
-        y = where(kinds.equals(1), y, where(kinds.equals(0), y.like(-math.inf), math.nan))
+        y = emit("MaxPool", [x], shape, **attributes)
     return arranged(reshape(y, (*outer, *counts)), order)
 
 

@@ -1,0 +1,46 @@
+"""Choices between a cheap and an exact form, which go by what reads a value in the whole graph."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from dltypes_onnx.stablehlo.walk import Walk
+from dltypes_onnx.workarounds import uses
+from dltypes_onnx.workarounds.rewrite import Rewrite, known
+
+
+def fit_to_readers(model: ir.Model, walk: Walk) -> None:
+    """It also removes the nodes that nothing reads."""
+    RemoveUnusedNodesPass()(model)
+    taken = {value.name for node in model.graph.all_nodes() for value in node.outputs}
+
+    def rewrite(value: ir.Value, dtype: np.dtype[np.generic]) -> Rewrite:
+        node = value.producer()
+        assert node is not None
+        return Rewrite(node, lambda _: ir.DataType.from_numpy(dtype), taken, carries_nan=True)
+
+    # Gelu goes through erf, and so is 0 in the lower tail, where JAX's erfc is not.
+    for value, x in walk.gelus.items():
+        if value.uses() and uses.is_only_summed(value):
+            new = rewrite(value, x.dtype)
+            new.commit(new("Gelu", x.value))
+    for value, dtype in walk.extremes.items():
+        if uses.sign_of_zero_shows(value) and (
+            result := _order_zeros(new := rewrite(value, dtype))
+        ):
+            new.commit(result)
+    RemoveUnusedNodesPass()(model)
+
+
+def _order_zeros(new: Rewrite) -> ir.Value | None:
+    """To XLA, -0 is less than 0. Max and Min may give either."""
+    a, b = new.node.inputs
+    if any(values is not None and values.all() for values in (known(a), known(b))):
+        return None
+    # A sum of zeros is -0 only if both are.
+    total = new("Add", a, b)
+    if new.node.op_type == "Min":
+        total = new("Neg", new("Sub", new("Neg", a), b))
+    return new("Where", new("And", new("Equal", a, 0), new("Equal", b, 0)), total, new.again(new.x))

@@ -1,0 +1,47 @@
+"""Each StableHLO op that converts to ONNX is right at its edges."""
+
+import jax
+import pytest
+
+from dltypes_onnx.stablehlo.rules.control import unchanged
+from dltypes_onnx.stablehlo.rules.elementwise import FLOAT32_ONLY
+from dltypes_onnx.stablehlo.walk import COMPLEX_RULES, RULES
+from tests.sweeps.jax_cases import CASES
+from tests.sweeps.jax_ops import Trial, fault_of, ops_of, trials_of
+
+# The cases that need a translation of our own, or a workaround, to be right.
+SAMPLE = {
+    "gelu": "float32",
+    "1 / relu": "float32",
+    "nan_to_num": "float32",
+    "sinh": "float64",
+    "complex quotient": "float32",
+    "counters as indices": "float32",
+    "sums of constants": "bool",
+    "max pool": "float32",
+    "long reductions": "int64",
+}
+
+
+def faults_of(trials):
+    return {str(trial): fault for trial in trials if (fault := fault_of(trial))}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", CASES)
+def test_an_op_is_right_at_its_edges(name):
+    trials = trials_of(CASES[name])
+    reached = ops_of(trials[0]) | ops_of(trials[-1])
+    assert set(CASES[name].ops) <= reached
+    assert faults_of(trials) == {}
+    jax.clear_caches()
+
+
+def test_the_ops_that_a_plain_translation_gets_wrong_are_right():
+    assert faults_of(Trial(CASES[name], dtype, False) for name, dtype in SAMPLE.items()) == {}
+
+
+def test_every_op_that_computes_has_a_case():
+    computing = {op for op, rule in RULES.items() if rule is not unchanged}
+    swept = {op for case in CASES.values() for op in case.ops}
+    assert {*computing, *COMPLEX_RULES, *FLOAT32_ONLY} - swept == set()
