@@ -26,10 +26,13 @@ def fit_to_readers(model: ir.Model, walk: Walk) -> None:
         if value.uses() and uses.is_only_summed(value):
             new = rewrite(value, x.dtype)
             new.commit(new("Gelu", x.value))
-    for value, dtype in walk.extremes.items():
-        if uses.sign_of_zero_shows(value) and (
-            result := _order_zeros(new := rewrite(value, dtype))
-        ):
+    signed: set[ir.Value] = set()
+    for value in reversed(walk.extremes):
+        passes_on = any(reader.outputs[0] in signed for reader in value.consumers())
+        if passes_on or uses.sign_of_zero_shows(value):
+            signed.add(value)
+    for value in filter(signed.__contains__, walk.extremes):
+        if result := _order_zeros(new := rewrite(value, walk.extremes[value])):
             new.commit(result)
     RemoveUnusedNodesPass()(model)
 

@@ -36,7 +36,7 @@ def moves(x):
 
 
 MOVING = """transpose reshape dynamic_reshape broadcast_in_dim dynamic_broadcast_in_dim reverse
-    concatenate slice real_dynamic_slice get_dimension_size @shape_assertion constant func.call"""
+    concatenate slice get_dimension_size @shape_assertion constant func.call"""
 case("moves", MOVING, ALL, moves, X)
 case("pad", "pad", ALL, lambda x: lax.pad(x, x[0, 0], [(1, 2, 0), (-1, 2, 2)]), X)
 case("pad by a size", "dynamic_pad", USUAL, lambda x: jnp.pad(x, [(0, x.shape[1]), (1, 0)]), X)
@@ -87,10 +87,10 @@ for name, places in {"": PLACES, ", far": FAR_PLACES, ", unsigned": UNSIGNED_PLA
     dtypes = FLOAT32 if name else SOME
     # `jnp` itself wraps a 64-bit index into a small axis, but only where its size is fixed.
     fixed = {"may_be_dynamic": not name}
-    case(f"gather{name}", "gather dynamic_gather", dtypes, reads, X, places, **fixed)
+    case(f"gather{name}", "gather", dtypes, reads, X, places, **fixed)
     case(f"windows{name}", "dynamic_slice dynamic_update_slice", dtypes, at_each, X, places)
     case(f"scatter{name}", "scatter", dtypes, writes, X, places, **fixed)
-    case(f"rows{name}", "scatter", FLOAT32, rows_at, X, places)
+    case(f"rows{name}", "dynamic_gather scatter", FLOAT32, rows_at, X, places)
 case(
     "narrow indices",
     "gather",

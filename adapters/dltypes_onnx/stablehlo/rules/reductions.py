@@ -79,7 +79,7 @@ def reduced(op: str, x: Tensor, axes: Sequence[int]) -> Tensor:
         return reshape(x, shape)
     if x.dtype == BOOL:  # Over no elements, the integers' extremes must map to the right truth.
         return emit(f"Reduce{op}", [cast(x, INT32)], shape, listed, keepdims=0) > 0
-    if x.dtype == np.uint64:
+    if x.dtype == np.uint64 and op != "Add":
         return cast(reduced(op, in_order(x), axes), x.dtype) ^ 1 << 63
     name = {"Add": "ReduceSum", "Mul": "ReduceProd"}.get(op, f"Reduce{op}")
     return emit(name, [x], shape, listed, keepdims=0)
