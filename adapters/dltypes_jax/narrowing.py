@@ -133,7 +133,7 @@ class Narrowed:
         weights = {name: held(name, x) for name, x in weights.items()}
         analysis = RangeAnalysis(given, is_narrow=is_narrow)
         with jax.numpy_rank_promotion("allow"):
-            return program.run(JaxPrimitives(key), inputs, weights, observe, analysis), analysis
+            return JaxPrimitives(key).run(program, inputs, weights, observe, analysis), analysis
 
 
 def _map(function: Callable[[str, Any], Any], name: str, tree: Any) -> Any:

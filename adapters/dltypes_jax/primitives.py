@@ -15,6 +15,7 @@ from jax import lax
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import from_array_dtype
 from dltypes.protocols import Array
+from dltypes_onnx.lowering import Program
 from dltypes_onnx.lowering.primitives import Flat, Size, Unsupported
 
 # By default, a GPU rounds float32 operands to TF32.
@@ -52,18 +53,71 @@ def _divide_exactly(a: Any, b: Any) -> Any:
     return a / lax.optimization_barrier(jnp.broadcast_to(b, a.shape))
 
 
+def _whole_power(base: Any, exponent: Any) -> Any:
+    """`jnp.power` reads only six bits of the exponent."""
+    base, exponent = jnp.broadcast_arrays(base, exponent)
+
+    def step(_: Any, state: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
+        result, square, bits = state
+        return jnp.where(bits & 1, result * square, result), square * square, bits >> 1
+
+    return lax.fori_loop(0, 8 * base.itemsize, step, (jnp.ones_like(base), base, exponent))[0]
+
+
+def _poisoned(is_sound: Any, x: Any) -> Any:
+    """Unless it is sound, as far from an answer as its dtype allows, also once it is narrowed."""
+    if jnp.issubdtype(x.dtype, jnp.floating):
+        return jnp.where(is_sound, x, np.array(np.nan, x.dtype))
+    if x.dtype == bool:
+        return x & is_sound
+    is_signed = x.dtype.kind == "i"
+    fill = max(np.iinfo(x.dtype).min, -(2**31)) if is_signed else np.iinfo(x.dtype).max
+    return jnp.where(is_sound, x, np.array(fill, x.dtype))
+
+
 class JaxPrimitives:
     def __init__(self, key: Any = None) -> None:
         self._key, self._draws = key, 0
         # For a dim that had to be stated as `max(n, 0)`, that `n`.
         self._plain: dict[Size, Size] = {}
+        # Whether all that traced code has required so far holds, and whether it required any.
+        self._is_sound: Any = True
+        self._has_checks = False
         self.fused: dict[str, Callable[..., Any]] = {
+            "require": self._require,
             "relu": jax.nn.relu,
             "divide_exactly": _divide_exactly,
             "pad_or_cut": self._pad_or_cut,
             "max_pool": partial(_pool, "max"),
             "sum_pool": partial(_pool, "sum"),
         }
+
+    def run(self, program: Program, *arguments: Any) -> tuple[Any, ...]:
+        """Compiled code cannot raise an error, so where ONNX would, every output is poisoned."""
+        results = program.run(self, *arguments)
+        if not self._has_checks:
+            return results
+        return tuple(jax.tree.map(partial(_poisoned, self._is_sound), results))
+
+    def _require(self, x: Any, holds: Any, fault: str) -> Any:
+        if self.is_traced(is_sound := jnp.all(holds)):
+            self._has_checks = True
+            self._note(is_sound)
+        elif not is_sound:
+            raise Unsupported(fault)
+        return x
+
+    def _note(self, is_sound: Any) -> None:
+        if self._has_checks:
+            self._is_sound = is_sound & self._is_sound
+
+    def _nested(self, is_sound: Any, compute: Callable[[], Any]) -> tuple[Any, Any]:
+        """What a branch or a loop's body requires has to leave it as a result."""
+        outer, self._is_sound = self._is_sound, is_sound
+        try:
+            return compute(), self._is_sound
+        finally:
+            self._is_sound = outer
 
     def is_at_least(self, a: Size, b: Size) -> bool:
         try:
@@ -105,6 +159,8 @@ class JaxPrimitives:
         return (_UNARY.get(name) or getattr(jnp, name))(x)
 
     def binary(self, a: Any, b: Any, name: str) -> Any:
+        if name == "pow" and jnp.issubdtype(a.dtype, jnp.integer):
+            return _whole_power(a, b)
         return getattr(jnp, name)(a, b)
 
     def where(self, condition: Any, a: Any, b: Any) -> Any:
@@ -199,6 +255,8 @@ class JaxPrimitives:
         return getattr(lax, f"cum{name}")(x, axis)
 
     def top_indices(self, x: Any, count: Size) -> Any:
+        if jnp.issubdtype(x.dtype, jnp.floating):  # XLA ranks zeros and NaNs by their signs.
+            x = jnp.where(x == 0, 0, jnp.where(jnp.isnan(x), np.nan, x))
         return lax.top_k(x, count)[1].astype(jax.dtypes.canonicalize_dtype(np.int64))
 
     def matmul(self, a: Any, b: Any) -> Any:
@@ -231,7 +289,10 @@ class JaxPrimitives:
     def cond(
         self, condition: Any, branches: Sequence[Callable[[Flat], Flat]], captured: Flat
     ) -> Flat:
-        return list(lax.cond(condition, *(partial(branch, captured) for branch in branches)))
+        traced = (partial(self._nested, True, partial(branch, captured)) for branch in branches)
+        results, is_sound = lax.cond(condition, *traced)
+        self._note(is_sound)
+        return list(results)
 
     def scan(
         self,
@@ -240,8 +301,19 @@ class JaxPrimitives:
         sequences: Flat,
         captured: Flat,
     ) -> tuple[Flat, Flat]:
-        last, stacked = lax.scan(lambda held, items: body(held, items, captured), state, sequences)
+        def step(held: tuple[Flat, Any], items: Flat) -> tuple[tuple[Flat, Any], Flat]:
+            (new, rows), is_sound = self._nested(held[1], partial(body, held[0], items, captured))
+            return (new, is_sound), rows
+
+        (last, is_sound), stacked = lax.scan(step, (state, True), sequences)
+        self._note(is_sound)
         return last, stacked
 
     def loop(self, body: Callable[[Flat, Flat], Flat], state: Flat, captured: Flat) -> Flat:
-        return list(lax.while_loop(lambda held: held[0], lambda held: body(held, captured), state))
+        last, is_sound = lax.while_loop(
+            lambda held: held[0][0] & held[1],
+            lambda held: self._nested(held[1], partial(body, held[0], captured)),
+            (state, True),
+        )
+        self._note(is_sound)
+        return list(last)

@@ -86,7 +86,7 @@ class JaxModel:
             )
         with self._mode(), jax.numpy_rank_promotion("allow"):
             given = jax.tree.map(jax.numpy.asarray, list(inputs))
-            return self._program.run(JaxPrimitives(key), given, weights, observe)
+            return JaxPrimitives(key).run(self._program, given, weights, observe)
 
     def _narrowed_ports(self) -> dict[str, DType]:
         """With the dtypes that they have in the source."""

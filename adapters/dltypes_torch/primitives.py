@@ -60,6 +60,14 @@ def _layer_norm(x: Any, scale: Any, bias: Any, axis: int, epsilon: float) -> Any
     return functional.layer_norm(x, dims, scale, bias, epsilon)
 
 
+def _fmod(a: Any, b: Any) -> Any:
+    """torch's is NaN where the quotient overflows. So large multiples of `b` are taken first."""
+    if a.dtype == torch.float16:
+        return torch.fmod(a, b)
+    step = 2.0 ** (1000 if a.dtype == torch.float64 else 100)
+    return a.fmod(b * step * step).fmod(b * step).fmod(b)
+
+
 def _in_int64(name: str, compute: Callable[..., Any], *operands: Any) -> Any:
     dtype = operands[0].dtype
     if dtype not in _WIDE_UNSIGNED:
@@ -140,6 +148,8 @@ class TorchPrimitives:
         return _in_int64(name, getattr(torch, _NAMES.get(name, name)), x)
 
     def binary(self, a: Any, b: Any, name: str) -> Any:
+        if name == "fmod" and a.is_floating_point():
+            return _fmod(a, b)
         return _in_int64(name, getattr(torch, _NAMES.get(name, name)), a, b)
 
     def where(self, condition: Any, a: Any, b: Any) -> Any:
@@ -178,9 +188,11 @@ class TorchPrimitives:
 
     def scatter(self, x: Any, rows: Any, updates: Any, how: str) -> Any:
         if how == "none":
-            return x.index_put((rows,), updates)
+            return _in_int64("add", lambda y, new: y.index_put((rows,), new), x, updates)
         places = rows.reshape(rows.shape[0], *[1] * (x.ndim - 1)).expand(updates.shape)
-        return x.scatter_reduce(0, places, updates, _SCATTERS[how])
+        kind = _SCATTERS[how]
+        name = kind.removeprefix("a")
+        return _in_int64(name, lambda y, new: y.scatter_reduce(0, places, new, kind), x, updates)
 
     def arange(self, count: Size) -> Any:
         return self._anchor.new_ones((count,), dtype=torch.int64).cumsum(0) - 1

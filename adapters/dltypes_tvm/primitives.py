@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from tvm import relax, te, tirx, topi
+from tvm.ir.expr import StringImm
 
 from dltypes.core.constraint import at_least
 from dltypes.core.dim import Dim, Expr, maximum, minimum, symbol
@@ -53,7 +54,7 @@ def _einsum_labels(equation: str, ranks: Sequence[int]) -> tuple[list[list[str]]
 class TVMPrimitives(Builder):
     def __init__(self, signature: Signature) -> None:
         super().__init__()
-        self.fused: dict[str, Callable[..., Any]] = {}
+        self.fused: dict[str, Callable[..., Any]] = {"require": self._require}
         self._signature = name_anonymous_dims(signature)
         domain = input_domain(self._signature, with_assumed=False)
         self._proves = cache(lambda claim: prove(claim, domain).status == "proved")
@@ -82,6 +83,24 @@ class TVMPrimitives(Builder):
 
     def module(self) -> Any:
         return scheduled(self.blocks.get())
+
+    def _require(self, x: Value, holds: Value, fault: str) -> Value:
+        """The result is computed from the assertion's, which puts that first and keeps it."""
+
+        def least(size: Any, at: Any, flags: Any) -> Any:
+            ks = [_over(size(dim)) for dim in holds.shape]
+            flag = flags(*ks).astype("int8")
+            return te.min(flag, ks) if ks else flag
+
+        def assertion(given: Any, made: Any) -> Any:
+            is_true = tirx.BufferLoad(given[0], []) > 0
+            # TVM's Python signature names the first two the other way round.
+            test = tirx.AssertStmt(is_true, StringImm("ValueError"), [StringImm(fault)])
+            return tirx.SeqStmt([test, tirx.BufferStore(made[0], tirx.const(1, "int8"), [])])
+
+        flag = self.compute([], least, holds)
+        one = self.emit(lambda size, a: te.extern([()], [a], assertion, "require"), [], flag)
+        return self._map(lambda a, b: a * b.astype(x.dtype), x, one)
 
     def is_at_least(self, a: Dim, b: Dim) -> bool:
         gap = a - b
@@ -234,7 +253,7 @@ class TVMPrimitives(Builder):
         end = axis + len(indices.shape)
 
         def element(size: Any, at: Any, a: Any, rows: Any) -> Any:
-            # A kernel cannot raise an error, and must not read outside its tensor.
+            # A model's own indices were checked. One that comes from a NaN may still be outside.
             row = tirx.Max(tirx.Min(rows(*at[axis:end]), size(x.shape[axis]) - 1), long(0))
             return a(*at[:axis], row, *at[end:])
 

@@ -54,6 +54,13 @@ _IN_C = frozenset(
 )
 
 
+def _divided(name: str, a: Any, b: Any) -> Any:
+    """The lowest integer over -1 would end the process."""
+    negates = tirx.EQ(b, tirx.const(-1, b.ty.dtype))
+    result = _INTEGERS[name](a, tirx.Select(negates, tirx.const(1, b.ty.dtype), b))
+    return tirx.Select(negates, _ANY["negative"](result), result)
+
+
 def function(name: str, dtype: str) -> Callable[..., Any]:
     is_float = dtype.startswith("float")
     if is_float and name in _IN_C:
@@ -63,6 +70,8 @@ def function(name: str, dtype: str) -> Callable[..., Any]:
         ).astype(dtype)
     if dtype == "bool" and name == "equal":  # TVM compares these as floats.
         return lambda a, b: tirx.EQ(a.astype("int8"), b.astype("int8"))
+    if dtype.startswith("int") and name in ("floor_divide", "remainder"):
+        return lambda a, b: _divided(name, a, b)
     if found := _ANY.get(name) or (_FLOATS if is_float else _INTEGERS).get(name):
         return found
     raise Unsupported(f"TVM has no `{name}` for {dtype}")

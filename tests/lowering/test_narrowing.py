@@ -1,6 +1,7 @@
 """To JAX's default mode: 32 bits at the interface, and 64 inside unless all is proved to fit."""
 
 import itertools
+import re
 
 import jax
 import numpy as np
@@ -133,7 +134,7 @@ def test_a_graph_whose_integers_are_indices_has_no_64_bits():
         zero=np.int64(0), one=np.int64(1), last=ints(-1), table=(100,),
     )  # fmt: skip
     result, ids = dltypes.convert_model(model, to="jax", verify=False), np.ones((2, 3), np.int32)
-    assert "64" not in str(jax.make_jaxpr(result.model)(ids, ids))
+    assert not re.search(r"[iuf]64|int64|float64", str(jax.make_jaxpr(result.model)(ids, ids)))
     assert [spec.dtype.bits for spec in result.signature.outputs.values()] == [32] * 3
 
 

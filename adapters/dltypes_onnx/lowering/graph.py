@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
@@ -60,7 +61,9 @@ class Node:
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self.attributes.get(name, default)
+        """A float attribute has 32 bits, and so has its default."""
+        own = float(np.float32(default)) if isinstance(default, float) else default
+        return self.attributes.get(name, own)
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.attributes:

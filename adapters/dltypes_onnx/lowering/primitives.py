@@ -23,6 +23,8 @@ class Unsupported(Exception):
 
 class Primitives(Protocol):
     # Its own kernels for compound ops. One returns None for arguments that it does not take.
+    # `require(x, holds, fault)` is for a framework whose ops do not fail on an index out of range
+    # or a division by 0. It gives `x`, and makes the run fail unless all of `holds` is true.
     fused: dict[str, Callable[..., Any]]
 
     def is_at_least(self, a: Size, b: Size) -> bool:
@@ -78,7 +80,8 @@ class Primitives(Protocol):
 
     def pad(self, x: Any, widths: Sequence[tuple[Size, Size]], value: float) -> Any: ...
 
-    def take(self, x: Any, indices: Any, axis: int) -> Any: ...
+    def take(self, x: Any, indices: Any, axis: int) -> Any:
+        """An index outside the axis fails, unless the framework supplies `require`."""
 
     def scatter(self, x: Any, rows: Any, updates: Any, how: str) -> Any:
         """`x` with those rows changed: `how` is `none`, `add`, `mul`, `max` or `min`."""

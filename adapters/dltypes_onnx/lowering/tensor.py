@@ -255,6 +255,15 @@ def fused(name: str, tensors: Sequence[Tensor | None], *args: Any) -> Tensor | N
     return None if result is None else _result(Tensor(result, given[0].dtype), name, given, args)
 
 
+def required(x: Tensor, holds: Callable[[], Tensor], fault: str) -> Tensor:
+    """`x`, for an op that must fail unless all of `holds` is true. `fault` says why it did."""
+    if (kernel := target.get().fused.get("require")) is None:
+        return x
+    if (flags := holds()).is_constant and flags.data.all():
+        return x
+    return of_native(kernel(x.native, flags.native, fault), x.dtype, [x])
+
+
 def _result(x: Tensor, name: str, operands: Sequence[Tensor], args: Sequence[Any]) -> Tensor:
     if analysis := ranges.analysis.get():
         analysis.note_result(x, name, operands, *args)

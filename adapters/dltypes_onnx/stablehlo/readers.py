@@ -28,13 +28,18 @@ def fit_to_readers(model: ir.Model, walk: Walk) -> None:
             new.commit(new("Gelu", x.value))
     signed: set[ir.Value] = set()
     for value in reversed(walk.extremes):
-        passes_on = any(reader.outputs[0] in signed for reader in value.consumers())
-        if passes_on or uses.sign_of_zero_shows(value):
+        if _reaches(value, signed) or uses.sign_of_zero_shows(value):
             signed.add(value)
     for value in filter(signed.__contains__, walk.extremes):
         if result := _order_zeros(new := rewrite(value, walk.extremes[value])):
             new.commit(result)
     RemoveUnusedNodesPass()(model)
+
+
+def _reaches(value: ir.Value, ends: set[ir.Value]) -> bool:
+    """Directly, or through the casts that carry bfloat16."""
+    results = ((node.op_type, node.outputs[0]) for node in value.consumers())
+    return any(y in ends or (op == "Cast" and _reaches(y, ends)) for op, y in results)
 
 
 def _order_zeros(new: Rewrite) -> ir.Value | None:
@@ -46,4 +51,7 @@ def _order_zeros(new: Rewrite) -> ir.Value | None:
     total = new("Add", a, b)
     if new.node.op_type == "Min":
         total = new("Neg", new("Sub", new("Neg", a), b))
-    return new("Where", new("And", new("Equal", a, 0), new("Equal", b, 0)), total, new.again(new.x))
+    # ONNX Runtime's Where keeps a -0 only in its second choice.
+    are_zeros = new("And", new("Equal", a, 0), new("Equal", b, 0))
+    of_zeros = new("Where", new("Xor", are_zeros, np.array(True)), 1, total)
+    return new("Mul", of_zeros, new("Where", are_zeros, 1, new.again(new.x)))

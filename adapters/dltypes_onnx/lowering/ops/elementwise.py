@@ -17,6 +17,7 @@ from dltypes_onnx.lowering.tensor import (
     apply,
     full,
     fused,
+    required,
     where,
 )
 
@@ -142,10 +143,17 @@ def _rounds_the_other_way(a: Tensor, b: Tensor) -> Tensor:
     return ~(a < 0).equals(b < 0) & ~(a % b).equals(0)
 
 
+def _divisor(b: Tensor) -> Tensor:
+    if b.is_host and not b.is_constant:  # It must stay a size, for the shapes that follow from it.
+        return b
+    return required(b, lambda: ~b.equals(0), "an integer is divided by 0")
+
+
 @rule("Div")
 def divide(node: Node, a: Tensor, b: Tensor) -> Tensor:
     if a.is_float:
         return ratios.noted(a / b, "Div", a, b)
+    b = _divisor(b)
     return a // b + _rounds_the_other_way(a, b).cast(a.dtype) if a.dtype.signed else a // b
 
 
@@ -160,12 +168,19 @@ def modulo(node: Node, a: Tensor, b: Tensor) -> Tensor:
     if a.is_float and _are_positive_sizes(a, b):
         return a % b
     if not a.is_float:
-        is_c = node.get("fmod", 0) and a.dtype.signed
+        b, is_c = _divisor(b), node.get("fmod", 0) and a.dtype.signed
         return where(_rounds_the_other_way(a, b), a % b - b, a % b) if is_c else a % b
     rest = a.binary("fmod", b)
     if node.get("fmod", 0):
         return rest
     return where(~(rest < 0).equals(b < 0) & ~rest.equals(0), rest + b, rest)
+
+
+def _by_squaring(base: Tensor, count: int) -> Tensor:
+    result = base
+    for bit in f"{count:b}"[1:]:
+        result = result * result * base if bit == "1" else result * result
+    return result
 
 
 @rule("Pow")
@@ -174,9 +189,15 @@ def power(node: Node, base: Tensor, exponent: Tensor) -> Tensor:
         return base * base if exponent.numbers() == [2] else base * base * base
     if base.is_float:
         wide = base if base.dtype is exponent.dtype else base.widened()
-        return wide.binary("pow", exponent.cast(wide.dtype)).cast(base.dtype)
+        result = wide.binary("pow", exponent.cast(wide.dtype))
+        is_small = exponent.is_constant and (abs(exponent.data) <= 2**24).all()
+        if not (exponent.is_float or is_small):  # As a float, a large odd number is even.
+            result = where((wide < 0) & (exponent % 2).equals(1), -abs(result), result)
+        return result.cast(base.dtype)
     if exponent.is_float:
         return base.cast(FLOAT64).binary("pow", exponent.cast(FLOAT64)).cast(base.dtype)
+    if exponent.is_constant and exponent.rank == 0 and exponent.numbers()[0] > 0:
+        return _by_squaring(base, exponent.numbers()[0])
     # A negative power of an integer is a fraction, unless that is 1 or -1.
     count = exponent.cast(base.dtype)
     result = base.binary("pow", abs(count))

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from dltypes_onnx.lowering import sizes
 from dltypes_onnx.lowering.graph import Node
@@ -14,6 +14,7 @@ from dltypes_onnx.lowering.tensor import (
     apply,
     arange,
     full,
+    required,
     stack,
     where,
 )
@@ -27,6 +28,14 @@ def _from_start(indices: Tensor, size: Size) -> Tensor:
     return where(indices < 0, indices.minimum(0) + size, indices)
 
 
+def _is_inside(places: Tensor, size: Size) -> Tensor:
+    return (places >= 0) & (places < size)
+
+
+def _checked(places: Tensor, size: Size) -> Tensor:
+    return required(places, lambda: _is_inside(places, size), "an index is out of range")
+
+
 def _flat_places(coordinates: Sequence[Tensor], shape: Sequence[Size]) -> Tensor:
     flat = coordinates[0]
     for coordinate, size in zip(coordinates[1:], shape[1:], strict=False):
@@ -34,10 +43,25 @@ def _flat_places(coordinates: Sequence[Tensor], shape: Sequence[Size]) -> Tensor
     return flat
 
 
+def _given_places(
+    coordinates: Sequence[Tensor], shape: Sequence[Size], given: Iterable[int]
+) -> Tensor:
+    """The `given` coordinates come from the model. One that is outside its axis would land in
+    another row, so its place moves to just past the end."""
+    count, flat = sizes.product(shape[: len(coordinates)]), _flat_places(coordinates, shape)
+    for axis in given:
+        flat = where(_is_inside(coordinates[axis], shape[axis]), flat, count)
+    return _checked(flat, count)
+
+
+def _coordinates(indices: Tensor, axis: int) -> list[Tensor]:
+    coordinates = [arange(n).along(place, indices.rank) for place, n in enumerate(indices.shape)]
+    coordinates[axis] = indices
+    return coordinates
+
+
 def _element_places(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    coordinates = [arange(size).along(place, x.rank) for place, size in enumerate(indices.shape)]
-    coordinates[axis] = _from_start(indices, x.shape[axis])
-    return _flat_places(coordinates, x.shape)
+    return _given_places(_coordinates(_from_start(indices, x.shape[axis]), axis), x.shape, [axis])
 
 
 def _rows(x: Tensor, indices: Tensor, batch_dims: int = 0) -> tuple[Tensor, Tensor]:
@@ -48,18 +72,32 @@ def _rows(x: Tensor, indices: Tensor, batch_dims: int = 0) -> tuple[Tensor, Tens
     batch = [arange(x.shape[axis]).along(axis, indices.rank - 1) for axis in range(batch_dims)]
     named = [_from_start(indices.at(-1, k), n) for k, n in enumerate(x.shape[batch_dims:depth])]
     flat = x.reshape([sizes.product(x.shape[:depth]), *x.shape[depth:]])
-    places = [*batch, *named] or [full(indices.shape[:-1], 0, INT64)]
-    return flat, _flat_places(places, x.shape).broadcast(indices.shape[:-1])
+    if not depth:
+        return flat, full(indices.shape[:-1], 0, INT64)
+    places = _given_places([*batch, *named], x.shape, range(batch_dims, depth))
+    return flat, places.broadcast(indices.shape[:-1])
+
+
+def _flattened(x: Tensor) -> Tensor:
+    return x.reshape([sizes.product(x.shape)])
 
 
 def take_along(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    return x.reshape([sizes.product(x.shape)]).take(_element_places(x, indices, axis))
+    """The indices are inside the axis."""
+    return _flattened(x).take(_flat_places(_coordinates(indices.cast(INT64), axis), x.shape))
+
+
+def scattered_at(flat: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    """The indices come from the model."""
+    return scattered(flat, _given_places([indices], flat.shape, [0]), updates)
 
 
 @rule("Gather")
 def gather(node: Node, x: Tensor, indices: Tensor) -> Tensor:
     axis = node.get("axis", 0)
-    places = _from_start(indices, x.shape[axis])
+    places = _checked(_from_start(indices, x.shape[axis]), x.shape[axis])
+    if places.is_constant and (places.data < 0).any():
+        raise Unsupported("an index is out of range")
     if places.is_host and not places.rank and not x.is_host:
         return x.at(axis, *places.sizes())
     return x.take(places, axis)
@@ -67,7 +105,7 @@ def gather(node: Node, x: Tensor, indices: Tensor) -> Tensor:
 
 @rule("GatherElements")
 def gather_elements(node: Node, x: Tensor, indices: Tensor) -> Tensor:
-    return take_along(x, indices, node.get("axis", 0))
+    return _flattened(x).take(_element_places(x, indices, node.get("axis", 0)))
 
 
 @rule("GatherND")
@@ -99,8 +137,7 @@ def _scattered_mean(flat: Tensor, rows: Tensor, updates: Tensor) -> Tensor:
 
 @rule("ScatterElements", "Scatter")
 def scatter_elements(node: Node, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    flat = x.reshape([sizes.product(x.shape)])
-    places = _element_places(x, indices, node.get("axis", 0))
+    flat, places = _flattened(x), _element_places(x, indices, node.get("axis", 0))
     return scattered(flat, places, updates, node.get("reduction", "none")).reshape(x.shape)
 
 
@@ -111,7 +148,7 @@ def scatter_nd(node: Node, x: Tensor, indices: Tensor, updates: Tensor) -> Tenso
 
 @rule("NonZero", shaping=(0,))
 def nonzero(node: Node, x: Tensor) -> Tensor:
-    places = apply("nonzero", [~x.reshape([sizes.product(x.shape)]).equals(0)], INT64)
+    places = apply("nonzero", [~_flattened(x).equals(0)], INT64)
     strides = (sizes.product(x.shape[axis + 1 :]) for axis in range(x.rank))
     rows = [places // stride % size for stride, size in zip(strides, x.shape, strict=True)]
     return stack(rows) if rows else places.unsqueeze(0).slice(0, 0, 0)
@@ -120,14 +157,16 @@ def nonzero(node: Node, x: Tensor) -> Tensor:
 @rule("Compress", shaping=(1,))
 def compress(node: Node, x: Tensor, condition: Tensor) -> Tensor:
     source = x.reshape([-1]) if node.get("axis") is None else x
-    return source.take(apply("nonzero", [condition], INT64), node.get("axis", 0))
+    axis = node.get("axis", 0)
+    return source.take(_checked(apply("nonzero", [condition], INT64), source.shape[axis]), axis)
 
 
 @rule("ReverseSequence")
 def reverse_sequence(node: Node, x: Tensor, lengths: Tensor) -> Tensor:
     time, batch = node.get("time_axis", 0), node.get("batch_axis", 1)
     steps, ends = arange(x.shape[time]).along(time, x.rank), lengths.along(batch, x.rank)
-    return take_along(x, where(steps < ends, ends - 1 - steps, steps).broadcast(x.shape), time)
+    places = where(steps < ends, ends - 1 - steps, where(ends < 0, x.shape[time], steps))
+    return _flattened(x).take(_element_places(x, places.broadcast(x.shape), time))
 
 
 @rule("TensorScatter")

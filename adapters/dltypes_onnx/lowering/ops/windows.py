@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from dltypes_onnx.lowering import sizes
 from dltypes_onnx.lowering.graph import Node
-from dltypes_onnx.lowering.ops.indexing import scattered
+from dltypes_onnx.lowering.ops.indexing import scattered, scattered_at
 from dltypes_onnx.lowering.ops.layers import p_norm
 from dltypes_onnx.lowering.ops.reductions import lowest
 from dltypes_onnx.lowering.primitives import Size, Unsupported
@@ -199,7 +199,7 @@ def max_unpool(node: Node, x: Tensor, indices: Tensor, stated: Tensor | None = N
     )
     dims = [(size - 1) * stride + k - before - after for size, stride, k, (before, after) in axes]
     shape = stated.sizes() if stated else [*x.shape[:2], *dims]
-    return scattered(full([sizes.product(shape)], 0, x.dtype), indices, x).reshape(shape)
+    return scattered_at(full([sizes.product(shape)], 0, x.dtype), indices, x).reshape(shape)
 
 
 @rule("Col2Im", shaping=(1,), fixed=(2,))
