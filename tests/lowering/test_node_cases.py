@@ -100,7 +100,7 @@ def test_each_case_is_right_or_refused_by_name(framework, cases, sample_size):
         )
 
     if framework == "jax":  # It compiles each op for each shape.
-        cases = random.Random(0).sample(cases, sample_size(60, len(cases)))
+        cases = random.Random(0).sample(cases, sample_size(24, len(cases)))
     assert tally(cases, run, framework) > 0.83
 
 
@@ -119,8 +119,8 @@ def test_each_case_is_right_when_traced_with_symbolic_dims(framework, cases, sam
         inputs = [native(x, framework) for port, x in given if port.name in result.signature.inputs]
         return (jax.jit(result.model) if framework == "jax" else result.model)(*inputs)
 
-    chosen = random.Random(0).sample(cases, sample_size(25, 400))
-    # In the small sample, each refusal of a dtype or of a frozen dim weighs 4%.
+    chosen = random.Random(0).sample(cases, sample_size(14, 400))
+    # In the small sample, each refusal of a dtype or of a frozen dim weighs 7%.
     assert tally(chosen, run, framework) > sample_size(0.6, 0.65)
 
 

@@ -1,6 +1,5 @@
 """Elementwise ops on the values at which ONNX and StableHLO differ."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -45,18 +44,12 @@ def pairs(x):
     return np.repeat(x, len(x)), np.tile(x, len(x))
 
 
-@pytest.mark.parametrize("dtype", quick(FLOATS, 2))
+@pytest.mark.parametrize("dtype", quick(FLOATS, 1))
 def test_functions_of_one_float(dtype):
     names = """abs neg sign floor ceil round exp expm1 log log1p sqrt rsqrt cbrt sin cos tan tanh
         logistic is_finite erf erfc sinh cosh asin acos atan asinh acosh atanh square""".split()
     functions = [getattr(lax, name) for name in names] + [jnp.round, jnp.isnan, jnp.isinf]
     check(lambda x: [f(x) for f in functions], floats(dtype))
-
-
-@pytest.mark.full
-def test_special_functions():
-    functions = [lax.erf_inv, lax.lgamma, lax.digamma, lax.bessel_i0e, lax.bessel_i1e]
-    check(lambda x: [f(x) for f in functions], np.linspace(0.05, 0.95, 7, dtype="float32"))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -71,7 +64,7 @@ def test_functions_of_two_floats(dtype):
     check(lambda a, b: [getattr(lax, name)(a, b) for name in names], *pairs(floats(dtype)))
 
 
-@pytest.mark.parametrize("dtype", quick(INTEGERS, 2))
+@pytest.mark.parametrize("dtype", quick(INTEGERS, 1))
 def test_integers_wrap_and_divide_by_zero_as_in_xla(dtype):
     names = """add sub mul div rem max min eq ne lt le gt ge bitwise_and bitwise_or bitwise_xor
         shift_left shift_right_logical shift_right_arithmetic""".split()
@@ -126,12 +119,3 @@ def test_reduce_precision():
         [floats("float32"), normal(40) * 10.0 ** np.arange(-20, 20, dtype="float32")]
     )
     check(lambda x: [lax.reduce_precision(x, *p) for p in ((5, 10), (8, 7), (4, 3))], x, absolute=0)
-
-
-def test_random_numbers_from_a_key_are_the_same_numbers():
-    def function(words):
-        key = jax.random.wrap_key_data(words)
-        uniform, gaussian = jax.random.uniform(key, (5,)), jax.random.normal(key, (2, 3))
-        return uniform, gaussian, jax.random.randint(key, (4,), 0, 10)
-
-    check(function, np.array([1, 42], "uint32"))

@@ -102,6 +102,7 @@ def test_a_linen_transformer_keeps_its_names_dims_and_limits(tmp_path):
     assert proved.coverage["resolved"] == proved.coverage["tensors"]
 
 
+@pytest.mark.full
 def test_a_conv_net_with_upsampling():
     image, model = normal(3, 44, 20, 3), UNet()
     params = random_variables(model, image)

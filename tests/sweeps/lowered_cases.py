@@ -257,6 +257,10 @@ for mode in ("SAME_UPPER", "SAME_LOWER", "VALID"):
     case(f"Conv, {mode}", FLOAT32, IMAGE, weights(2, 4, 3, 2), defined=finite_weights, **window)
     for op in ("MaxPool", "AveragePool", "LpPool"):
         case(f"{op}, {mode}", FLOAT32, IMAGE, kernel_shape=[3, 4], **window)
+for mode in ("SAME_UPPER", "SAME_LOWER"):
+    window = {"auto_pad": mode, "strides": [7, 6]}
+    case(f"Conv, {mode} with gaps", FLOAT32, IMAGE, weights(2, 4, 1, 2), defined=finite, **window)
+    case(f"AveragePool, {mode} with gaps", FLOAT32, IMAGE, kernel_shape=[1, 2], **window)
 WINDOW = {"kernel_shape": [3, 2], "strides": [2, 2], "pads": [1, 0, 1, 1], "ceil_mode": 1}
 case("MaxPool", (*FLOATS, "int8"), IMAGE, **WINDOW)
 case("MaxPool, with indices", FLOAT32, IMAGE, outputs=2, defined=finite, **WINDOW)

@@ -51,7 +51,14 @@ def _pads(node: Node, dims: Sequence[Size], window: Window) -> list[tuple[Size, 
         return list(zip(stated[:rank], stated[rank:], strict=True))
     axes = zip(dims, window.spans, window.strides, strict=True)
     rests = (span - 1 - (0 if stride == 1 else (size - 1) % stride) for size, span, stride in axes)
-    return [_shared(sizes.larger(rest, 0), mode) for rest in rests]
+    # Where the strides leave elements over, ONNX Runtime skips up to half of them at the start.
+    lag, found = int(mode == "SAME_LOWER") + int("Conv" in node.op), []
+    for rest, span, stride in zip(rests, window.spans, window.strides, strict=True):
+        before, after = _shared(sizes.larger(rest, 0), mode)
+        if sizes.is_at_least(stride - lag - 2, span):
+            before = before - sizes.larger(0 - rest - lag, 0) // 2
+        found.append((before, after))
+    return found
 
 
 def _convolved(
