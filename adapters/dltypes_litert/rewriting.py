@@ -1,53 +1,118 @@
-"""Put builtin ops in the place of some that LiteRT lacks, in a copy of a SavedModel's graph."""
+"""Put replacements and guards in the place of ops, in a copy of a SavedModel's graph."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
-# Abramowitz and Stegun, 7.1.26. The error is below 1.5e-7.
-_ERF_SCALE = 0.3275911
-_ERF_TERMS = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592, 0.0)
-# Near 0, where that error would be large beside the value.
-_ERF_SERIES = [
-    (-1) ** n * 2 / math.sqrt(math.pi) / math.factorial(n) / (2 * n + 1) for n in range(7)
-]
+from dltypes.protocols import Array
+from dltypes_litert.guards import guard_for
+from dltypes_litert.replacements import REPLACEMENTS
+
+_CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
 
 
-def _erf(x: Any) -> Any:
-    size = tf.abs(x)
-    far = 1 - tf.math.polyval([*_ERF_TERMS], 1 / (1 + _ERF_SCALE * size)) * tf.exp(-x * x)
-    near = x * tf.math.polyval(_ERF_SERIES[::-1], x * x)
-    return tf.where(size < 0.5, near, tf.where(x < 0, -far, far))
+def write_rewritten(source: Path, folder: Path, carries_nan: bool) -> None:
+    """Without `carries_nan`, as for a model that will be quantized, no op is guarded."""
+    model = saved_model_pb2.SavedModel.FromString((source / "saved_model.pb").read_bytes())
+    for meta_graph in model.meta_graphs:
+        _Library(meta_graph.graph_def.library, carries_nan).rewrite()
+    (folder / "saved_model.pb").write_bytes(model.SerializeToString())
+    (folder / "variables").symlink_to((source / "variables").absolute(), target_is_directory=True)
 
 
-def _floor_divide(x: Any, y: Any) -> Any:
-    """Exact for int64: each round takes some 22 more bits of the quotient from a float32."""
-    rest, parts = x - x % y, []
-    for _ in range(3):
-        estimate = tf.round(tf.cast(rest, tf.float32) / tf.cast(y, tf.float32))
-        parts.append(tf.cast(tf.clip_by_value(estimate, -(2.0**63), 2.0**63 - 2.0**39), tf.int64))
-        rest -= parts[-1] * y
-    return parts[0] + parts[1] + parts[2]
+@dataclass(frozen=True)
+class _Guarded:
+    """An op inside its guard. The attributes are serialized, so that equal uses are traced once."""
+
+    guard: Callable[..., Any]
+    op: str
+    attributes: tuple[tuple[str, bytes], ...]
+
+    def __call__(self, *operands: Any) -> Any:
+        # LiteRT computes float16 in float32 anyway, and lacks it for some ops of the guards.
+        wide = [tf.cast(x, tf.float32) if x.dtype == tf.float16 else x for x in operands]
+        return tf.cast(self.guard(partial(self._kernel, op=self.op), *wide), operands[0].dtype)
+
+    def _kernel(self, *operands: Any, op: str) -> Any:
+        graph = tf.compat.v1.get_default_graph()
+        names = {each.name for each in graph.op_def_for_type(op).attr if each.type != "type"}
+        parsed = tf.compat.v1.AttrValue.FromString
+        attributes = {key: parsed(value) for key, value in self.attributes if key in names}
+        return graph.create_op(op, list(operands), attrs=attributes).outputs[0]
 
 
-def _log1p(x: Any) -> Any:
-    kept = tf.maximum(1 + x, x) - 1  # The maximum keeps the converter from cancelling the ones.
-    return tf.where(kept == 0, x, tf.math.log(1 + x) * tf.where(kept == x, 1.0, x / kept))
+class _Library:
+    def __init__(self, library: Any, carries_nan: bool) -> None:
+        self._library, self._carries_nan = library, carries_nan
+        self._traced, self._op_def = cache(self._trace), tf.Graph().op_def_for_type
 
+    def rewrite(self) -> None:
+        for function in list(self._library.function):
+            self._rewrite(function)
 
-def _expm1(x: Any) -> Any:
-    return tf.where(tf.abs(x) < 0.5, tf.tanh(x / 2) * (tf.exp(x) + 1), tf.exp(x) - 1)
+    def _trace(self, body: Callable[..., Any], *dtypes: Any) -> Any:
+        traced = tf.function(lambda *operands: body(*operands), autograph=False)
+        concrete = traced.get_concrete_function(*(tf.TensorSpec(None, dtype) for dtype in dtypes))
+        self._library.function.append(concrete.function_def)
+        return concrete.function_def.signature
 
+    def _rewrite(self, function: Any) -> None:
+        nodes, calls = {node.name: node for node in function.node_def}, set()
+        for node in nodes.values():
+            if not (dtypes := [*self._operand_dtypes(node)]):
+                continue
+            if node.op in _CONVOLUTIONS and (shape := _shape_of(nodes, node.input[0])):
+                # The converter infers shapes anew, and must find the number of channels.
+                stated = function.node_def.add(name=f"{node.name}/channels", input=node.input[:1])
+                _make_call(stated, self._traced(_with_channels(len(shape), shape[-1]), dtypes[0]))
+                node.input[0] = f"{stated.name}:output:0"
+            if body := self._body(node, dtypes, nodes):
+                _make_call(node, self._traced(body, *dtypes))
+                calls.add(node.name)
 
-def _is_nan(x: Any) -> Any:
-    return ~(x <= math.inf)
+        def rerouted(edge: str) -> str:
+            name, is_node, _ = edge.partition(":")
+            return f"{name}:output:0" if is_node and name in calls else edge
+
+        for node in function.node_def:
+            node.input[:] = [*map(rerouted, node.input)]
+        for key, edge in list(function.ret.items()):
+            function.ret[key] = rerouted(edge)
+
+    def _body(
+        self, node: Any, dtypes: Sequence[Any], nodes: Mapping[str, Any]
+    ) -> Callable[..., Any] | None:
+        """What is to compute the node's result, if not the node itself."""
+        if node.op == "Shape" and self._dtype(node, "out_type") is tf.int64:
+            return _wide_shape
+        if body := REPLACEMENTS.get((node.op, dtypes[0])):
+            return body
+        if not self._carries_nan or dtypes[0] not in (tf.float32, tf.float16):
+            return None
+        constants = [_constant(nodes, edge) for edge in node.input[: len(dtypes)]]
+        if (guard := guard_for(node.op, constants)) is None:
+            return None
+        settings = ((k, v.SerializeToString()) for k, v in node.attr.items() if k[0] != "_")
+        return _Guarded(guard, node.op, tuple(sorted(settings)))
+
+    def _operand_dtypes(self, node: Any) -> Iterator[Any]:
+        """Up to its first list of operands."""
+        for operand in self._op_def(node.op).input_arg:
+            if operand.type_list_attr or operand.number_attr:
+                return
+            yield tf.as_dtype(operand.type or self._dtype(node, operand.type_attr))
+
+    def _dtype(self, node: Any, key: str) -> Any:
+        """A SavedModel leaves out an attribute that has its default."""
+        (default,) = (each.default_value for each in self._op_def(node.op).attr if each.name == key)
+        return tf.as_dtype(node.attr.get(key, default).type)
 
 
 def _wide_shape(x: Any) -> Any:
@@ -55,75 +120,22 @@ def _wide_shape(x: Any) -> Any:
     return tf.cast(tf.shape(x), tf.int64)
 
 
-_REPLACEMENTS: dict[tuple[str, Any], Callable[..., Any]] = {
-    ("Erf", tf.float32): _erf,
-    ("Expm1", tf.float32): _expm1,
-    ("Log1p", tf.float32): _log1p,
-    ("IsNan", tf.float32): _is_nan,
-    ("FloorDiv", tf.int64): _floor_divide,
-}
-_CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative", "Conv3D")
-
-
-def write_rewritten(source: Path, folder: Path) -> None:
-    model = saved_model_pb2.SavedModel.FromString((source / "saved_model.pb").read_bytes())
-    for meta_graph in model.meta_graphs:
-        _Library(meta_graph.graph_def.library).rewrite()
-    (folder / "saved_model.pb").write_bytes(model.SerializeToString())
-    (folder / "variables").symlink_to((source / "variables").absolute(), target_is_directory=True)
-
-
-class _Library:
-    def __init__(self, library: Any) -> None:
-        self._library = library
-        self._traced = cache(self._trace)
-
-    def rewrite(self) -> None:
-        for function in list(self._library.function):
-            self._rewrite(function)
-
-    def _trace(self, body: Callable[..., Any], dtype: Any, count: int) -> Any:
-        traced = tf.function(body, autograph=False)
-        concrete = traced.get_concrete_function(*[tf.TensorSpec(None, dtype)] * count)
-        self._library.function.append(concrete.function_def)
-        return concrete.function_def.signature
-
-    def _rewrite(self, function: Any) -> None:
-        nodes, calls = {node.name: node for node in function.node_def}, set()
-        for node in nodes.values():
-            dtype = _dtype(node, "T")
-            is_wide = node.op == "Shape" and _dtype(node, "out_type") is tf.int64
-            if body := _wide_shape if is_wide else _REPLACEMENTS.get((node.op, dtype)):
-                count = sum(not edge.startswith("^") for edge in node.input)
-                _make_call(node, self._traced(body, dtype, count))
-                calls.add(node.name)
-            elif node.op in _CONVOLUTIONS and (shape := _shape_of(nodes, node.input[0])):
-                # The converter infers shapes anew, and must find the number of channels.
-                stated = function.node_def.add(name=f"{node.name}/channels", input=node.input[:1])
-                _make_call(stated, self._traced(_with_channels(len(shape), shape[-1]), dtype, 1))
-                node.input[0] = f"{stated.name}:output:0"
-
-        def rerouted(edge: str) -> str:
-            name, is_node, _ = edge.partition(":")
-            return f"{name}:output:0" if is_node and name in calls else edge
-
-        for node in nodes.values():
-            node.input[:] = [*map(rerouted, node.input)]
-        for key, edge in list(function.ret.items()):
-            function.ret[key] = rerouted(edge)
-
-
-def _dtype(node: Any, key: str) -> Any:
-    """Looking up an attribute that is not there would add it."""
-    return tf.as_dtype(node.attr[key].type) if key in node.attr and node.attr[key].type else None
-
-
 @cache
 def _with_channels(rank: int, channels: int) -> Callable[[Any], Any]:
     return lambda x: tf.reshape(x, [*(tf.shape(x)[axis] for axis in range(rank - 1)), channels])
 
 
-def _shape_of(nodes: dict[str, Any], edge: str) -> list[int] | None:
+def _constant(nodes: Mapping[str, Any], edge: str) -> Array | None:
+    """Its values, which are flat if it was reshaped."""
+    if (node := nodes.get(edge.partition(":")[0])) is None:
+        return None
+    if node.op == "Reshape":
+        values = _constant(nodes, node.input[0])
+        return None if values is None else values.ravel()
+    return tf.make_ndarray(node.attr["value"].tensor) if node.op == "Const" else None
+
+
+def _shape_of(nodes: Mapping[str, Any], edge: str) -> list[int] | None:
     """If its last size is fixed, and another is not."""
     name, *place = edge.split(":")
     if not place or "_output_shapes" not in nodes[name].attr:

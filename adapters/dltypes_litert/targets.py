@@ -30,7 +30,8 @@ _HINT = "write that part with other ops or in float32, or convert --to tensorflo
 
 def write(source: Path, signature: Signature, destination: Path, device: Device) -> list[Finding]:
     _require_cpu(device)
-    return list(_written(source, destination, lambda new: (new().convert(), Measured(()))).findings)
+    measured = _written(source, destination, lambda new: (new().convert(), Measured(())), True)
+    return list(measured.findings)
 
 
 def write_narrow(
@@ -38,13 +39,17 @@ def write_narrow(
 ) -> Measured:
     from dltypes_litert.quantizing import Search
 
-    return _written(
-        source, destination, lambda new: Search(new, signature, narrowing, progress).run()
-    )
+    def search(new_converter: Callable[[], Any]) -> tuple[bytes, Measured]:
+        return Search(new_converter, signature, narrowing, progress).run()
+
+    return _written(source, destination, search, carries_nan=str(narrowing.dtype) != "int8")
 
 
 def _written(
-    source: Path, destination: Path, convert: Callable[[Callable[[], Any]], tuple[bytes, Measured]]
+    source: Path,
+    destination: Path,
+    convert: Callable[[Callable[[], Any]], tuple[bytes, Measured]],
+    carries_nan: bool,
 ) -> Measured:
     """`convert` is given a function that makes a converter."""
     import tensorflow as tf
@@ -54,6 +59,8 @@ def _written(
     def new_converter() -> Any:
         converter = tf.lite.TFLiteConverter.from_saved_model(folder, [_SIGNATURE])
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
+        # By default, a constant infinity becomes the largest finite number.
+        converter.canonicalizing_inf_as_min_max_float = not carries_nan
         return converter
 
     try:
@@ -62,7 +69,7 @@ def _written(
             without_logging(),
             _quietly(),
         ):
-            write_rewritten(source, Path(folder))
+            write_rewritten(source, Path(folder), carries_nan)
             content, measured = convert(new_converter)
     except DLTypesError:
         raise

@@ -14,11 +14,14 @@ from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import TENSORFLOW_CODES
 from dltypes.protocols import Array
 from dltypes_onnx.lowering.primitives import Flat, Size
+from dltypes_tensorflow import windows
 from dltypes_tensorflow.sizes import Measured, fixed, low, scalar, vector
 from dltypes_tensorflow.tensors import to_numpy
 
 _FUNCTIONS = {
     "isnan": tf.math.is_nan,
+    # Grappler and LiteRT's converter take `not (a < b)` for `a >= b`, which is false for a NaN.
+    "logical_not": lambda x: tf.not_equal(x, True),
     "round": tf.math.round,
     "floor_divide": tf.math.floordiv,
     "remainder": tf.math.floormod,
@@ -50,13 +53,15 @@ def _in_float32(compute: Callable[..., Any], *operands: Any) -> Any:
 
 
 def _pool(
-    name: str, x: Any, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
+    pool: Callable[..., Any],
+    x: Any,
+    kernel: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
 ) -> Any:
     if x.dtype != tf.float32 or len(kernel) > 3 or set(dilations) != {1}:
         return None
-    pool = tf.nn.max_pool if name == "max" else tf.nn.avg_pool
-    result = _channels_first(pool(_channels_last(x), kernel, strides, "VALID"))
-    return result if name == "max" else result * math.prod(kernel)
+    return _channels_first(pool(_channels_last(x), kernel, strides))
 
 
 def _shaped(x: Any, shape: Sequence[Size]) -> Any:
@@ -66,15 +71,17 @@ def _shaped(x: Any, shape: Sequence[Size]) -> Any:
 
 
 class TensorFlowPrimitives:
-    def __init__(self) -> None:
+    def __init__(self, for_litert: bool = False) -> None:
+        """LiteRT has other kernels, and its adapter guards them."""
         self.fused: dict[str, Callable[..., Any]] = {
             "relu": tf.nn.relu,
             "softmax": lambda x, axis: (
                 _in_float32(tf.nn.softmax, x) if axis == x.shape.rank - 1 else None
             ),
-            "max_pool": partial(_pool, "max"),
-            "sum_pool": partial(_pool, "sum"),
+            "max_pool": partial(_pool, windows.max_pool if for_litert else windows.exact_max_pool),
+            "sum_pool": partial(_pool, windows.sum_pool),
         }
+        self._convolved = windows.convolved_by_planes if for_litert else windows.convolved
 
     def is_at_least(self, a: Size, b: Size) -> bool:
         return isinstance(b, int) and low(a) >= b
@@ -167,7 +174,12 @@ class TensorFlowPrimitives:
         if how == "mul":
             return x * tf.math.unsorted_segment_prod(updates, rows, tf.shape(x)[0])
         scatter = getattr(tf, f"tensor_scatter_nd_{'update' if how == 'none' else how}")
-        return scatter(x, rows[:, None], updates)
+        result = scatter(x, rows[:, None], updates)
+        if how not in ("max", "min") or not x.dtype.is_floating:
+            return result
+        # These two skip a NaN, and a sum does not.
+        nans = tf.tensor_scatter_nd_add(tf.nn.relu6(x), rows[:, None], tf.nn.relu6(updates))
+        return tf.where(tf.math.is_nan(nans), tf.constant(math.nan, x.dtype), result)
 
     def arange(self, count: Size) -> Any:
         return tf.cast(tf.range(tf.cast(scalar(count), tf.int32)), tf.int64)
@@ -188,6 +200,8 @@ class TensorFlowPrimitives:
         return tf.cast(tf.math.top_k(x, tf.cast(scalar(count), tf.int32)).indices, tf.int64)
 
     def matmul(self, a: Any, b: Any) -> Any:
+        if a.dtype.is_unsigned:  # It has no kernel for these, and sums wrap alike in int64.
+            return tf.cast(tf.matmul(tf.cast(a, tf.int64), tf.cast(b, tf.int64)), a.dtype)
         return _in_float32(tf.matmul, a, b)
 
     def einsum(self, *operands: Any, equation: str) -> Any:
@@ -207,7 +221,7 @@ class TensorFlowPrimitives:
         x = tf.pad(x, [(0, 0), *((n, n) for n in pads), (0, 0)]) if any(pads) else x
         kernel = tf.transpose(weights, [*range(2, x.shape.rank), 1, 0])
         result = _in_float32(
-            partial(_convolved, strides=strides, dilations=dilations, groups=groups), x, kernel
+            partial(self._convolved, strides=strides, dilations=dilations, groups=groups), x, kernel
         )
         return _channels_first(result + bias[0] if bias else result)
 
@@ -247,10 +261,12 @@ class TensorFlowPrimitives:
             return index + 1, _like(new, state), written
 
         _, last, lists = tf.while_loop(lambda index, *_: index < length, step, (0, state, lists))
+        # LiteRT's converter fails unless the stack states a length that it can infer.
+        count = -1 if sequences[0].shape[0] is None else sequences[0].shape[0]
         return last, [
             _shaped(
                 tf.raw_ops.TensorListStack(
-                    input_handle=items, element_shape=s, element_dtype=x.dtype
+                    input_handle=items, element_shape=s, element_dtype=x.dtype, num_elements=count
                 ),
                 [sequences[0].shape[0], *x.shape],
             )
@@ -288,27 +304,3 @@ def _broadcastable(*operands: Any) -> Sequence[Any]:
 def _spread(x: Any, shape: Any, rank: int) -> Any:
     lifted = x[(None,) * (rank - x.shape.rank)] if x.shape.rank < rank else x
     return tf.tile(lifted, shape // tf.maximum(tf.shape(lifted), 1))
-
-
-def _convolved(
-    x: Any, kernel: Any, strides: Sequence[int], dilations: Sequence[int], groups: int
-) -> Any:
-    if len(strides) == 1:
-        return _convolved(x[:, None], kernel[None], [1, *strides], [1, *dilations], groups)[:, 0]
-    for axis, dilation in enumerate(dilations):
-        # TensorFlow has no gradient on the CPU for a dilated kernel, so zeros are put into it.
-        if dilation > 1:
-            places = np.arange((kernel.shape[axis] - 1) * dilation + 1)
-            is_tap = (places % dilation == 0).reshape(-1, *[1] * (kernel.shape.rank - axis - 1))
-            kernel = tf.where(is_tap, tf.gather(kernel, places // dilation, axis=axis), 0)
-    convolve = partial(
-        tf.nn.conv2d if len(strides) == 2 else tf.nn.conv3d,
-        strides=[1, *strides, 1],
-        padding="VALID",
-    )
-    if groups == 1:
-        return convolve(x, kernel)
-    if len(strides) == 2 and kernel.shape[2] == 1 and strides[0] == strides[1]:
-        each = tf.reshape(kernel, [*kernel.shape[:2], groups, -1])
-        return tf.nn.depthwise_conv2d(x, each, [1, *strides, 1], "VALID")
-    return tf.concat([*map(convolve, tf.split(x, groups, -1), tf.split(kernel, groups, -1))], -1)

@@ -35,22 +35,27 @@ class TensorFlowModel:
     params = None
     findings: Sequence[Finding] = ()
 
-    def __init__(self, program: Program, signature: Signature, device: str) -> None:
+    def __init__(self, program: Program, signature: Signature, device: str, mode: str) -> None:
         self._program, self._signature, self._device = program, signature, device
         self._names = identifiers(signature.inputs)
+        self._primitives = TensorFlowPrimitives(for_litert=mode == "tflite")
         self.model = Converted()
         with tf.device(device):
             self.model.weights = {
                 name: tf.Variable(array, is_trained, name=identifiers([name])[0])
                 for name, array, is_trained in program.weights()
             }
+        # LiteRT's converter folds a product with zeros, and its adapter guards only constants.
+        weights = self.model.weights.items() if mode == "tflite" else ()
+        self._zeros = {name: v.numpy() for name, v in weights if not v.numpy().any()}
         self.model.function = with_parameters(self._run, self._names)
         self.untraceable = untraceable(program, self._trace, only_axes=True)
 
     def _run(self, *inputs: Any, observe: Callable[[str, Any], None] | None = None) -> Any:
-        weights = {name: tf.convert_to_tensor(v) for name, v in self.model.weights.items()}
+        held = {**self.model.weights, **self._zeros}
+        weights = {name: tf.convert_to_tensor(v) for name, v in held.items()}
         given = tf.nest.map_structure(lambda x: x if x is None else tf.convert_to_tensor(x), inputs)
-        return self._program.run(TensorFlowPrimitives(), given, weights, observe)
+        return self._program.run(self._primitives, given, weights, observe)
 
     def _trace(self) -> None:
         self._specs = []
@@ -87,7 +92,7 @@ class TensorFlowModel:
 
 
 def build(program: Program, signature: Signature, device: Device, mode: str) -> TensorFlowModel:
-    return TensorFlowModel(program, signature, _name(device))
+    return TensorFlowModel(program, signature, _name(device), mode)
 
 
 def load(path: Path, signature: Signature, device: Device) -> Call:

@@ -1,0 +1,73 @@
+"""Convolutions and pooling, with the channels last and no padding."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import Any
+
+import tensorflow as tf
+
+
+def max_pool(x: Any, kernel: Sequence[int], strides: Sequence[int]) -> Any:
+    return tf.nn.max_pool(x, kernel, strides, "VALID")
+
+
+def sum_pool(x: Any, kernel: Sequence[int], strides: Sequence[int]) -> Any:
+    return tf.nn.avg_pool(x, kernel, strides, "VALID") * math.prod(kernel)
+
+
+def exact_max_pool(x: Any, kernel: Sequence[int], strides: Sequence[int]) -> Any:
+    """The kernel skips a NaN, and gives the lowest finite number for a window that is all -inf."""
+    # 0 for -inf, NaN for NaN, and 1 for any other number.
+    marks = tf.sign(tf.stop_gradient(x * 0.5 - x.dtype.min))
+    shares = tf.nn.avg_pool(tf.nn.relu(marks), kernel, strides, "VALID")
+    return tf.where(shares > 0, max_pool(x, kernel, strides), tf.math.log(shares))
+
+
+def convolved(
+    x: Any, kernel: Any, strides: Sequence[int], dilations: Sequence[int], groups: int
+) -> Any:
+    if len(strides) == 1:
+        return convolved(x[:, None], kernel[None], [*strides] * 2, [1, *dilations], groups)[:, 0]
+    if set(dilations) != {1}:
+        # TensorFlow has no gradient on the CPU for a dilated kernel, and zeros between its taps
+        # would spread a NaN. LiteRT's converter makes one dilated convolution of this form.
+        ones = [1] * len(strides)
+        dense = tf.nn.with_space_to_batch(
+            x, dilations, "VALID", lambda blocks, *_: convolved(blocks, kernel, ones, ones, groups)
+        )
+        steps = [slice(None, None, stride) for stride in strides]
+        return dense if set(strides) == {1} else dense[:, *steps]
+    convolve = partial(
+        tf.nn.conv2d if len(strides) == 2 else tf.nn.conv3d,
+        strides=[1, *strides, 1],
+        padding="VALID",
+    )
+    if groups == 1:
+        return convolve(x, kernel)
+    if len(strides) == 2 and kernel.shape[2] == 1 and strides[0] == strides[1]:
+        each = tf.reshape(kernel, [*kernel.shape[:2], groups, -1])
+        return tf.nn.depthwise_conv2d(x, each, [1, *strides, 1], "VALID")
+    return tf.concat([*map(convolve, tf.split(x, groups, -1), tf.split(kernel, groups, -1))], -1)
+
+
+def convolved_by_planes(
+    x: Any, kernel: Any, strides: Sequence[int], dilations: Sequence[int], groups: int
+) -> Any:
+    """For LiteRT, whose kernel for three dims loses NaN and infinity, and takes no dilation."""
+    if len(strides) < 3:
+        return convolved(x, kernel, strides, dilations, groups)
+    taps, parts = kernel.shape[0], []
+    for tap in range(taps):
+        planes = x[:, tap * dilations[0] : (tap + 1 - taps) * dilations[0] or None : strides[0]]
+        batch, depth, *image = _sizes(planes)
+        images = tf.reshape(planes, [batch * depth, *image])
+        parts.append(convolved(images, kernel[tap], strides[1:], dilations[1:], groups))
+    total = reduce(tf.add, parts)
+    return tf.reshape(total, [batch, depth, *_sizes(total)[1:]])
+
+
+def _sizes(x: Any) -> list[Any]:
+    return [tf.shape(x)[axis] if size is None else size for axis, size in enumerate(x.shape)]

@@ -1,0 +1,66 @@
+"""Each ONNX op is right at its edges in TensorFlow and in LiteRT, or is refused by name."""
+
+import re
+from itertools import islice
+
+import pytest
+
+from tests.sweeps.tensorflow_target_cases import CASES, NUMBERS
+from tests.sweeps.tensorflow_targets import Sweep, trials_of
+
+TRIALS = [trial for case in CASES for trial in trials_of(case)]
+NAMES_AN_OP = re.compile(r"LiteRT has no builtin op for this use of TensorFlow's `\w+`")
+_NO_SCATTER = r'"max"|"min"'
+# The cases that TFLite is refused for. In the other dtypes, LiteRT lacks most ops.
+REFUSED = {
+    "float32": rf"A(cos|sin|tan)|Cosh|Sinh|Tan\(|fmod|to = 13|\[2, 2, 3\]|{_NO_SCATTER}",
+    "int32": rf"Bitwise(And|Or)|to = 13|MatMul|Einsum|Range|{_NO_SCATTER}",
+    "int64": rf'Bitwise(And|Or|Xor)|to = 13|MatMul|Einsum|Range|Pow|Arg|"mul"|{_NO_SCATTER}',
+    "bool": "to = 13",
+}
+# dtype: cases that the converter or a kernel gets wrong, unless dltypes steps in.
+SAMPLE = {
+    "float32": r"= (Log|IsNaN|IsInf|Softplus|ReduceMax|Scan|ScatterND)\b.*[( ]a[,)]|Not\(p|Sqrt\(b"
+    r"|(Max|Average)Pool<kernel_shape = \[3, 3|Conv<dilations = \[2, 2",
+    "int32": r"Sin\(p",
+    "int64": r"Div\(a, b",
+}
+
+
+def swept(to, trials, together):
+    with Sweep(to) as sweep:
+        waiting = iter(trials)
+        while batch := [*islice(waiting, together)]:
+            sweep.run(batch)
+    assert [(t.case.nodes, t.dtype, why) for t, why in sweep.wrong.items()] == []
+    return sweep.refused
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("dtype", [*NUMBERS, "bool"])
+def test_each_op_is_right_in_tensorflow(dtype):
+    assert swept("tensorflow", [t for t in TRIALS if t.dtype == dtype], together=25) == {}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("dtype", REFUSED)
+def test_each_op_is_right_in_litert_but_for_those_listed_as_refused(dtype):
+    trials = [t for t in TRIALS if t.dtype == dtype]
+    listed = [t for t in trials if re.search(REFUSED[dtype], t.case.nodes)]
+    assert swept("tflite", [t for t in trials if t not in listed], together=20) == {}
+    refused = swept("tflite", listed, together=1)
+    assert [t.case.nodes for t in listed if not NAMES_AN_OP.match(refused.get(t, ""))] == []
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("dtype", [dtype for dtype in NUMBERS if dtype not in REFUSED])
+def test_each_op_in_another_dtype_is_right_in_litert_or_refused_by_name(dtype):
+    refused = swept("tflite", [t for t in TRIALS if t.dtype == dtype], together=1)
+    assert [why for why in refused.values() if not NAMES_AN_OP.match(why)] == []
+
+
+@pytest.mark.parametrize("to", ["tensorflow", "tflite"])
+def test_the_ops_that_lose_nan_or_large_integers_are_right(to):
+    chosen = [t for t in TRIALS if t.is_dynamic and t.dtype in SAMPLE]
+    trials = [t for t in chosen if re.search(SAMPLE[t.dtype], t.case.nodes)]
+    assert swept(to, trials, together=len(trials)) == {}
