@@ -8,10 +8,13 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint $(CONS
 COMPILE := $(BIN)/python -W ignore -m compileall -qq -j 0 $(VENV)/lib dltypes adapters || true
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test test-full test-installs test-oldest test-gpu lint benchmark
+.PHONY: demo test-quick test test-full test-installs test-oldest test-gpu lint benchmark
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/demo.py
+
+test-quick: $(VENV)/.dev
+	$(PYTEST) @tests/quick.txt
 
 test: $(VENV)/.dev
 	$(PYTEST)
@@ -44,6 +47,7 @@ benchmark: $(VENV)/.dev
 	$(BIN)/python benchmarks/tensor_cost.py
 	$(BIN)/python benchmarks/typed_cost.py
 	$(BIN)/python benchmarks/converted_cost.py
+	$(BIN)/python benchmarks/verification_cost.py
 	$(BIN)/python benchmarks/conversion_memory.py
 	$(BIN)/python benchmarks/precision_cost.py
 

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.gpu import cuda
+from tests.support.exporter_registry import build_once
 
 pytest_plugins = ["tests.support.fixtures"]
 
@@ -52,6 +53,7 @@ def pytest_collection(session):
         import wrapt  # TensorFlow depends on it.
 
         wrapt.register_post_import_hook(with_two_cpus, "tensorflow")
+        wrapt.register_post_import_hook(build_once, "torch.onnx._internal.exporter._registration")
     if session.config.getoption("--gpu") and cuda.absent().keys() == cuda.PACKAGES.keys():
         reasons = "".join(f"\n  {name}: {reason}" for name, reason in cuda.absent().items())
         raise pytest.UsageError(f"no framework can use CUDA here, so nothing was tested{reasons}")

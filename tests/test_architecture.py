@@ -70,6 +70,16 @@ print(*{name.split(".")[0] for name in set(sys.modules) - before} - sys.stdlib_m
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["dltypes"]
 
 
+def test_collecting_the_quick_tests_loads_no_large_framework():
+    code = """
+import sys, pytest
+assert pytest.main(["--collect-only", "-qqq", "@tests/quick.txt"]) == 0
+print("loaded:", *{"torch", "jax", "tensorflow", "tvm"} & sys.modules.keys())
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=ROOT)
+    assert printed.splitlines()[-1] == "loaded:"
+
+
 def test_every_public_name_is_documented():
     manual = (ROOT / "docs" / "library.md").read_text()
     assert [name for name in dltypes.__all__ if f"`{name}" not in manual] == []

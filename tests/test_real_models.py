@@ -9,8 +9,10 @@ import onnx
 import onnxruntime
 import pytest
 import torch
+from torch.utils import _pytree as pytree
 
 from dltypes import audit, convert_model
+from dltypes.core.spec import with_symbols
 from tests.formats.test_onnx import assert_agrees_with_onnx
 from tests.infer.test_torch_exports import exported
 from tests.support import published
@@ -221,3 +223,41 @@ def test_a_torch_model_reaches_jax_and_tensorflow(build, to):
     assert "eager-only" not in [finding.code for finding in result.report.findings]
     expected = model(*map(torch.from_numpy, unseen)).detach()
     np.testing.assert_allclose(result.model(*unseen)[0], expected, 1e-4, 1e-4)
+
+
+def unseen_inputs(signature, **sizes):
+    """Inputs at sizes that verification does not plan. The first row is padded on the left."""
+    random = np.random.default_rng(1)
+    for port, spec in signature.inputs.items():
+        shape = with_symbols(spec, sizes).shape
+        if port == "attention_mask":
+            mask = np.ones(shape, np.int64)
+            mask[0, :2] = 0
+            yield port, mask
+        elif port == "input_ids":
+            yield port, random.integers(1000, 20_000, shape)
+        else:
+            yield port, random.standard_normal(shape, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes", "limits"),
+    [
+        ("MiniLM", {"seq": 300}, ["seq <= 512"]),
+        ("ResNet-18", {"h": 97, "w": 130}, []),
+        ("DINOv2-small", {"h": 154, "w": 99}, ["h >= 14", "w >= 14"]),
+        ("SmolLM2", {"seq": 9, "past": 0}, ["past >= 0"]),
+    ],
+)
+def test_a_published_model_converts_with_the_default_tolerances(name, sizes, limits, tmp_path):
+    model, arguments = published.live(name)
+    result = convert_model(model, path := tmp_path / "m.onnx", **arguments)
+    assert [f.code for f in result.report.findings if f.severity != "note"] == []
+    assert sorted(map(str, result.signature.constraints)) == limits
+    feeds = dict(unseen_inputs(result.signature, batch=3, **sizes))
+    with torch.no_grad():
+        expected = pytree.tree_leaves(published.call(model, feeds))
+    for want, have in zip(
+        expected, onnxruntime.InferenceSession(path).run(None, feeds), strict=True
+    ):
+        np.testing.assert_allclose(have, want, atol=1e-3 * float(want.std()), rtol=1e-3)

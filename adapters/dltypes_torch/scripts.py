@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -21,10 +20,9 @@ from dltypes.core.spec import TensorSpec, tensor_spec, with_symbols
 from dltypes.formats.blob import untrusted
 from dltypes.protocols import Array, Feeds, Tracing, WithoutHints
 from dltypes_torch.isolation import own_random_state, quietly, restoring
+from dltypes_torch.precise import InFloat64, widened
 from dltypes_torch.tensors import from_numpy, spec_of, to_numpy
 
-# The newest that torch's exporter for TorchScript writes.
-_OPSET = 20
 _EXAMPLE_SIZE = 32
 
 
@@ -62,36 +60,21 @@ class ScriptSource(WithoutHints):
         given = (from_numpy(feeds[name], torch.device("cpu")) for name in self.signature.inputs)
         return [to_numpy(x) for _, x in leaves(self._call(tuple(given)))]
 
-    def export_onnx(self) -> Any:
-        import onnx_ir
+    def run_exactly(self, feeds: Feeds) -> list[Array]:
+        given = [from_numpy(feeds[name], torch.device("cpu")) for name in self.signature.inputs]
+        with InFloat64():
+            results = self._call(tuple(map(widened, given)))
+        return [to_numpy(x) for _, x in leaves(results)]
 
-        inputs = self.signature.inputs
+    def export_onnx(self) -> Any:
+        from dltypes_torch.export.torchscript import export_script
+
         dynamic = {
             name: {i: str(dim) for i, dim in enumerate(spec.shape or ()) if isinstance(dim, Expr)}
-            for name, spec in inputs.items()
+            for name, spec in self.signature.inputs.items()
         }
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "model.onnx")
-            try:
-                with quietly(), own_random_state(), restoring(self._module, parameters=False):
-                    torch.onnx.export(
-                        self._module,
-                        self._examples,
-                        str(path),
-                        input_names=list(inputs),
-                        dynamic_axes=dynamic,
-                        opset_version=_OPSET,
-                        dynamo=False,
-                    )
-            except Exception as error:
-                message = f"torch's ONNX exporter failed: {root_cause(error)}"
-                raise RunError(message, "export the original module as a .pt2") from error
-            model = onnx_ir.external_data.load_to_model(onnx_ir.load(path))
-        # The exporter drops the inputs that nothing reads.
-        kept = {value.name: value for value in model.graph.inputs}
-        model.graph.inputs.clear()
-        model.graph.inputs.extend(kept.get(name) or onnx_ir.Value(name=name) for name in inputs)
-        return model
+        with own_random_state(), restoring(self._module, parameters=False):
+            return export_script(self._module, self._examples, dynamic)
 
     def _call(self, tensors: tuple[Any, ...]) -> Any:
         try:

@@ -55,6 +55,7 @@ def _as_it_is(job: Job, path: Path) -> Job:
         device=CPU,
         narrowing=None,
         run_onnx=narrow_steps.run_faithfully,
+        carries_nan=not (job.narrowing and str(job.narrowing.dtype) == "int8"),
     )
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import dltypes
-from dltypes.core.errors import FileError, UsageError
+from dltypes.core.errors import ConversionError, FileError, UsageError
 from dltypes.protocols import Tracing
 from dltypes_torch.scripts import open_script
 
@@ -42,3 +42,47 @@ def test_a_script_file_needs_trust_and_inputs(tmp_path):
         pass
     with pytest.raises(UsageError, match="`shift`.*--input"), open_script(path, True, Tracing()):
         pass
+
+
+def converted(module, x):
+    spec = f"float32[n, {x.shape[1]}]"
+    model = dltypes.convert_model(torch.jit.script(module), to="onnx", inputs=[spec]).model
+    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x.numpy()})[0]
+
+
+def test_an_op_that_the_older_exporter_gets_wrong_has_our_translation():
+    class Tail(torch.nn.Module):
+        def forward(self, x):
+            return torch.nn.functional.logsigmoid(x)
+
+    x = torch.tensor([[-200.0, -20, 20]])
+    np.testing.assert_allclose(converted(Tail(), x), Tail()(x), rtol=1e-5)
+
+
+def test_a_loop_finds_the_nan_that_torch_finds():
+    class Greedy(torch.nn.Module):
+        def forward(self, x):
+            chosen = x.argmin(-1)
+            for step in range(x.shape[0]):
+                chosen = chosen * 3 + (x + step).max(-1)[1]
+            return chosen
+
+    x = torch.tensor([[1, torch.nan, 3], [2, 1, torch.nan], [0, 5, 1]])
+    assert converted(Greedy(), x).tolist() == Greedy()(x).tolist()
+
+
+def test_such_an_op_in_a_loop_is_refused_by_name_and_nothing_is_printed(capfd):
+    class Repeated(torch.nn.Module):
+        def forward(self, x):
+            for _ in range(x.shape[0]):
+                x = x.abs().log1p()
+            return x
+
+    class Unknown(torch.nn.Module):
+        def forward(self, x):
+            return x.lgamma()
+
+    for module, words in ((Repeated(), "gets `log1p` wrong.*as a .pt2"), (Unknown(), "lgamma")):
+        with pytest.raises(ConversionError, match=words):
+            converted(module, torch.ones(2, 3))
+    assert capfd.readouterr().out == ""

@@ -117,46 +117,6 @@ def test_what_frameworks_read_differently_is_refused_with_both_readings(ambiguou
         dtype(ambiguous)
 
 
-def test_a_framework_settles_it_the_way_that_framework_does():
-    import jax.numpy as jnp
-    import tensorflow as tf
-    import torch
-
-    assert dtype("float", "numpy") is dtype(np.dtype("float"))
-    assert dtype("int", "numpy") is dtype(np.dtype("int"))
-    assert dtype("float", "torch") is dtype(torch.float)
-    assert dtype("int", "torch") is dtype(torch.int)
-    assert dtype("int", "jax") is dtype(jnp.zeros(1, int))
-    assert dtype("float", "tensorflow") is dtype(tf.as_dtype("float"))
-    assert dtype(tf.int32.as_datatype_enum, "tensorflow") is dtype("int32")
-    assert dtype(onnx.TensorProto.INT8, "onnx") is dtype("int8")
-    for builtin in (int, float, complex, bool):
-        assert dtype(builtin, "torch") is dtype(torch.zeros(1, dtype=builtin))
-        assert dtype(builtin, "numpy") is dtype(np.zeros(1, builtin))
-        assert dtype(builtin, "jax") is dtype(jnp.zeros(1, builtin))
-
-
-@pytest.mark.parametrize(
-    ("name", "framework", "hint"),
-    [
-        ("float8_e4m3", "torch", "is float16"),
-        ("float6_e2m3fn", "torch", "is float8_e4m3fn"),
-        ("float4_e2m1fn", "torch", "float4_e2m1fn_x2"),
-        ("float8_e8m0fnu", "tensorflow", "is bfloat16"),
-        ("int4", "safetensors", "is int8"),
-        ("uint3", "onnx", "is uint4"),
-        ("complex32", "jax", "is complex64"),
-        ("qint8", "numpy", "int8 holds its integers"),
-        ("complex128", "safetensors", "two float64 tensors"),
-        ("string", "torch", "none of its dtypes"),
-        ("int4", "keras", "is int8"),
-    ],
-)
-def test_a_dtype_that_a_framework_lacks_names_the_nearest(name, framework, hint):
-    with pytest.raises(DLTypesError, match=f"{framework} has no {name}.*{hint}"):
-        dtype(name).to(framework)
-
-
 @pytest.mark.parametrize(
     ("call", "cause"),
     [

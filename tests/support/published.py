@@ -144,3 +144,15 @@ def live(name):
         dims = f"batch, {config.num_key_value_heads}, past, {config.head_dim}"
         inputs[f"past.{layer}.{part}"] = f"float32[{dims}]"
     return _Step(net).eval(), {"inputs": inputs, "require": ["past >= 0"]}
+
+
+def call(model, feeds):
+    """One of those modules on flat feeds, with a cache's tensors put back into its layers."""
+    arguments, layers = {}, {}
+    for name, array in feeds.items():
+        if name.startswith("past."):
+            _, layer, part = name.split(".")
+            layers.setdefault(layer, {})[part] = torch.from_numpy(array)
+        else:
+            arguments[name] = torch.from_numpy(array)
+    return model(**arguments, **({"past": list(layers.values())} if layers else {}))

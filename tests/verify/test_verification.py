@@ -93,7 +93,8 @@ def test_large_integers_find_a_comparison_in_floats(dtype, through):
     ],
 )
 def test_values_that_become_indices_or_sizes_stay_small(dtype, nodes):
-    graph = f"({dtype}[1] x) => (float[?] y) <float[300] table = {{{', '.join('1' * 300)}}}> {{{nodes}}}"
+    table = f"<float[300] table = {{{', '.join('1' * 300)}}}>"
+    graph = f"({dtype}[1] x) => (float[?] y) {table} {{{nodes}}}"
     source = Function(lambda x: x.astype("f4"))
     assert (
         verify(

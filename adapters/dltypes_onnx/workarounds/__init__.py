@@ -6,14 +6,14 @@ another framework needs none of this.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import onnx_ir as ir
 from onnx_ir.passes import common
 
 # They fill the table.
 from dltypes_onnx.workarounds import floats, integers, needless, other_floats  # noqa: F401
-from dltypes_onnx.workarounds.rewrite import RULES, Rewrite
+from dltypes_onnx.workarounds.rewrite import RULES, Rewrite, Rule
 
 # From here on, every reduction takes its axes as an input.
 MIN_OPSET = 18
@@ -21,13 +21,17 @@ MIN_OPSET = 18
 
 def apply_workarounds(model: ir.Model, carries_nan: bool = True) -> None:
     """Without `carries_nan`, as for a model that will be quantized, a NaN may be skipped."""
-    nodes = [node for node in model.graph.all_nodes() if not node.domain and node.op_type in RULES]
+    apply_rules(model, RULES, carries_nan)
+
+
+def apply_rules(model: ir.Model, rules: Mapping[str, list[Rule]], carries_nan: bool = True) -> None:
+    nodes = [node for node in model.graph.all_nodes() if not node.domain and node.op_type in rules]
     dtype_of = _dtypes(model, nodes)
     taken = {value.name for node in model.graph.all_nodes() for value in node.outputs}
     # All are decided on the graph as it was exported, before any is replaced.
     rewrites = [Rewrite(node, dtype_of, taken, carries_nan) for node in nodes]
     results = [
-        next(filter(None, (rule(new) for rule in RULES[new.node.op_type])), None)
+        next(filter(None, (rule(new) for rule in rules[new.node.op_type])), None)
         for new in rewrites
     ]
     for rewrite, result in zip(rewrites, results, strict=True):

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import numpy as np
 import onnx_ir as ir
 
 from dltypes_onnx.workarounds.rewrite import Rewrite, rule
+
+_AXIS_AS_INPUT = 20
 
 
 @rule("Softplus")
@@ -29,3 +32,19 @@ def sign(new: Rewrite) -> ir.Value | None:
     if new.dtype != ir.DataType.FLOAT16:
         return None
     return new("Where", new("IsNaN", new.x), new.x, new.again(new.x))
+
+
+@rule("DFT")
+def inverse_transform(new: Rewrite) -> ir.Value | None:
+    """It rounds `1 / n` to float32. The transform of an impulse shows the factor that it took."""
+    attributes, stated = new.node.attributes, (*new.node.inputs, None, None)[2]
+    if new.dtype != ir.DataType.DOUBLE or not attributes.get_int("inverse"):
+        return None
+    result = new.again(new.x)
+    opsets = new.node.graph.opset_imports if new.node.graph else {}
+    axis = attributes.get_int("axis", 1 if opsets.get("", _AXIS_AS_INPUT) < _AXIS_AS_INPUT else -2)
+    count = new("Gather", new("Shape", result), np.array(axis) if stated is None else stated)
+    factors = new("DFT", np.array([[[1.0, 0.0]]]), count, inverse=1)
+    factor = new("ReduceMax", factors, keepdims=0)
+    # In two steps, since the runtime drops a division by what is 1 in float32.
+    return new("Div", new("Div", result, factor), new("Cast", count, to=new.dtype))

@@ -51,13 +51,14 @@ CODES: dict[str, Code] = {
     ),
     "untested-size": Code(
         "warning",
-        "A dynamic dim was compared at fewer sizes than planned, as where the source failed.",
+        "A dynamic dim was compared at fewer sizes than planned, as where the source failed "
+        "or a run would be too large.",
         "Pass inputs of those sizes with `--data`, or narrow the dim's range in the export.",
     ),
     "inconclusive": Code(
         "warning",
-        "An output matched only weakly: its values are smaller than the tolerance, or it holds "
-        "indices that agree only where no sorted values tie.",
+        "An output matched only weakly: its values are smaller than the tolerance or than their "
+        "own rounding noise, or it agrees only where no values tie, or nearly.",
         "State a tolerance with `--max-error`, or do not rely on the order of ties.",
     ),
     "lost-limit": Code(

@@ -5,6 +5,7 @@ from dltypes_torch.export.decompositions import (  # noqa: F401  (They fill the 
     indexing,
     layers,
     ordering,
+    pooling,
     random,
     reductions,
     resizing,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,11 +11,21 @@ import torch
 from dltypes_torch.export.decompositions.table import (
     AS_IT_IS,
     Tensor,
+    as_torch_composes,
     aten,
     decomposes,
     promoted,
     surely,
 )
+
+# Under these aliases, the exporter does not promote the operands: `divide(1, 2)` is 0.
+for _alias in (
+    *(op.Tensor for op in (aten.greater, aten.greater_equal, aten.less, aten.less_equal)),
+    *(op.Tensor for op in (aten.divide, aten.multiply, aten.subtract)),
+    *(op.Scalar for op in (aten.divide, aten.multiply, aten.subtract)),
+    *(op.default for op in (aten.concat, aten.concatenate, aten.special_erf)),
+):
+    decomposes(_alias)(partial(as_torch_composes, _alias))
 
 
 @decomposes(aten.div.Tensor_mode, aten.div.Scalar_mode)
@@ -79,6 +90,12 @@ decomposes(aten.__lshift__.Scalar, aten.__lshift__.Tensor)(lambda a, b: a.bitwis
 decomposes(aten.__rshift__.Scalar, aten.__rshift__.Tensor)(lambda a, b: a.bitwise_right_shift(b))
 
 
+@decomposes(aten.fill.Scalar)
+def fill(x: Tensor, number: Any) -> Tensor:
+    """The exporter rounds the number to float32."""
+    return torch.full_like(x, number)
+
+
 @decomposes(aten.sign)
 def sign(x: Tensor) -> Tensor:
     """That of NaN is 0."""
@@ -116,6 +133,8 @@ def isclose(
     a: Tensor, b: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
     is_same = (a == b) | (a.isnan() & b.isnan()) if equal_nan and a.is_floating_point() else a == b
+    if rtol == atol == 0:
+        return is_same
     if not a.is_floating_point():
         a, b = a.float(), b.float()
     error = (a - b).abs()

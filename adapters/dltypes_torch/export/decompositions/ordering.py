@@ -45,7 +45,7 @@ def smallest(x: Tensor, dim: int, keepdim: bool = False) -> Any:
     return x.amin(dim, keepdim), x.argmin(dim, keepdim)
 
 
-def _keys(x: Tensor) -> Tensor:
+def ranking_keys(x: Tensor) -> Tensor:
     """What TopK ranks as torch does. Halving makes room at the top for inf, and inf is for NaN."""
     if not x.is_floating_point():
         return x if x.dtype.itemsize >= 4 else x.int()
@@ -57,7 +57,7 @@ def _keys(x: Tensor) -> Tensor:
 def topk(x: Tensor, k: Any, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
     if not x.dim():
         return x.clone(), torch.zeros_like(x, dtype=torch.int64)
-    places = _keys(x).topk(k, dim, largest).indices
+    places = ranking_keys(x).topk(k, dim, largest).indices
     return x.gather(dim, places), places
 
 
@@ -66,5 +66,5 @@ def sort(x: Tensor, dim: int = -1, descending: bool = False, *, stable: Any = No
     """TopK is always stable."""
     if not x.dim():
         return topk(x, 1)
-    places = aten.sort.default(_keys(x), dim, descending)[1]
+    places = aten.sort.default(ranking_keys(x), dim, descending)[1]
     return x.gather(dim, places), places

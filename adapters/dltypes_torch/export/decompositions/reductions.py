@@ -13,6 +13,7 @@ from dltypes.core.errors import RunError
 from dltypes_torch.export.decompositions.table import (
     AS_IT_IS,
     Tensor,
+    as_torch_composes,
     aten,
     decomposes,
     positions,
@@ -133,9 +134,7 @@ def einsum(equation: str, operands: Sequence[Tensor], **_: Any) -> Tensor:
     """Einsum's sums of integers go through float64, and torch's give int64."""
     if operands[0].is_floating_point() or operands[0].is_complex():
         return AS_IT_IS
-    return aten.einsum.default._op_dk(
-        torch.DispatchKey.CompositeImplicitAutograd, equation, operands
-    )
+    return as_torch_composes(aten.einsum.default, equation, operands)
 
 
 @decomposes(aten.amax)

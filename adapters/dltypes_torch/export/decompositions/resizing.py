@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,13 +53,6 @@ def nearest_by(x: Tensor, sizes: Sequence[Any] | None, factors: Sequence[float] 
     return _nearest(x, _sizes(x, factors), factors)
 
 
-@decomposes(aten.upsample_nearest1d, aten.upsample_nearest2d, aten.upsample_nearest3d)
-def nearest_to(x: Tensor, sizes: Sequence[Any], *factors: Any, **named: Any) -> Tensor:
-    given = [*factors, *named.values(), *[None] * len(sizes)][: len(sizes)]
-    is_plain = _is_plain(x, sizes) and all(by is None or by in _PLAIN_FACTORS for by in given)
-    return AS_IT_IS if is_plain else _nearest(x, sizes, given)
-
-
 def _interpolates(by_factors: Any, to_sizes: Any, has_own_factors: bool = True) -> None:
     def decomposition(x: Tensor, sizes: Any, align_corners: bool, factors: Any) -> Tensor:
         """`int(90 * 0.7)` is 62, and 63 in float32."""
@@ -70,14 +64,19 @@ def _interpolates(by_factors: Any, to_sizes: Any, has_own_factors: bool = True) 
         return to_sizes(x, _sizes(x, factors), align_corners, *factors)
 
     decomposes(by_factors)(decomposition)
-    decomposes(to_sizes)(_only_floats)
+    decomposes(to_sizes)(partial(_refuse_if_unlike, to_sizes.__name__))
 
 
-def _only_floats(x: Tensor, *_: Any, **__: Any) -> Tensor:
-    if x.is_floating_point():
-        return AS_IT_IS
-    message = f"interpolation of {x.dtype} has no translation to ONNX, which rounds otherwise"
-    raise RunError(message, "convert the picture to float32 before it is resized")
+def _refuse_if_unlike(
+    op: str, x: Tensor, _: Any, align_corners: bool, *__: Any, **___: Any
+) -> Tensor:
+    if not x.is_floating_point():
+        message = f"`{op}` of {x.dtype} has no translation to ONNX, which rounds in another way"
+        raise RunError(message, "convert the picture to float32 before it is resized")
+    if align_corners and "_aa" in op:
+        message = f"`{op}` has no translation to ONNX with both `antialias` and `align_corners`"
+        raise RunError(message, "leave one of them out")
+    return AS_IT_IS
 
 
 for _op in (aten.upsample_bilinear2d, aten.upsample_trilinear3d, aten.upsample_bicubic2d):

@@ -130,9 +130,8 @@ def atan2(y: Tensor, x: Tensor) -> Tensor:
 def angle(x: Tensor) -> Tensor:
     if x.is_complex():
         return atan2(*torch.view_as_real(x).flip(-1).unbind(-1))
-    if not x.is_floating_point():
-        return AS_IT_IS
-    return torch.where(x.isnan(), x, (x < 0).to(x.dtype) * math.pi)
+    (x,), dtype = promoted(x, to_float=True)
+    return torch.where(x.isnan(), x, (x < 0).to(x.dtype) * math.pi).to(dtype)
 
 
 @formula(aten.xlogy.Tensor, aten.xlogy.Scalar_Self, aten.xlogy.Scalar_Other)
@@ -159,3 +158,11 @@ def logit(x: Tensor, eps: float | None = None) -> Tensor:
 @formula(aten.sinc, aten.special_sinc)
 def sinc(x: Tensor) -> Tensor:
     return torch.where(x == 0, 1, (x * math.pi).sin() / (x * math.pi))
+
+
+@decomposes(aten.celu)
+def celu(x: Tensor, alpha: float = 1) -> Tensor:
+    """The exporter takes a float64 through float32."""
+    if x.dtype != torch.float64:
+        return AS_IT_IS
+    return torch.where(x > 0, x, alpha * (x / alpha).expm1())

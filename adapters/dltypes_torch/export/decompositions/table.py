@@ -77,6 +77,11 @@ def formula(*ops: Any) -> Callable[[Decomposition], Decomposition]:
     return register
 
 
+def as_torch_composes(op: Any, *args: Any, **kwargs: Any) -> Any:
+    """An op in the simpler ones that torch itself computes it with."""
+    return op._op_dk(torch.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+
+
 def surely(claim: Any) -> bool:
     """Whether a claim about sizes holds at all of them. `if claim` would add a limit."""
     return bool(statically_known_true(claim))
