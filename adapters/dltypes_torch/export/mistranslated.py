@@ -86,16 +86,16 @@ _WRONG_IF: dict[str, Callable[..., bool]] = {
     "addcmul": lambda x, *_: _dtype(x) != "Float" or x.type().dim() == 0,
     "all any": lambda x, *_: _dtype(x) != "Bool",
     "avg_pool2d avg_pool3d": lambda *operands: _is_given(operands[6]),
-    "cumsum": lambda x, _, dtype: _is_whole(x) and _dtype(x) != "Long" and not _is_given(dtype),
+    "cumsum": lambda x, *rest: _is_whole(x) and _dtype(x) != "Long" and not _is_given(rest[1]),
     "div": lambda *operands: len(operands) > 2 and _may_be_float(*operands),
-    "dropout": lambda x, share, training: not _is(training, 0),
+    "dropout": lambda x, share, training, *_: not _is(training, 0),
     "einsum": lambda _, operands, *__: _is_whole(next(operands.node().inputs())),
-    "index_put": lambda x, indices, values, accumulate: not _is(accumulate, 0),
-    "pad": lambda x, pads, mode, _: mode.node().s("value") == "circular",
+    "index_put": lambda x, indices, values, accumulate, *_: not _is(accumulate, 0),
+    "pad": lambda x, pads, mode, *_: mode.node().s("value") == "circular",
     "scaled_dot_product_attention": lambda q, k, v, mask, *_: (
         _dtype(q) != "Float" or _is_given(mask)
     ),
-    "softplus": lambda x, beta, threshold: not (_is(beta, 1) and _is(threshold, 20)),
+    "softplus": lambda x, beta, threshold, *_: not (_is(beta, 1) and _is(threshold, 20)),
 }
 _WRONG = {op: is_wrong for ops, is_wrong in _WRONG_IF.items() for op in ops.split()}
 
