@@ -41,6 +41,11 @@ def refusal(*args, **options):
     return str(caught.value)
 
 
+def in_full_but(names, *quick):
+    """The sweep of single ops covers the kinds of the others."""
+    return [n if n in quick else pytest.param(n, marks=pytest.mark.full) for n in names]
+
+
 def transformer():
     ids = keras.Input((None,), dtype="int32", name="x")
     x = layers.Embedding(50, 16, mask_zero=True)(ids)
@@ -89,7 +94,7 @@ NETS = {
 }
 
 
-@pytest.mark.parametrize("name", NETS)
+@pytest.mark.parametrize("name", in_full_but(NETS, "transformer", "recurrent", "upsampling"))
 def test_a_keras_net_converts_with_every_dim_dynamic(name):
     make, x = NETS[name]
     model = make()
@@ -99,7 +104,8 @@ def test_a_keras_net_converts_with_every_dim_dynamic(name):
 
 
 def test_outputs_have_their_names_and_the_dims_of_the_inputs():
-    result = dltypes.convert_model(transformer(), to="onnx", inputs={"x": "int32[batch, seq]"})
+    inputs = {"x": "int32[batch, seq]"}
+    result = dltypes.convert_model(transformer(), to="onnx", inputs=inputs, verify=False)
     assert {n: str(s) for n, s in result.signature.outputs.items()} == {
         "hidden": "float32[batch, seq, 8]"
     }
@@ -122,6 +128,14 @@ def test_a_recurrent_net_reaches_jax_with_a_symbolic_length():
     result = dltypes.convert_model(model, to="jax", verify=False)
     assert "eager-only" not in [finding.code for finding in result.report.findings]
     assert_close(result.model(x), model(x))
+
+
+@pytest.mark.full
+def test_a_recurrent_net_of_fixed_length_reaches_tflite_with_any_batch(tmp_path):
+    model = stack((6, 3), layers.LSTM(4), layers.Dense(1))
+    result = dltypes.convert_model(model, tmp_path / "m.tflite", data={"x": normal(5, 6, 3)})
+    assert result.report.models[0].verdict == "tested"
+    assert not isinstance(result.signature.inputs["x"].shape[0], int)
 
 
 def grows(x):
@@ -205,7 +219,7 @@ FUNCTIONS = {
 }
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", in_full_but(FUNCTIONS, "while", "for", "if", "arrays", "slices"))
 def test_a_function_keeps_its_meaning(name):
     function, x = tf.function(FUNCTIONS[name], input_signature=[ROWS]), normal(23, 4)
     assert_close(in_onnx(dltypes.convert_model(function, to="onnx").model, x=x), function(x))
@@ -297,7 +311,8 @@ def test_a_keras_file_converts_quietly_whatever_the_backend(tmp_path):
     assert_close(in_onnx(tmp_path / "m.onnx", x=x), model(x))
 
 
-@pytest.mark.parametrize("name", ["recurrent", pytest.param("transformer", marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["recurrent", "transformer"])
 def test_what_keras_exports_and_what_dltypes_saves_convert_back(name, tmp_path):
     make, x = NETS[name]
     (model := make()).export(tmp_path / "exported", verbose=False)

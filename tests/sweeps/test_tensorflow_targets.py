@@ -3,8 +3,12 @@
 import re
 from itertools import islice
 
+import numpy as np
 import pytest
+import tensorflow as tf
 
+import dltypes
+from tests.lowering.graphs import model_of
 from tests.sweeps.tensorflow_target_cases import CASES, NUMBERS
 from tests.sweeps.tensorflow_targets import Sweep, trials_of
 
@@ -64,3 +68,30 @@ def test_the_ops_that_lose_nan_or_large_integers_are_right(to):
     chosen = [t for t in TRIALS if t.is_dynamic and t.dtype in SAMPLE]
     trials = [t for t in chosen if re.search(SAMPLE[t.dtype], t.case.nodes)]
     assert swept(to, trials, together=len(trials)) == {}
+
+
+@pytest.mark.full
+@pytest.mark.filterwarnings("ignore:.*tf.lite.Interpreter")
+@pytest.mark.parametrize("dtype", [None, "int8"])
+def test_a_clamp_still_fuses_and_an_int8_model_has_no_guard(dtype, tmp_path):
+    model = model_of(
+        """g (float[1, 3, 12, 12] x) => (float[1, 8, 4, 4] y) {
+            a = Conv<dilations = [2, 2]>(x, w) b = Clip(a, low, high)
+            y = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(b) }""",
+        w=(8, 3, 3, 3), low=np.float32(0), high=np.float32(6),
+    )  # fmt: skip
+    data = {"x": np.random.default_rng(0).standard_normal((32, 3, 12, 12), np.float32) / 2}
+    dltypes.convert_model(model, path := tmp_path / "m.tflite", dtype=dtype, data=data)
+    ops = {op["op_name"] for op in tf.lite.Interpreter(str(path))._get_ops_details()}
+    guard = set() if dtype else {"TANH", "AVERAGE_POOL_2D", "SUB"}
+    assert ops - {"TRANSPOSE", "QUANTIZE", "DEQUANTIZE"} == {"CONV_2D", "MAX_POOL_2D", *guard}
+
+
+def test_a_dilated_convolution_has_a_gradient_in_tensorflow():
+    text = "g (float[1, 1, n] x) => (float[1, 1, ?] y) { y = Conv<dilations = [3]>(x, w) }"
+    model = model_of(text, w=np.float32([[[2, 5]]]))
+    function = dltypes.convert_model(model, to="tensorflow", verify=False).model
+    with tf.GradientTape() as tape:
+        tape.watch(x := tf.ones((1, 1, 5)))
+        (y,) = function(x)
+    assert tape.gradient(y, x).numpy().ravel().tolist() == [2, 2, 0, 5, 5]

@@ -16,7 +16,15 @@ NOT_SWEPT = {
     "XlaCallModule": "the StableHLO translator has its own sweep",
 }
 # dtype: the ops with a use that is refused in it, or that ONNX Runtime has no kernel for.
-REFUSED_DTYPES = {}
+REFUSED_DTYPES = {
+    "bool": "AsString DepthToSpace SpaceToDepth",
+    "float32": "AsString",
+    "float64": """Acos Acosh Asin Asinh Atan Atan2 Atanh AvgPool Conv2D Conv2DBackpropInput
+        Conv3D Cosh DepthwiseConv2dNative Erf MatrixDeterminant Sinh Tan""",
+    "int16": "BatchToSpaceND DepthToSpace SpaceToBatchND SpaceToDepth",
+    "int32": "Conv2D Conv2DBackpropInput",
+    "int64": "BatchToSpaceND DepthToSpace SpaceToBatchND SpaceToDepth",
+}
 
 _ROWS, _IMAGE = tf.TensorSpec([None, 4]), tf.TensorSpec([1, 4, 4, 4])
 _TEXT, _AXIS = tf.TensorSpec([None], tf.string), tf.TensorSpec([], tf.int32)
@@ -42,6 +50,23 @@ REFUSED_USES = {
 
 # op: the number of its case, and a dtype.
 SAMPLE = {
+    "Atan2": (0, "float32"),
+    "BiasAdd": (1, "float32"),
+    "Bincount": (1, "float32"),
+    "Conv2D": (7, "float32"),
+    "Erfc": (0, "float32"),
+    "FakeQuantWithMinMaxArgs": (0, "float32"),
+    "FloorDiv": (0, "int32"),
     "Greater": (0, "int32"),
+    "LeftShift": (0, "int32"),
+    "Max": (0, "float32"),
+    "Mul": (1, "float32"),
+    "Pow": (1, "int32"),
+    "ResizeArea": (0, "float32"),
+    "SparseSegmentMean": (0, "float32"),
+    "StridedSlice": (3, "float32"),
+    "Sum": (0, "int32"),
     "TopKV2": (0, "int32"),
+    "Unique": (0, "float32"),
+    "keras.gelu": (0, "float32"),
 }

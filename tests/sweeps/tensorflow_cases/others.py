@@ -205,7 +205,9 @@ case("StatefulPartitionedCall", FLOAT32, tf.function(lambda x: x * SCALE), data(
 case("ReadVariableOp", FLOAT32, lambda x: x * SCALE, data(3))
 case("ResourceGather", FLOAT32, lambda at: tf.gather(SCALE, at), i32([[2, 0]]))
 case("ResourceGatherNd", FLOAT32, lambda at: tf.gather_nd(SCALE, at), i32([[2], [0]]))
-case("VariableShape", FLOAT32, lambda x: raw.VariableShape(input=SCALE.handle), data(3))
+case(
+    "VariableShape", FLOAT32, lambda x: (x * SCALE, raw.VariableShape(input=SCALE.handle)), data(3)
+)
 
 
 def through_lists(x, at):
