@@ -3,6 +3,7 @@
 import jax
 import pytest
 
+from dltypes.core.errors import RunError
 from dltypes_onnx.stablehlo.rules.control import unchanged
 from dltypes_onnx.stablehlo.rules.elementwise import FLOAT32_ONLY
 from dltypes_onnx.stablehlo.walk import COMPLEX_RULES, RULES
@@ -39,6 +40,11 @@ def test_an_op_is_right_at_its_edges(name):
 
 def test_the_ops_that_a_plain_translation_gets_wrong_are_right():
     assert faults_of(Trial(CASES[name], dtype, False) for name, dtype in SAMPLE.items()) == {}
+
+
+def test_the_erf_of_older_files_is_refused_in_float64():
+    with pytest.raises(RunError, match=r"`mhlo.erf` of float64"):
+        fault_of(Trial(CASES["written @mhlo.erf"], "float64", False))
 
 
 def test_every_op_that_computes_has_a_case():
