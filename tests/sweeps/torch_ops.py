@@ -58,6 +58,8 @@ _MIXING = re.compile(r"fft|stft|interpolate|upsample|grid_sampl|det$")
 _NORMALIZING = re.compile("layer_norm|batch_norm|group_norm|instance_norm")
 # torch's own formula cancels, and leaves the rounding of the input.
 _CANCELLING = re.compile("tanhshrink|gelu")
+# The sum is rounded near 1, so its logarithm is exact only in absolute terms, in torch too.
+_LOG_OF_A_SUM = re.compile("log_softmax|logsumexp")
 _NOT_FINITE = ("inf", "-inf", "nan")
 # The kinds of values on which torch does not agree with itself.
 _LEFT_OPEN = {
@@ -68,7 +70,7 @@ _LEFT_OPEN = {
     # Its kernel passes over a NaN, and its tracer does not.
     "multi(label)?_margin_loss": _NOT_FINITE,
     # Its maximum keeps a NaN only where that comes first.
-    "embedding_bag": ("nan",),
+    "embedding_bag": _NOT_FINITE,
     # So far outside the picture, the nearest pixel is decided by rounding.
     "grid_sample$": ("large",),
     # Its chunked form multiplies an ignored row by 0, and its traced form leaves it out.
@@ -266,9 +268,11 @@ def _exported_apart(cases, export, error):
 
 
 def _is_named(op, error):
-    """Whether it is the op itself that has no translation, and not one way to call it."""
+    """Whether it is the op itself that has no translation. The message does not say which overload
+    it is, and those in a namespace have only one."""
     name = op.replace(".", "_")
-    return re.search(rf"\.{name}\b[^`]*` has no translation|::{name}' to ONNX", error.message)
+    is_missing = "." in op and f".{name}` has no translation" in error.message
+    return is_missing or f"::{name}' to ONNX" in error.message
 
 
 def _export(cases, export):
@@ -336,7 +340,7 @@ def _floor(case, arrays, result):
         return 0
     if _CANCELLING.search(case.op):
         return np.finfo(result.dtype).eps * np.nan_to_num(np.abs(arrays[0]), posinf=0)
-    if "log_softmax" in case.op:  # It takes the logarithm of a rounded sum near 1.
+    if _LOG_OF_A_SUM.search(case.op):
         return np.finfo(result.dtype).eps
     if _NORMALIZING.search(case.op):
         return np.finfo(np.float32).eps * max(map(largest, (result, arrays[0])))

@@ -73,7 +73,7 @@ _ALWAYS = """atan2 bernoulli binary_cross_entropy_with_logits bitwise_left_shift
 # ops: whether they are wrong with these operands
 _WRONG_IF: dict[str, Callable[..., bool]] = {
     _ALWAYS: lambda *_: True,
-    "addmm baddbmm linalg_vector_norm log2 masked_fill round where": _has_float64,
+    "addmm baddbmm log2 masked_fill round where": _has_float64,
     "celu elu gelu selu": _has_float64,
     "logsumexp tensordot upsample_bilinear2d upsample_bicubic2d": _is_whole,
     "upsample_nearest1d upsample_nearest2d upsample_nearest3d": _resizes_unevenly,
@@ -91,6 +91,7 @@ _WRONG_IF: dict[str, Callable[..., bool]] = {
     "dropout": lambda x, share, training, *_: not _is(training, 0),
     "einsum": lambda _, operands, *__: _is_whole(next(operands.node().inputs())),
     "index_put": lambda x, indices, values, accumulate, *_: not _is(accumulate, 0),
+    "linalg_vector_norm": lambda x, *_: _has_float64(x) or _has_rank(0)(x),
     "pad": lambda x, pads, mode, *_: mode.node().s("value") == "circular",
     "scaled_dot_product_attention": lambda q, k, v, mask, *_: (
         _dtype(q) != "Float" or _is_given(mask)
