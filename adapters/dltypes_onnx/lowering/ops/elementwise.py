@@ -13,6 +13,7 @@ from dltypes_onnx.lowering.rules import rule
 from dltypes_onnx.lowering.tensor import (
     BOOL,
     FLOAT64,
+    INT64,
     Tensor,
     apply,
     full,
@@ -192,7 +193,7 @@ def power(node: Node, base: Tensor, exponent: Tensor) -> Tensor:
         result = wide.binary("pow", exponent.cast(wide.dtype))
         is_small = exponent.is_constant and (abs(exponent.data) <= 2**24).all()
         if not (exponent.is_float or is_small):  # As a float, a large odd number is even.
-            result = where((wide < 0) & (exponent % 2).equals(1), -abs(result), result)
+            result = where((wide < 0) & (exponent.cast(INT64) % 2).equals(1), -abs(result), result)
         return result.cast(base.dtype)
     if exponent.is_float:
         return base.cast(FLOAT64).binary("pow", exponent.cast(FLOAT64)).cast(base.dtype)
