@@ -230,6 +230,18 @@ case("y = DequantizeLinear(a, s, z)", ("int8",), EVERY, **STEPS)
 case("y = MatMulInteger(a, b)", ("uint8", "int8"), ROWS, weights(20, 3))
 case("y = ConvInteger(a, b)", ("uint8",), IMAGE, weights(2, 4, 2, 2))
 
+BYTES = {"s": f32(0.05), "z": np.uint8(7), "t": f32(4)}
+case("y = QLinearMatMul(a, s, z, b, s, z, t, z)", ("uint8",), ROWS, weights(20, 3), **BYTES)
+case("y = STFT(a, k, w)", FLOAT32, weights(2, 12, 1), k=i64(3), w=normal(4), defined=finite)
+case("y = Col2Im(a, k, m)", FLOAT32, weights(2, 8, 6), k=i64([3, 4]), m=i64([2, 2]))
+unpool = "y = MaxUnpool<kernel_shape = [2]>(a, b)"
+case(unpool, FLOAT32, weights(1, 1, 3), i64([[[0, 1, 3]]]))
+# Attention as torch exports it, where some rows are wholly masked.
+case(
+    "p = Where(b, a, low) q = Softmax(p) r = IsNaN(q) y = Where(r, zero, q)",
+    FLOAT32, channels(8, 5), Data((8, 5), (1,), "bool"), low=-np.inf, zero=0,
+)  # fmt: skip
+
 # Moving values.
 
 AT = i64([[4, -1, 0], [0, 2, 0]])
