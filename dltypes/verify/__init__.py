@@ -136,7 +136,11 @@ class Verification:
         sizes = min(
             run, key=lambda each: (-min([3, *each.values()]), sum(each.values())), default={}
         )
+        # Runtimes differ in which float16 values they round, and so in where those overflow.
+        is_half = str(self.result.dataflow.coarsest_float) == "float16"
         for style in self.maker.edge_styles(has_64_bits=not self.result.may_narrow):
+            if style.wide and is_half:
+                continue
             is_cheap = style.wide and self.result.dataflow.weights < _FEW_WEIGHTS
             for draw in range(_WIDE_DRAWS if is_cheap else 1):
                 try:
