@@ -1,3 +1,4 @@
+import gc
 import os
 from collections import Counter
 from importlib.util import find_spec
@@ -74,6 +75,12 @@ def pytest_collection_modifyitems(config, items):
     wanted = {item: is_wanted(item) for item in items}
     config.hook.pytest_deselected(items=[item for item in items if not wanted[item]])
     items[:] = filter(wanted.get, items)
+
+
+def pytest_collection_finish():
+    """The frameworks are millions of lasting objects, which each collection would walk."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_terminal_summary(terminalreporter, config):

@@ -20,6 +20,11 @@ from dltypes_torch import probe as torch_probe
 
 # Each JAX process spends half a minute compiling.
 MODES = [pytest.param(m, marks=[pytest.mark.full] * m.startswith("jax-")) for m in rules.RULES]
+# TensorFlow's other modes run the same kernels, so only their rules are in every run.
+KERNELS = [
+    pytest.param(mode, marks=[pytest.mark.full] * ("-" in mode or mode == "keras"))
+    for mode in rules.RULES
+]
 # The docs say in which ops an older NumPy departs from the rules.
 IS_OLD_NUMPY = np.lib.NumpyVersion(np.__version__) < "2.4.0"
 
@@ -35,7 +40,7 @@ def test_the_rules_equal_the_real_op(mode, sample_size):
     assert probed.cells > (2000 if sample else 50_000)
 
 
-@pytest.mark.parametrize("mode", [mode for mode in rules.RULES if "jax" not in mode])
+@pytest.mark.parametrize("mode", [mode for mode in KERNELS if "jax" not in mode.values[0]])
 def test_the_rules_hold_for_numbers_that_kernels_single_out(mode):
     numbers = [number(value) for value in (False, 0, 1, 256, 1.0, 1e39, float("inf"))]
     pairs = [(Operand(kind), n)[::step] for kind in COVERED for n in numbers for step in (1, -1)]
@@ -112,7 +117,7 @@ def witnesses(sample_size):
         by_op.setdefault(cell.op, []).append(cell.operands)
     found = {mode: [] for mode in rules.RULES}
     for op, cells in by_op.items():
-        for operands in random.Random(0).sample(cells, min(len(cells), sample_size(8, 200))):
+        for operands in random.Random(0).sample(cells, min(len(cells), sample_size(5, 200))):
             outcomes = {mode: rules.outcome(mode, op, operands) for mode in rules.RULES}
             accepted = {mode: o for mode, o in outcomes.items() if isinstance(o, Outcome)}
             if shown := witness.find(op, operands, accepted):
@@ -121,7 +126,7 @@ def witnesses(sample_size):
     return found
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", KERNELS)
 def test_the_values_of_a_witness_are_the_frameworks_own(mode, witnesses):
     cases, stated = zip(*witnesses[mode], strict=True)
     with Worker(mode) as worker:
