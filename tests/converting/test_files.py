@@ -66,12 +66,11 @@ def test_output_classes_and_derived_dims_need_nothing_from_the_exporting_process
 
 
 def test_a_mismatch_exits_1_and_writes_nothing(tmp_path, run):
-    # torch leaves a dim alone unless it is 1. The exporter writes a Squeeze, which insists on 1.
-    model = module(lambda self, x: x.squeeze(0))
-    source = save_program(tmp_path / "m.pt2", model, (torch.randn(3, 4),), ({0: Dim.DYNAMIC},))
-    result = run("convert", source, tmp_path / "m.onnx")
+    model = module(lambda self, x: x.tanh().softmax(-1))
+    source = save_program(tmp_path / "m.pt2", model, (torch.randn(3, 40),))
+    result = run("convert", source, tmp_path / "m.onnx", "--max-error", "1e-15")
     assert (result.exit_code, list(tmp_path.iterdir())) == (1, [source]), result.output
-    assert "x = float32[2, 4]" in result.stdout and "must have size 1" in result.stdout
+    assert "error[output-mismatch]" in result.stdout and "x = float32[3, 40]" in result.stdout
 
 
 def test_trust_loads_what_the_screen_refuses(tmp_path, run):

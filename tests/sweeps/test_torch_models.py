@@ -75,6 +75,7 @@ def with_free_sizes():
             "picture_by": functional.interpolate(picture, scale_factor=1.1),
             "tripled": functional.interpolate(x, scale_factor=3),
             "linear_by": functional.interpolate(x, scale_factor=2.3, mode="linear"),
+            "not_squeezed": x.squeeze(1).squeeze(0),
             "running": x.logcumsumexp(-1),
         }
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, guard_or_false
 
 from dltypes_torch.export.decompositions.table import (
     AS_IT_IS,
@@ -39,6 +40,14 @@ def copy(x: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
 def narrow(x: Tensor, dim: int, start: Any, length: Any) -> Tensor:
     """From a negative start, the end may come to 0, which is no end."""
     return x.narrow(dim, x.shape[dim] + start, length) if surely(start < 0) else AS_IT_IS
+
+
+@decomposes(aten.squeeze.dim, aten.squeeze_copy.dim)
+def squeeze(x: Tensor, dim: int) -> Tensor:
+    """torch leaves a dim alone unless it is 1, and Squeeze insists on 1."""
+    if not x.dim() or free_unbacked_symbols(x.shape[dim]) or guard_or_false(x.shape[dim] == 1):
+        return AS_IT_IS
+    return x.clone()
 
 
 def _as_large_as(source: Tensor, index: Tensor) -> Tensor:
