@@ -15,9 +15,12 @@ from dltypes.core.errors import RunError, root_cause
 from dltypes.protocols import Array, Feeds
 from dltypes_onnx.runtime import run_session
 from dltypes_onnx.sessions import CPU_PROVIDER, frugal_options
-from dltypes_onnx.workarounds import MIN_OPSET, apply_workarounds
+from dltypes_onnx.workarounds import MIN_OPSET, apply_rules, apply_workarounds
+from dltypes_onnx.workarounds.rewrite import Rewrite
 
 _NUDGE, _PATTERN = "dltypes.nudge", "dltypes.pattern"
+# Those whose last bit differs from one runtime to the next, or with the order of operations.
+_INEXACT = "Cos Div Erf Exp Gemm Log MatMul Mul Pow Sigmoid Sin Softmax Sqrt Tanh".split()
 
 
 def all_tensors(path: Path, feeds: Feeds) -> dict[str, Array]:
@@ -32,6 +35,12 @@ def run_nudged(path: Path, feeds: Feeds, by: float, seed: int) -> list[Array]:
     """Token ids cannot be nudged, but the rows that they look up can."""
     scalars = {_NUDGE: np.array(by, np.float32), _PATTERN: np.array(7919 + 101 * seed, np.float32)}
     return list(run_session(_session(path, _nudge_tables), {**feeds, **scalars}).values())
+
+
+def run_rounded(path: Path, feeds: Feeds, by: float) -> list[Array]:
+    """With each inexact float32 result off by that share."""
+    factor = {_NUDGE: np.array(1 + by, np.float32)}
+    return list(run_session(_session(path, _round_otherwise), {**feeds, **factor}).values())
 
 
 @lru_cache(maxsize=1)
@@ -59,6 +68,15 @@ def _work_around(model: ir.Model) -> None:
     if model.opset_imports.get("", 0) < MIN_OPSET:
         raise RunError("its opset is too old")
     apply_workarounds(model)
+
+
+def _round_otherwise(model: ir.Model) -> None:
+    model.graph.inputs.append(factor := ir.val(_NUDGE, ir.DataType.FLOAT, []))
+
+    def scaled(new: Rewrite) -> ir.Value | None:
+        return new("Mul", new.again(new.x), factor) if new.dtype == ir.DataType.FLOAT else None
+
+    apply_rules(model, {op: [scaled] for op in _INEXACT})
 
 
 def _nudge_tables(model: ir.Model) -> None:

@@ -99,7 +99,7 @@ def _verify(job: Job, proof: Proof) -> Outcome:
         path, is_random = as_file(job.source, stack), proof.analysis.is_random
         old = OnnxFile(path, stack, run_file, is_random).started()
         new = OnnxFile(job.staged, stack, run_file, is_random, job.device).started()
-        result = Result(new.run, dataflow_of(path, proof), run_nudged=old.run_nudged)
+        result = Result(new.run, dataflow_of(path, proof), graph=old)
         verification = Verification(old, proof.signature, result, job.max_error)
         findings = verification.run(job.data, job.tracing.require)
     return Outcome(tuple(findings), tuple(verification.trials), True)

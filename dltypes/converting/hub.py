@@ -64,7 +64,7 @@ def open_hub(job: Job, folder: Path, stack: ExitStack) -> tuple[Hub | None, list
         from dltypes.verify import Result, Verification
         from dltypes.verify.dataflow import dataflow_of
 
-        result = Result(graph.run, dataflow_of(path, proof), run_nudged=graph.run_nudged)
+        result = Result(graph.run, dataflow_of(path, proof), graph=graph)
         agrees_at = Verification(source, signature, result, job.max_error).agrees_at
         signature = without_needless_limits(signature, job.tracing, agrees_at)
     limited = replace(signature, constraints=(*signature.constraints, *found))

@@ -42,6 +42,9 @@ class OnnxFile(WithoutHints):
     def run_nudged(self, feeds: Feeds, by: float, seed: int) -> list[Array]:
         return self._worker.call(_run_nudged, self._path, feeds, by, seed)
 
+    def run_rounded(self, feeds: Feeds, by: float) -> list[Array]:
+        return self._worker.call(_run_rounded, self._path, feeds, by)
+
     def tensors(self, feeds: Feeds, /) -> Feeds:
         return self._worker.call(_all_tensors, self._path, feeds)
 
@@ -52,6 +55,10 @@ def _run_with_workarounds(path: Path, feeds: Feeds) -> list[Array]:
 
 def _run_nudged(path: Path, feeds: Feeds, by: float, seed: int) -> list[Array]:
     return registry.hub_variants().run_nudged(path, feeds, by, seed)
+
+
+def _run_rounded(path: Path, feeds: Feeds, by: float) -> list[Array]:
+    return registry.hub_variants().run_rounded(path, feeds, by)
 
 
 def _all_tensors(path: Path, feeds: Feeds) -> Feeds:

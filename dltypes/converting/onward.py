@@ -111,7 +111,7 @@ def _verification(
         return result.call([feeds[name] for name in signature.inputs])
 
     dataflow = dataflow_of(hub.path, hub.proof)
-    converted = Result(run, dataflow, (), is_narrowed, hub.graph.run_nudged)
+    converted = Result(run, dataflow, (), is_narrowed, hub.graph)
     budgeted = Budgeted(job.narrowing.budget, signature) if job.narrowing else None
     return Verification(hub.source, signature, converted, job.max_error, budgeted)
 

@@ -73,7 +73,7 @@ def _convert(job: Job, source: SourceModel) -> Outcome:
         proof, hidden = prove_export(job.staged, signature)
         dataflow = dataflow_of(job.staged, proof)
         proved = [part for limit in hidden for part in limit.constraints]
-        result = Result(written.run, dataflow, proved, run_nudged=written.run_nudged)
+        result = Result(written.run, dataflow, proved, graph=written)
         verification = Verification(source, signature, result, job.max_error)
         found = _explained(verification.run(job.data, job.tracing.require), hidden, signature)
         if found and found[0].code == "output-mismatch" and not found[0].node:

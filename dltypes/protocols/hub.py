@@ -104,6 +104,8 @@ class HubVariants(Protocol):
 
     def run_nudged(self, path: Path, feeds: Feeds, by: float, seed: int) -> list[Array]: ...
 
+    def run_rounded(self, path: Path, feeds: Feeds, by: float) -> list[Array]: ...
+
 
 class HubWorkarounds(Protocol):
     """The ONNX adapter's package `workarounds`."""

@@ -22,9 +22,9 @@ from dltypes.verify.budgeted import Budgeted
 from dltypes.verify.compare import shape_surprise
 from dltypes.verify.data import batches, fit
 from dltypes.verify.dataflow import Dataflow
-from dltypes.verify.inputs import InputMaker, Style
+from dltypes.verify.inputs import InputMaker, Style, is_all_nan
 from dltypes.verify.judge import Judge, Mismatch, Run
-from dltypes.verify.noise import RunNudged
+from dltypes.verify.noise import Perturbable
 from dltypes.verify.plan import Case, Planner
 
 Sizes = Mapping[str, int]
@@ -43,7 +43,7 @@ class Result:
     # Those that its graph was proved to have, and the signature lacks.
     limits: Sequence[Constraint] = ()
     may_narrow: bool = False
-    run_nudged: RunNudged | None = None
+    graph: Perturbable | None = None
 
 
 class Verification:
@@ -88,9 +88,9 @@ class Verification:
             if failure := self._trial(case.sizes, feeds, expected):
                 return [self._with_fix(failure)]
         if not self.trials:
-            cause = refusals[0][1].message if refusals else "no sizes meet its limits"
-            message = f"the source model fails on every generated input: {cause}"
-            return [Finding("run-failed", message, _PASS_DATA)]
+            refusal = refusals[0][1] if refusals else RunError("no sizes meet its limits")
+            message = f"the source model fails on every generated input: {refusal.message}"
+            return [Finding("run-failed", message, refusal.hint or _PASS_DATA)]
         if self.budgeted:
             return [*self.budgeted.findings(), *self._untested(refusals), *self._doubts()]
         if failure := self._on_edge_values():
@@ -122,7 +122,11 @@ class Verification:
                 expected = self.source.run(feeds)
             except RunError as error:
                 message = f"the source model fails on {label}: {error.message}"
-                return _at(Finding("run-failed", message, _PASS_DATA), sizes, feeds)
+                return _at(Finding("run-failed", message, error.hint or _PASS_DATA), sizes, feeds)
+            if is_all_nan(expected):
+                message = f"on {label}, the source returns nothing but NaN, so a match says nothing"
+                hint = "pass --data on which the source gives numbers"
+                return _at(Finding("no-reference", message, hint), sizes, feeds)
             if failure := self._trial(sizes, feeds, expected, label):
                 return failure
         return None
@@ -193,7 +197,7 @@ class Verification:
             return Finding("run-failed", message, error.hint or "change the op that it names")
         names, result = list(self.signature.outputs), self.result
         run = Run(names, feeds, expected, actual, is_real, style, result.may_narrow)
-        outcome = self.judge.compare(run, result.run_nudged, lambda: self.maker.untied(sizes))
+        outcome = self.judge.compare(run, result.graph, lambda: self.maker.untied(sizes))
         if isinstance(outcome, Mismatch):
             message = f"output `{outcome.output}`{where} {outcome.problem}"
             return Finding("output-mismatch", message, remedies.for_error(outcome), outcome.output)

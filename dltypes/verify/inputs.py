@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -118,11 +118,10 @@ class InputMaker:
             except RunError as error:
                 refusal = refusal or error
                 continue
-            nans = [np.isnan(output) for output in outputs if dtype_of(output).has_nan]
-            if allow_nan or not any(nan.any() for nan in nans):
+            if allow_nan or not any(np.isnan(x).any() for x in outputs if dtype_of(x).has_nan):
                 self._accepted = style
                 return feeds, outputs
-            if len(nans) < len(outputs) or not all(nan.all() for nan in nans):
+            if not is_all_nan(outputs):
                 fallback = fallback or (feeds, outputs)
         if fallback is None:
             raise refusal or RunError("it returns nothing but NaN")
@@ -230,6 +229,11 @@ class InputMaker:
         else:
             marks_padding = not sample[..., :1].any()
         return ~kept if marks_padding != style.flipped else kept
+
+
+def is_all_nan(outputs: Sequence[Array]) -> bool:
+    filled = [x for x in outputs if x.size]
+    return bool(filled) and all(dtype_of(x).has_nan and np.isnan(x).all() for x in filled)
 
 
 def _resized(array: Array, shape: tuple[int, ...]) -> Array:

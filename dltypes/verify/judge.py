@@ -16,7 +16,7 @@ from dltypes.verify.budgeted import Budgeted
 from dltypes.verify.compare import Difference, at_one_width, compare, largest, tolerance
 from dltypes.verify.dataflow import Dataflow
 from dltypes.verify.inputs import Style
-from dltypes.verify.noise import Noise, RunNudged, leeway
+from dltypes.verify.noise import Noise, Perturbable, leeway
 
 _RERUNS = 3
 
@@ -66,10 +66,10 @@ class Judge:
         self._scales: dict[str, float] = {}
 
     def compare(
-        self, run: Run, run_nudged: RunNudged | None, untied: Callable[[], Feeds]
+        self, run: Run, graph: Perturbable | None, untied: Callable[[], Feeds]
     ) -> Mismatch | float:
         """The first output that is wrong, or else the largest error."""
-        noise = Noise(self._source, run.feeds, run.expected, run_nudged)
+        noise = Noise(self._source, run.feeds, run.expected, graph)
         errors, reruns = [0.0], list[list[Array]]()
         for index, name in enumerate(run.names):
             # Wide values saturate, and then tie, or fall on a whole number.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -13,10 +13,8 @@ from dltypes.core.errors import RunError
 from dltypes.isolate import progress
 from dltypes.protocols import Array, Feeds, Runnable
 from dltypes.tensors import dtype
-from dltypes.verify.compare import TOLERANCES, distance
+from dltypes.verify.compare import TOLERANCES, distance, tolerance
 
-# Runs the model's graph with its tables' rows changed by a factor near 1, in a seeded pattern.
-RunNudged: TypeAlias = Callable[[Feeds, float, int], Sequence[Array]]
 Noises: TypeAlias = "list[Array]"
 
 _DRAWS = 3
@@ -24,6 +22,17 @@ _DRAWS = 3
 _MARGIN = 8
 _TYPICAL, _ENOUGH = 0.95, 256
 _EXACT_IN_FLOAT32 = 1 << 24
+_TWO_ULPS = 2.0**-22
+
+
+class Perturbable(Protocol):
+    """The model's ONNX graph."""
+
+    def run_nudged(self, feeds: Feeds, by: float, seed: int) -> Sequence[Array]:
+        """With its tables' rows changed by up to that share, in a seeded pattern."""
+
+    def run_rounded(self, feeds: Feeds, by: float) -> Sequence[Array]:
+        """With each result that runtimes round differently changed by that share."""
 
 
 class Noise:
@@ -34,10 +43,10 @@ class Noise:
         source: Runnable,
         feeds: Feeds,
         outputs: Sequence[Array],
-        run_nudged: RunNudged | None = None,
+        graph: Perturbable | None = None,
     ) -> None:
         self._source, self._feeds, self._outputs = source, feeds, outputs
-        self._run_nudged = run_nudged
+        self._graph = graph
         self._measures = self._measure()
         self._largest: Noises | None = None
 
@@ -67,12 +76,17 @@ class Noise:
                     noise if dtype(output).eps or not moves_integers else np.zeros_like(noise)
                     for noise, output in zip(noises, self._outputs, strict=True)
                 ]
-        if self._run_nudged is not None:
-            run, by = partial(self._run_nudged, self._feeds), TOLERANCES["float32"][0] / 4
+        if self._graph is not None:
+            run, by = partial(self._graph.run_nudged, self._feeds), TOLERANCES["float32"][0] / 4
             with suppress(RunError):
                 middle = run(0.0, 0)
                 if [x.shape for x in middle] == [x.shape for x in self._outputs]:
                     yield from _curvatures(lambda sign, seed: run(sign * by, seed), middle)
+            with suppress(RunError):
+                middle = self._graph.run_rounded(self._feeds, 0.0)
+                for share in (-_TWO_ULPS, _TWO_ULPS):
+                    other = self._graph.run_rounded(self._feeds, share)
+                    yield list(map(_ill_conditioned, self._outputs, middle, other))
 
     def _run_moved(self, nudges: Feeds, sign: int, seed: int) -> Sequence[Array]:
         random, moved = np.random.default_rng(seed), dict(self._feeds)
@@ -120,6 +134,15 @@ def _second_difference(below: Array, middle: Array, above: Array) -> Array:
     with np.errstate(all="ignore"):
         halfway = below.astype(np.float64) / 2 + above.astype(np.float64) / 2
     return 2 * distance(middle, halfway)
+
+
+def _ill_conditioned(output: Array, middle: Array, other: Array) -> Array:
+    """Where last bits alone pass the tolerance, as in `log(1 - tanh(x)**2 + 1e-6)`. Moving the
+    inputs misses that, since a saturated value stays where it is."""
+    if not (output.shape == middle.shape == other.shape and dtype(output).kind == "floating"):
+        return np.zeros(output.shape)
+    apart = distance(middle, other)
+    return np.where(np.isfinite(apart) & (apart > tolerance(output, None)), apart, 0)
 
 
 def _apart(output: Array, other: Array) -> Array:

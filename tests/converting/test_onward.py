@@ -235,6 +235,30 @@ def test_a_model_over_2_gb_goes_through_external_data(to, tmp_path, run):
         path.unlink() if path.is_file() else None
 
 
+@pytest.mark.parametrize(
+    "graph",
+    [
+        """g (float[n, 64] x) => (float[n, 64] y) <float one = {1}, float tiny = {1e-6}> {
+        t = Tanh(x) s = Mul(t, t) d = Sub(one, s) e = Add(d, tiny) y = Log(e)}""",
+        """g (int64[n, 64] t) => (float[n, 64] y) <float a = {0.37}, float b = {19.5}> {
+        f = Cast<to=1>(t) p = Mul(f, a) q = Add(p, b) y = Sin(q)}""",
+    ],
+    ids=["saturated", "large angle"],
+)
+def test_a_value_that_hangs_on_last_bits_is_no_mismatch(graph):
+    assert convert_model(model_of(graph), to="jax").report.models[0].comparisons[-1].values
+
+
+@pytest.mark.parametrize("to", ["jax", "tensorflow"])
+def test_a_compiler_does_not_fold_an_epsilon_away(to):
+    model = model_of(
+        """g (float[n] p) => (float[n] y) <float one = {1}, float tiny = {1e-8}> {
+        d = Sub(one, p) e = Add(d, tiny) y = Log(e)}"""
+    )
+    compiled = (jax.jit if to == "jax" else tf.function)(convert_model(model, to=to).model)
+    np.testing.assert_allclose(compiled(np.float32([1, 0.5]))[0], np.log([1e-8, 0.5]), rtol=1e-5)
+
+
 def test_the_tolerance_is_that_of_the_coarsest_float_in_the_graph():
     model = model_of(
         "g (float[n] x) => (float[n] y) {h = Cast<to=10>(x) e = Exp(h) s = Tanh(e) m = Mul(s, e)"

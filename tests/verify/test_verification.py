@@ -66,6 +66,13 @@ def test_real_data_bounds_how_wide_they_are():
     assert (found, run.trials[-1].values) == ([], "wide values")
 
 
+def test_data_that_gives_only_nan_is_no_match():
+    data = {"x": np.full(5, np.nan, np.float32)}
+    (error,), _ = verify(lambda x: x, lambda x: -x, {"x": "f32[n]"}, "f32[n]", data=data)
+    assert error.code == "no-reference"
+    assert verify(np.nan_to_num, np.nan_to_num, {"x": "f32[n]"}, "f32[n]", data=data)[0] == []
+
+
 def test_a_stated_error_grows_with_wide_outputs_and_hides_no_infinity():
     options = {"inputs": {"x": "f32[n]"}, "output": "f32[n]", "max_error": 0.01}
     assert verify(lambda x: x, lambda x: x * np.float32(1.001), **options)[0] == []

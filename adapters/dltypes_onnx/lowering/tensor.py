@@ -45,6 +45,8 @@ class Tensor:
     __array_priority__ = 1000
     ratio: Ratio | None = None
     range: ranges.Range | None = None
+    # Whether it is the sum or the difference of a tensor and a number.
+    is_offset = False
 
     def __init__(self, data: Any, dtype: DType, *, is_host: bool = False) -> None:
         self.data = data

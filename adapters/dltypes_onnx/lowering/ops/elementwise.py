@@ -26,8 +26,8 @@ from dltypes_onnx.lowering.tensor import (
 _FUNCTIONS = """Exp Expm1 Log Log1p Sqrt Sin Cos Tan Sinh Cosh Tanh Asin Acos Atan Asinh Acosh Atanh
     Erf Sigmoid IsNaN Floor Ceil Round""".split()
 _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "Add": lambda a, b: ratios.noted(a + b, "Add", a, b),
-    "Sub": lambda a, b: ratios.noted(a - b, "Sub", a, b),
+    "Add": lambda a, b: _offset("Add", a, b),
+    "Sub": lambda a, b: _offset("Sub", a, b),
     "Mul": lambda a, b: ratios.noted(a * b, "Mul", a, b),
     "Equal": lambda a, b: a.equals(b),
     "Less": lambda a, b: a < b,
@@ -42,6 +42,18 @@ _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "BitwiseXor": lambda a, b: a.binary("bitwise_xor", b),
     "PRelu": lambda x, slope: where(x < 0, x * slope, x),
 }
+_LARGEST_EPSILON = 1e-3
+
+
+def _offset(op: str, a: Tensor, b: Tensor) -> Tensor:
+    """XLA and Grappler fold `1 - p + 1e-8` to `(1 + 1e-8) - p`, which loses the epsilon. A select
+    that changes no value keeps the two steps apart."""
+    numbers = [x.numbers()[0] for x in (a, b) if x.is_float and x.is_constant and x.data.size == 1]
+    if any(0 < abs(number) < _LARGEST_EPSILON for number in numbers):
+        a, b = (where(x.unary("isnan"), math.nan, x) if x.is_offset else x for x in (a, b))
+    result = ratios.noted(a + b if op == "Add" else a - b, op, a, b)
+    result.is_offset = bool(numbers) and not result.is_host and result.ratio is None
+    return result
 
 
 def relu(x: Tensor) -> Tensor:
