@@ -240,8 +240,9 @@ def test_a_model_over_2_gb_goes_through_external_data(to, tmp_path, run):
     [
         """g (float[n, 64] x) => (float[n, 64] y) <float one = {1}, float tiny = {1e-6}> {
         t = Tanh(x) s = Mul(t, t) d = Sub(one, s) e = Add(d, tiny) y = Log(e)}""",
-        """g (int64[n, 64] t) => (float[n, 64] y) <float a = {0.37}, float b = {19.5}> {
-        f = Cast<to=1>(t) p = Mul(f, a) q = Add(p, b) y = Sin(q)}""",
+        """g (int64[b, n, 1] t) => (float[b, n, 4] y)
+        <float[1, 4] w = {-0.0075, 0.53, -0.82, 0.0031}, float[4] c = {-0.88, 0.26, -0.3, 0.19}> {
+        f = Cast<to=1>(t) p = MatMul(f, w) q = Add(p, c) y = Sin(q)}""",
     ],
     ids=["saturated", "large angle"],
 )
