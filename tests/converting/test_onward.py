@@ -12,7 +12,7 @@ import torch
 import dltypes
 from dltypes import ConversionError, DLTypesError, convert_model, register_lowering
 from dltypes.converting import custom
-from tests.lowering.test_graphs import ints, model_of
+from tests.lowering.graphs import ints, model_of
 from tests.support.reports import codes
 
 FILES = {"torch": "m.pt2", "jax": "m.jaxexp", "tensorflow": "saved"}

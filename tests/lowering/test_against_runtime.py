@@ -10,7 +10,8 @@ import dltypes
 from dltypes_jax.primitives import JaxPrimitives
 from dltypes_onnx.lowering import Program
 from dltypes_torch.primitives import TorchPrimitives
-from tests.lowering.test_graphs import ints, model_of, results_of
+from tests.lowering.graphs import ints, model_of
+from tests.lowering.test_graphs import results_of
 
 RANDOM = np.random.default_rng(0)
 SIZES = ({"n": 1, "m": 4}, {"n": 5, "m": 10}, {"n": 3, "m": 15})

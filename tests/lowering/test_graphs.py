@@ -6,25 +6,12 @@ import onnxruntime
 import pytest
 import tensorflow as tf
 import torch
-from onnx import numpy_helper, parser
 
 import dltypes
+from tests.lowering.graphs import RANDOM, ints, model_of
 
 TARGETS = ("torch", "jax-x64", "tensorflow")
 SIZES = ({"n": 1, "m": 4}, {"n": 5, "m": 7}, {"n": 2, "m": 12})
-RANDOM = np.random.default_rng(0)
-
-
-def model_of(text, opset=20, **weights):
-    model = parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "own": 1]> {text}')
-    for name, value in weights.items():
-        array = RANDOM.standard_normal(value, np.float32) if isinstance(value, tuple) else value
-        model.graph.initializer.append(numpy_helper.from_array(np.asarray(array), name))
-    return model
-
-
-def ints(*values):
-    return np.array(values, np.int64)
 
 
 GRAPHS = {

@@ -6,7 +6,7 @@ import numpy as np
 from onnx import helper
 
 from tests.sweeps.lowered_ops import Case, Fixed, as_they_are
-from tests.sweeps.operands import EVERY, channels, data, mask, weights
+from tests.sweeps.operands import EVERY, channels, data, dividing, fitting, mask, weights
 
 FLOAT32 = ("float32",)
 WIDE = ("float32", "float64")
@@ -50,23 +50,6 @@ def finite_weights(x, *others):
 def without_nan(x):
     """ONNX does not say where a NaN ranks."""
     return [np.where(x != x, x.dtype.type(0), x)]
-
-
-def dividing(x, y):
-    """An integer has no quotient by 0."""
-    return x, y if y.dtype.kind == "f" else np.where(y == 0, y.dtype.type(1), y)
-
-
-def fitting(dtype):
-    """ONNX leaves open what a float gives in an integer type that cannot hold it."""
-
-    def defined(x):
-        if x.dtype.kind != "f" or np.dtype(dtype).kind not in "iu":
-            return (x,)
-        wide, limits = x.astype(np.float64), np.iinfo(dtype)
-        return (np.where((wide > limits.min - 1) & (wide < limits.max), x, x.dtype.type(0)),)
-
-    return defined
 
 
 def whole_power(base, exponent):

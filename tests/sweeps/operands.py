@@ -93,3 +93,20 @@ def first_fault(run, arrays, expected, actual):
                 noises, exact = [0.0] * len(expected), expected
     faults = enumerate(map(edges.fault, expected, actual, noises, exact))
     return next((f"output {index}: {fault}" for index, fault in faults if fault), None)
+
+
+def dividing(x, y):
+    """An integer has no quotient by 0."""
+    return x, y if y.dtype.kind == "f" else np.where(y == 0, y.dtype.type(1), y)
+
+
+def fitting(dtype):
+    """It is left open what a float gives in an integer type that cannot hold it."""
+
+    def defined(x):
+        if x.dtype.kind != "f" or np.dtype(dtype).kind not in "iu":
+            return (x,)
+        wide, limits = x.astype(np.float64), np.iinfo(dtype)
+        return (np.where((wide > limits.min - 1) & (wide < limits.max), x, x.dtype.type(0)),)
+
+    return defined

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.sweeps.operands import EVERY, Data, channels, data, weights
+from tests.sweeps.operands import EVERY, Data, channels, data, dividing, fitting, weights
 from tests.sweeps.tensorflow_targets import Case, as_they_are
 
 FLOAT32 = ("float32",)
@@ -56,23 +56,9 @@ def without_tail(x):
     return (np.where(x < -2.5, x.dtype.type(0), x),)
 
 
-def dividing(x, y):
-    return x, y if y.dtype.kind == "f" else np.where(y == 0, y.dtype.type(1), y)
-
-
 def alike(x, rows, updates):
     """Which of two updates of one row stays is open."""
     return x, rows, updates[[0] * len(updates)]
-
-
-def fitting(dtype):
-    def defined(x):
-        if x.dtype.kind != "f" or np.dtype(dtype).kind not in "iu":
-            return (x,)
-        wide, limits = x.astype(np.float64), np.iinfo(dtype)
-        return (np.where((wide > limits.min - 1) & (wide < limits.max), x, x.dtype.type(0)),)
-
-    return defined
 
 
 # Elementwise ops.

@@ -4,6 +4,12 @@ import numpy as np
 import onnxruntime
 import pytest
 import tensorflow as tf
+from tf2onnx import handler
+
+import dltypes
+from dltypes_onnx.from_tensorflow import flat, mending
+from dltypes_onnx.from_tensorflow.walk import RULES as WALKED
+from tests.sweeps.tensorflow_cases import CASES
 from tests.sweeps.tensorflow_cases.lists import (
     NOT_SWEPT,
     REFUSED,
@@ -11,12 +17,6 @@ from tests.sweeps.tensorflow_cases.lists import (
     REFUSED_USES,
     SAMPLE,
 )
-from tf2onnx import handler
-
-import dltypes
-from dltypes_onnx.from_tensorflow import flat, mending
-from dltypes_onnx.from_tensorflow.walk import RULES as WALKED
-from tests.sweeps.tensorflow_cases import CASES
 from tests.sweeps.tensorflow_ops import Trial, sweep, traced_ops, trials_of
 
 BY_OP = {op: [case for case in CASES if case.op == op] for op in {case.op for case in CASES}}

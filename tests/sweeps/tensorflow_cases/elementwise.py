@@ -4,7 +4,7 @@ from functools import partial
 
 import tensorflow as tf
 
-from tests.sweeps.operands import EVERY, data, mask
+from tests.sweeps.operands import EVERY, data, dividing, fitting, mask
 from tests.sweeps.tensorflow_cases.table import (
     ALL,
     FLOAT32,
@@ -16,8 +16,6 @@ from tests.sweeps.tensorflow_cases.table import (
     USUAL,
     by_position,
     case,
-    dividing,
-    fitting,
 )
 
 for op in """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Elu Erf Erfc Exp Expm1 Floor Invert

@@ -69,20 +69,3 @@ def without_ties(scores, *rest):
 def unsigned_unless_float32(x, *rest):
     """It computes in float32 whatever the dtype, so what cancels leaves that rounding behind."""
     return x if x.dtype == f32 else np.abs(x), *rest
-
-
-def dividing(x, y):
-    """An integer has no quotient by 0, and the lowest has none by -1."""
-    return x, y if y.dtype.kind == "f" else np.where(y == 0, y.dtype.type(1), y)
-
-
-def fitting(dtype):
-    """A float that the integer type cannot hold casts differently within one tensor."""
-
-    def defined(x):
-        if x.dtype.kind != "f" or np.dtype(dtype).kind not in "iu":
-            return (x,)
-        wide, limits = x.astype(np.float64), np.iinfo(dtype)
-        return (np.where((wide > limits.min - 1) & (wide < limits.max), x, x.dtype.type(0)),)
-
-    return defined
