@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from dltypes import DLTypesError, convert, registry
+from dltypes import DLTypesError, convert
+from dltypes.protocols import registry
 
 FRAMEWORKS = ("torch", "jax", "tensorflow", "onnx")
 SIZES = {"4 KiB": 1 << 12, "4 MiB": 1 << 22, "256 MiB": 1 << 28}

@@ -14,8 +14,8 @@ import onnxruntime
 from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
-from dltypes.protocols.precision import GraphFile
-from dltypes_onnx import precision
+from dltypes import precision
+from dltypes.precision.options import GraphFile
 from tests.support import published
 
 BATCH, ROUNDS = 16, 5
@@ -83,7 +83,7 @@ def compare(title, source, seen, unseen, converters, folder):
         passes = (time.perf_counter() - start) / one_pass
         run = faithful = in_runtime(path)
         if "float16" in label:
-            faithful = precision.runnable(precision.load(GraphFile(path)), widen=False).run
+            faithful = precision.load(GraphFile(path)).runnable(widen=False).run
         have = rows(faithful, unseen)
         lengths = np.linalg.norm(want, axis=-1) * np.linalg.norm(have, axis=-1)
         cosines = (want * have).sum(-1) / np.maximum(lengths, 1e-300)

@@ -13,18 +13,18 @@ if TYPE_CHECKING:
     from dltypes.casting.survey import CastReport
     from dltypes.checking import check
     from dltypes.converting import Conversion, convert_model
-    from dltypes.converting.custom import register_lowering
     from dltypes.core.dtype import DType
-    from dltypes.core.errors import ConversionError, DLTypesError, LossWarning
-    from dltypes.core.finding import Finding, Report
+    from dltypes.core.finding import ConversionError, Finding, Report
     from dltypes.core.signature import Signature
     from dltypes.core.spec import Quantization, TensorSpec
-    from dltypes.exchange import cast_report, convert
+    from dltypes.errors import DLTypesError, LossWarning
+    from dltypes.exchange.converter import cast_report, convert
     from dltypes.exchange.quantizing import dequantize, quantize
-    from dltypes.models import signature
+    from dltypes.exchange.specs import dtype, spec, spec_of
+    from dltypes.inference.signatures import signature
+    from dltypes.lowering.custom import register_lowering
     from dltypes.promotion.audit import audit
     from dltypes.promotion.diff import PromotionDiff, promote, promotion_diff
-    from dltypes.tensors import dtype, spec, spec_of
 
 __all__ = [
     "CastReport",
@@ -62,18 +62,18 @@ _HOMES = {
     "casting.survey": ("CastReport",),
     "checking": ("check",),
     "converting": ("Conversion", "convert_model"),
-    "converting.custom": ("register_lowering",),
+    "lowering.custom": ("register_lowering",),
     "core.dtype": ("DType",),
-    "core.errors": ("ConversionError", "DLTypesError", "LossWarning"),
-    "core.finding": ("Finding", "Report"),
+    "errors": ("DLTypesError", "LossWarning"),
+    "core.finding": ("ConversionError", "Finding", "Report"),
     "core.signature": ("Signature",),
     "core.spec": ("Quantization", "TensorSpec"),
-    "exchange": ("cast_report", "convert"),
+    "exchange.converter": ("cast_report", "convert"),
     "exchange.quantizing": ("dequantize", "quantize"),
-    "models": ("signature",),
+    "inference.signatures": ("signature",),
     "promotion.audit": ("audit",),
     "promotion.diff": ("PromotionDiff", "promote", "promotion_diff"),
-    "tensors": ("dtype", "spec", "spec_of"),
+    "exchange.specs": ("dtype", "spec", "spec_of"),
 }
 
 if not TYPE_CHECKING:

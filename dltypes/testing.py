@@ -7,11 +7,11 @@ from typing import Any
 from dltypes.annotations.matching import Bindings, match
 from dltypes.annotations.patterns import leaf_of
 from dltypes.checking import check
-from dltypes.core.errors import MismatchError
 from dltypes.core.finding import Report
 from dltypes.core.ports import leaves
-from dltypes.exchange import convert
-from dltypes.tensors import is_tensor, spec
+from dltypes.errors import MismatchError
+from dltypes.exchange.converter import convert
+from dltypes.exchange.specs import is_tensor, spec
 
 __all__ = ["assert_close", "assert_model", "assert_spec"]
 

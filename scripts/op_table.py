@@ -5,13 +5,14 @@ from pathlib import Path
 
 import onnx
 
-from dltypes_onnx import lowering
+import dltypes.lowering.ops  # noqa: F401  (it fills the table)
+from dltypes.lowering.rules import RULES
 
 PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
 
 
 def table() -> str:
-    rules = lowering.rules.RULES
+    rules = RULES
     schemas = {s.name: s for s in onnx.defs.get_all_schemas() if not s.domain}
     defined = {n for n, s in schemas.items() if s.has_function or s.has_context_dependent_function}
     rows = {

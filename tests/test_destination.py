@@ -12,7 +12,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from dltypes import DLTypesError, convert_model
-from dltypes.destination import Destination
+from dltypes.files.destination import Destination
 
 INDEX = "model.safetensors.index.json"
 X = np.ones((1, 4), np.float32)

@@ -13,7 +13,7 @@ import onnx
 import pytest
 from safetensors.numpy import save_file
 
-from dltypes.staging import staging_folder
+from dltypes.system.staging import staging_folder
 from tests.support.graphs import parsed
 
 full = pytest.mark.full

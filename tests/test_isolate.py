@@ -4,9 +4,11 @@ import re
 
 import pytest
 
-from dltypes import DLTypesError, debug
-from dltypes.isolate import Worker, listening, progress
-from dltypes.scratch import claimed_folder
+from dltypes import DLTypesError
+from dltypes.system import debug
+from dltypes.system.progress import listening, progress
+from dltypes.system.scratch import claimed_folder
+from dltypes.system.worker import Worker
 
 
 def test_results_and_progress_come_back_and_noise_does_not(capfd):

@@ -14,7 +14,7 @@ from torch.utils import _pytree as pytree
 from dltypes import audit, convert_model
 from dltypes.core.spec import with_symbols
 from tests.formats.test_onnx import assert_agrees_with_onnx
-from tests.infer.test_torch_exports import exported
+from tests.inference.test_torch_exports import exported
 from tests.support import published
 from tests.support.models import module
 from tests.support.proofs import assert_exact

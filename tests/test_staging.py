@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from dltypes import DLTypesError, staging
-from dltypes.staging import publish, staging_folder
+from dltypes import DLTypesError
+from dltypes.files.model_files import with_side_files_renamed
+from dltypes.system import staging
+from dltypes.system.staging import publish, staging_folder
 
 
 def test_a_file_that_appears_meanwhile_is_not_replaced(tmp_path):
@@ -100,7 +102,13 @@ def test_at_every_line_the_index_names_whole_shards_though_the_new_take_the_old_
             new, previous = texts(folder), sys.gettrace()
             sys.settrace(trace)
             try:
-                publish(folder / "m.index.json", root / "m.index.json", True, replaced)
+                publish(
+                    folder / "m.index.json",
+                    root / "m.index.json",
+                    True,
+                    replaced,
+                    with_side_files_renamed,
+                )
             finally:
                 sys.settrace(previous)
         assert texts(root) in (old, new)

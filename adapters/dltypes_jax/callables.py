@@ -8,9 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from dltypes.core.errors import UsageError
 from dltypes.core.finding import Finding
 from dltypes.core.ports import Path, require_inputs
+from dltypes.errors import UsageError
 from dltypes_jax.trees import dotted, jax_leaves
 
 _Parameter = inspect.Parameter

@@ -10,12 +10,12 @@ from typing import Any
 import jax
 from jax import export
 
-from dltypes.core.errors import RunError, UsageError, root_cause
 from dltypes.core.ports import Path
 from dltypes.core.signature import Signature
 from dltypes.core.spec import TensorSpec
+from dltypes.errors import RunError, UsageError, root_cause
 from dltypes.formats.blob import Blob
-from dltypes.formats.jax_export import signature_of
+from dltypes.formats.jax.export import signature_of
 from dltypes.protocols import Tracing
 from dltypes_jax.specs import inputs_to_native
 from dltypes_jax.tensors import spec_of

@@ -15,12 +15,13 @@ import numpy as np
 
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import NARROWED_BY_JAX, from_array_dtype
-from dltypes.core.errors import RunError
+from dltypes.errors import RunError
+from dltypes.lowering import ranges
+from dltypes.lowering.program import Program
+from dltypes.lowering.ranges import NeedsAllBits, Range, RangeAnalysis
 from dltypes.protocols import Array
 from dltypes_jax.primitives import JaxPrimitives
 from dltypes_jax.x64 import call_in_x64
-from dltypes_onnx.lowering import Program, ranges
-from dltypes_onnx.lowering.ranges import NeedsAllBits, Range, RangeAnalysis
 
 Observer = Callable[[str, Any], None]
 

@@ -14,9 +14,9 @@ from jax import lax
 
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import from_array_dtype
+from dltypes.lowering.primitives import Flat, Size, Unsupported
+from dltypes.lowering.program import Program
 from dltypes.protocols import Array
-from dltypes_onnx.lowering import Program
-from dltypes_onnx.lowering.primitives import Flat, Size, Unsupported
 
 # By default, a GPU rounds float32 operands to TF32.
 _PRECISION = lax.Precision.HIGHEST

@@ -12,17 +12,17 @@ import jax
 import numpy as np
 from jax import export
 
-from dltypes.core.dim import Expr
-from dltypes.core.errors import FileError, RunError, UsageError, listing, root_cause
 from dltypes.core.finding import Finding
-from dltypes.core.solve import simplify
-from dltypes.formats import read_signatures
+from dltypes.errors import FileError, RunError, UsageError, listing, root_cause
+from dltypes.files import read_signatures
 from dltypes.protocols import Array, Feeds, Tracing, WithoutHints
+from dltypes.symbolic.dim import Expr
+from dltypes.symbolic.solve import simplify
 from dltypes_jax.models import exported_signature
 from dltypes_jax.tracing import Traced, trace
 
 if TYPE_CHECKING:
-    from dltypes_onnx.stablehlo import Translation
+    from dltypes_stablehlo import Translation
 
 __all__ = ["open_file", "open_live", "to_numpy"]
 
@@ -32,7 +32,7 @@ def to_numpy(value: Any) -> Array:
 
 
 @contextmanager
-def open_file(path: Path, trust: bool, name: str | None) -> Iterator[JaxSource]:
+def open_file(path: Path, trust: bool, tracing: Tracing) -> Iterator[JaxSource]:
     signature = read_signatures(path)[0]
     try:
         exported = export.deserialize(bytearray(path.read_bytes()))
@@ -93,7 +93,7 @@ class JaxSource(WithoutHints):
 
 
 def _translate(traced: Traced) -> Translation:
-    from dltypes_onnx.stablehlo import Input, Weight, translate
+    from dltypes_stablehlo import Input, Weight, translate
 
     exported, inputs, outputs = traced.exported, traced.signature.inputs, traced.signature.outputs
     if not outputs:

@@ -9,15 +9,15 @@ from typing import Any
 import jax
 from jax import export
 
-from dltypes.core.constraint import Comparison, Constraint, compare, simple_bound
-from dltypes.core.dim import Atom, Call, Dim, terms_of
-from dltypes.core.errors import SpecError, warn_lost
 from dltypes.core.ports import nest
 from dltypes.core.signature import Signature, limits_on_inputs, name_anonymous_dims
-from dltypes.core.solve import simplify
 from dltypes.core.spec import TensorSpec
 from dltypes.core.translate import check_extras, one_dtype, ranked_dims, warn_lost_limits
-from dltypes.formats.jax_export import read_dim
+from dltypes.errors import SpecError, warn_lost
+from dltypes.formats.jax.export import read_dim
+from dltypes.symbolic.constraint import Comparison, Constraint, compare, simple_bound
+from dltypes.symbolic.dim import Atom, Call, Dim, terms_of
+from dltypes.symbolic.solve import simplify
 
 _TARGET = "jax.ShapeDtypeStruct"
 _FUNCTIONS = {"//": "floordiv", "%": "mod", "min": "min", "max": "max"}

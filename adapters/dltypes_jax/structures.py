@@ -7,7 +7,7 @@ from jax.experimental import sparse
 
 from dltypes.core.device import Device
 from dltypes.core.dtype import DTYPES
-from dltypes.core.errors import ExchangeError
+from dltypes.errors import ExchangeError
 from dltypes.protocols import Parts
 from dltypes_jax import exchange, kernels
 

@@ -16,23 +16,22 @@ import numpy as np
 from jax import export
 from jax._src import config
 
-from dltypes.core.constraint import divisor_of
 from dltypes.core.device import Device
-from dltypes.core.dim import Dim, symbol
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import NARROWED_BY_JAX
-from dltypes.core.errors import LossWarning, RunError, UsageError, listing
 from dltypes.core.finding import Finding
 from dltypes.core.identifiers import identifiers, with_parameters
 from dltypes.core.signature import Signature, substitute_symbols
-from dltypes.formats.jax_export import title_for
+from dltypes.errors import LossWarning, RunError, UsageError, listing
+from dltypes.formats.jax.export import title_for
+from dltypes.lowering.program import FLOAT8, ORDINARY, Program, untraceable
 from dltypes.protocols import Array, Call
+from dltypes.symbolic.constraint import divisor_of
+from dltypes.symbolic.dim import Dim, symbol
 from dltypes_jax.exchange import native
 from dltypes_jax.narrowing import Narrowed, is_traced, narrowed_input
 from dltypes_jax.primitives import JaxPrimitives
 from dltypes_jax.specs import flat_inputs
-from dltypes_onnx.lowering import Program
-from dltypes_onnx.lowering.program import FLOAT8, ORDINARY, untraceable
 
 DTYPES = ORDINARY | FLOAT8
 

@@ -6,7 +6,7 @@ import jax
 
 from dltypes.core.dtype_names import from_array_dtype
 from dltypes.core.spec import TensorSpec, tensor_spec
-from dltypes.formats.jax_export import read_dim
+from dltypes.formats.jax.export import read_dim
 
 
 def spec_of(value: Any) -> TensorSpec | None:

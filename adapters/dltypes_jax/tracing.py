@@ -10,13 +10,13 @@ import jax
 import numpy as np
 from jax import export
 
-from dltypes.core.errors import DLTypesError, RunError, UsageError, root_cause
 from dltypes.core.finding import Finding
 from dltypes.core.ports import Path, Port, Ports, leaves, nest
 from dltypes.core.signature import Signature
 from dltypes.core.spec import TensorSpec
+from dltypes.errors import DLTypesError, RunError, UsageError, root_cause
 from dltypes.formats.blob import Blob
-from dltypes.formats.jax_export import signature_of
+from dltypes.formats.jax.export import signature_of
 from dltypes.protocols import Array, Feeds, Tracing
 from dltypes_jax.callables import arguments, as_model, name_inputs
 from dltypes_jax.specs import flat_inputs

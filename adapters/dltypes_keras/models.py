@@ -8,8 +8,8 @@ import keras
 
 from dltypes.core.ports import UNKNOWN_PORTS, Port, Ports, leaves
 from dltypes.core.signature import Signature
-from dltypes.formats.keras import interface_port, numbered_repeats
-from dltypes.formats.saved_model import variable_ports
+from dltypes.formats.keras.reader import interface_port, numbered_repeats
+from dltypes.formats.tensorflow.saved_model import variable_ports
 from dltypes.protocols import Tracing
 from dltypes_keras.tensors import layer_of, spec_of
 

@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dltypes.core.dtype_names import TENSORFLOW_CODES
-from dltypes.core.errors import FileError, RunError, UsageError, root_cause
 from dltypes.core.ports import Port, Ports, leaves, map_specs, nest, ports_of
 from dltypes.core.signature import Signature
 from dltypes.core.spec import TensorSpec, tensor_spec
-from dltypes.formats.keras_screen import screen
+from dltypes.errors import FileError, RunError, UsageError, root_cause
+from dltypes.formats.keras.screen import screen
 from dltypes.protocols import Array, Tracing
 
 # Keras picks its backend when it is imported, so that waits until the backend is chosen.
 if TYPE_CHECKING:
-    from dltypes_onnx.from_tensorflow import FunctionSource
+    from dltypes_tensorflow.to_onnx import FunctionSource
 
 __all__ = ["open_file", "open_live", "to_numpy"]
 
@@ -32,7 +32,7 @@ def to_numpy(value: Any) -> Array:
 
 
 @contextmanager
-def open_file(path: Path, trust: bool, name: str | None = None) -> Iterator[FunctionSource]:
+def open_file(path: Path, trust: bool, tracing: Tracing) -> Iterator[FunctionSource]:
     if not trust:
         screen(path)
     # The process is a worker, and a file belongs to no backend.
@@ -45,7 +45,7 @@ def open_file(path: Path, trust: bool, name: str | None = None) -> Iterator[Func
         message = f"{path.name}: Keras cannot load it: {root_cause(error)}"
         hint = "if it has classes of your own, load it yourself and pass the model to convert_model"
         raise FileError(message, hint) from error
-    with open_live(model, Tracing(name=name)) as source:
+    with open_live(model, Tracing(name=tracing.name)) as source:
         yield source
 
 
@@ -69,7 +69,7 @@ def _traced(model: Any, tracing: Tracing) -> FunctionSource:
     import tensorflow as tf
 
     from dltypes_keras.models import signatures
-    from dltypes_onnx.from_tensorflow import FunctionSource, quietly
+    from dltypes_tensorflow.to_onnx import FunctionSource, quietly
 
     if not model.built:  # Tracing would give it random weights.
         raise UsageError("the model is not built", "call it once, or load its weights")

@@ -7,7 +7,6 @@ from typing import Any
 
 import keras
 
-from dltypes.core.constraint import Constraint
 from dltypes.core.signature import Signature
 from dltypes.core.spec import TensorSpec
 from dltypes.core.translate import (
@@ -17,6 +16,7 @@ from dltypes.core.translate import (
     ranked_dims,
     without_symbols,
 )
+from dltypes.symbolic.constraint import Constraint
 
 _TARGET = "keras.Input"
 

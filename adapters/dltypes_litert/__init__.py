@@ -1,1 +1,43 @@
 """The dltypes adapter for LiteRT, as a deployment target."""
+
+from typing import TYPE_CHECKING
+
+from dltypes.protocols.manifest import Format, Manifest, Submodules, Target
+
+if TYPE_CHECKING:
+    import dltypes.formats as readers
+    import dltypes_litert as own
+    from dltypes.formats import tflite  # noqa: F401
+    from dltypes_litert import targets  # noqa: F401
+else:
+    own = Submodules(__name__)
+    readers = Submodules("dltypes.formats")
+
+MANIFEST = Manifest(
+    "litert",
+    formats=(
+        Format(
+            "tflite",
+            "a TFLite model",
+            ".tflite",
+            lambda: readers.tflite,
+            (".tflite",),
+            rb".{4}TFL3",
+        ),
+    ),
+    targets=(
+        Target(
+            "tflite",
+            ".tflite",
+            ("tensorflow", "ai_edge_litert"),
+            aliases=("litert",),
+            framework="tensorflow",
+            runtime="litert",
+            quantizes_to=("float16", "int8"),
+            names_dims=False,
+            enforces_limits=False,
+        ),
+    ),
+    compiler=lambda: own.targets,
+    quantizer=lambda: own.targets,
+)

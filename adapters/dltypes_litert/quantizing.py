@@ -12,14 +12,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from dltypes.casting.budget import AIMS, LEAST_SHARE
-from dltypes.casting.fidelity import Fidelity, of_outputs, total
 from dltypes.core.finding import Finding
 from dltypes.core.identifiers import identifiers
 from dltypes.core.precision import Layer, Precision
 from dltypes.core.signature import Signature
+from dltypes.precision.options import Narrowing
 from dltypes.protocols import Feeds
-from dltypes.protocols.precision import Batch, Measured, Narrowing, Progress
+from dltypes.protocols.precision import Batch, Measured, Progress
+from dltypes.verify.budget import AIMS, LEAST_SHARE
+from dltypes.verify.fidelity import Fidelity, of_outputs, total
 
 _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL")
 _WIDE_ACTIVATIONS = tf.lite.OpsSet.EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8

@@ -16,13 +16,15 @@ from typing import Any
 import numpy as np
 
 from dltypes.core.device import Device
-from dltypes.core.errors import DLTypesError, RunError, UsageError, excerpt, listing, root_cause
 from dltypes.core.finding import Finding
 from dltypes.core.identifiers import identifiers
-from dltypes.core.quiet import without_logging
 from dltypes.core.signature import Signature
+from dltypes.errors import DLTypesError, RunError, UsageError, excerpt, listing, root_cause
+from dltypes.precision.options import Narrowing
 from dltypes.protocols import Array
-from dltypes.protocols.precision import Measured, Narrowing, Progress
+from dltypes.protocols.precision import Measured
+from dltypes.system.progress import progress
+from dltypes.system.quiet import without_logging
 
 _SIGNATURE = "serving_default"
 _HINT = "write that part with other ops or in float32, or convert --to tensorflow or onnx"
@@ -34,8 +36,8 @@ def write(source: Path, signature: Signature, destination: Path, device: Device)
     return list(measured.findings)
 
 
-def write_narrow(
-    source: Path, signature: Signature, destination: Path, narrowing: Narrowing, progress: Progress
+def write_quantized(
+    source: Path, signature: Signature, destination: Path, narrowing: Narrowing
 ) -> Measured:
     from dltypes_litert.quantizing import Search
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import from_array_dtype, installed, spelling
-from dltypes.core.errors import SpecError
+from dltypes.errors import SpecError
 
 _dtype_of = lru_cache(maxsize=256)(from_array_dtype)
 # Before 2.3, NumPy takes one of these for one of its members.

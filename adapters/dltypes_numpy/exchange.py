@@ -11,7 +11,7 @@ from dltypes.casting.rules import STRING
 from dltypes.core.device import CPU, Device, choose
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import spelling
-from dltypes.core.errors import ExchangeError
+from dltypes.errors import ExchangeError
 from dltypes.protocols import Array, Description, Kernels
 from dltypes_numpy import kernels
 from dltypes_numpy.dtypes import from_array
@@ -77,3 +77,23 @@ def with_plain_dtype(x: Any, dtype: DType) -> tuple[Any, str | None]:
     if x.dtype.isnative:
         return x, None
     return buffers.aligned_copy(x), buffers.obstacle(x)
+
+
+def capsule(x: Any, stream: int | None) -> Any:
+    return x.__dlpack__()
+
+
+def compact(x: Any) -> tuple[Any, str | None]:
+    return (x, None) if x.flags.c_contiguous else (x.copy(), "it is not contiguous")
+
+
+def from_dlpack(producer: Any, dtype: DType) -> Any:
+    return np.from_dlpack(producer)
+
+
+def synchronize(x: Any) -> None:
+    """NumPy computes at once."""
+
+
+def move(x: Any, device: Device, non_blocking: bool) -> Any:
+    return x

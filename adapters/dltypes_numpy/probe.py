@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dltypes.core.dtype import DType
-from dltypes.core.errors import UsageError
+from dltypes.errors import UsageError
 from dltypes.promotion.array_api import array_api_op
 from dltypes.protocols import Array
 

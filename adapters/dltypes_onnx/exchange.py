@@ -15,7 +15,7 @@ from dltypes.casting.rules import STRING
 from dltypes.core.device import CPU, Device, choose, device_named
 from dltypes.core.dtype import DTYPES, DType
 from dltypes.core.dtype_names import ONNX_CODES, parse_dtype, spelling
-from dltypes.core.errors import ExchangeError, UsageError, root_cause
+from dltypes.errors import ExchangeError, UsageError, root_cause
 from dltypes.protocols import Array, Description
 
 NAME = "onnx"
@@ -184,3 +184,7 @@ def cast_natively(x: Any, dtype: DType) -> Any:
     from dltypes_onnx import single_ops
 
     return single_ops.cast(x, dtype, _device_of(x._ortvalue)) if dtype in _CODES else None
+
+
+def with_plain_dtype(x: Any, dtype: DType) -> tuple[Any, str | None]:
+    return x, None

@@ -15,7 +15,7 @@ from onnx.reference import ReferenceEvaluator
 
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import from_array_dtype
-from dltypes.core.errors import UsageError
+from dltypes.errors import UsageError
 from dltypes.promotion.operands import Operand, number
 from dltypes.promotion.rules.onnx import OPSET, constant_dtype
 from dltypes.protocols import Array

@@ -7,11 +7,11 @@ from typing import Any
 
 from onnx import helper
 
-from dltypes.core.constraint import Constraint
-from dltypes.core.dim import Expr
 from dltypes.core.signature import Signature
 from dltypes.core.spec import TensorSpec
 from dltypes.core.translate import check_extras, dims_or_unranked, one_dtype, warn_lost_limits
+from dltypes.symbolic.constraint import Constraint
+from dltypes.symbolic.dim import Expr
 
 _TARGET = "an ONNX value info"
 

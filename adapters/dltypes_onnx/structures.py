@@ -11,7 +11,7 @@ from onnxruntime import OrtDevice, OrtValue, SparseTensor
 
 from dltypes.core.dtype import DTYPES
 from dltypes.core.dtype_names import ONNX_CODES, from_array_dtype
-from dltypes.core.errors import ExchangeError
+from dltypes.errors import ExchangeError
 from dltypes.protocols import Array, Parts
 from dltypes_onnx import exchange
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from dltypes.core.dtype_names import ONNX_CODES, from_code, parse_dtype
 from dltypes.core.spec import TensorSpec, tensor_spec
-from dltypes.formats.onnx import Declared, read_value, signature_of
+from dltypes.formats.onnx.reader import Declared, read_value, signature_of
 from dltypes.formats.protobuf import Message
 
 

@@ -17,7 +17,7 @@ from dltypes.casting.rules import STRING
 from dltypes.core.device import CPU, Device, choose, device_named, parse_device
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import TENSORFLOW_CODES, spelling
-from dltypes.core.errors import ExchangeError
+from dltypes.errors import ExchangeError
 from dltypes.protocols import Array, Description, Kernels
 from dltypes_tensorflow import kernels
 from dltypes_tensorflow.dtypes import from_native

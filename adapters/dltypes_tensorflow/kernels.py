@@ -13,7 +13,7 @@ from tensorflow.python.framework.weak_tensor import WeakTensor
 
 from dltypes.casting.rules import meets_subnormals, named
 from dltypes.core.dtype import DType
-from dltypes.core.errors import ExchangeError
+from dltypes.errors import ExchangeError
 from dltypes_tensorflow.dtypes import to_native
 
 DIRECT_FROM_FLOAT64: frozenset[DType] = frozenset()

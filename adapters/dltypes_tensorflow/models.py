@@ -8,10 +8,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from dltypes.core.errors import LossWarning, RunError, UsageError, root_cause
 from dltypes.core.ports import Path, Ports, leaves, port_at
 from dltypes.core.signature import Signature
-from dltypes.formats.saved_model import variable_ports
+from dltypes.errors import LossWarning, RunError, UsageError, root_cause
+from dltypes.formats.tensorflow.saved_model import variable_ports
 from dltypes.protocols import Tracing
 from dltypes_tensorflow.specs import inputs_to_native
 from dltypes_tensorflow.tensors import spec_of

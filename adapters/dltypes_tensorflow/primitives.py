@@ -12,8 +12,8 @@ import tensorflow as tf
 
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import TENSORFLOW_CODES
+from dltypes.lowering.primitives import Flat, Size
 from dltypes.protocols import Array
-from dltypes_onnx.lowering.primitives import Flat, Size
 from dltypes_tensorflow import windows
 from dltypes_tensorflow.sizes import Measured, fixed, low, scalar, vector
 from dltypes_tensorflow.tensors import to_numpy

@@ -11,22 +11,23 @@ from typing import Any
 import tensorflow as tf
 
 from dltypes import formats
-from dltypes.core.errors import FileError, UsageError, listing, root_cause
 from dltypes.core.ports import Ports, leaves
 from dltypes.core.signature import Signature
-from dltypes.formats.detect import identify
-from dltypes.formats.saved_model_screen import screen
+from dltypes.errors import FileError, UsageError, listing, root_cause
+from dltypes.files import read_signatures
+from dltypes.files.detect import identify
+from dltypes.formats.tensorflow.screen import screen
 from dltypes.protocols import Tracing
-from dltypes_onnx.from_tensorflow import FunctionSource, quietly
 from dltypes_tensorflow import models
 from dltypes_tensorflow.tensors import to_numpy
+from dltypes_tensorflow.to_onnx import FunctionSource, quietly
 
 __all__ = ["open_file", "open_live", "to_numpy"]
 
 
 @contextmanager
-def open_file(path: Path, trust: bool, name: str | None = None) -> Iterator[FunctionSource]:
-    stored = _chosen(formats.read_signatures(path), name)
+def open_file(path: Path, trust: bool, tracing: Tracing) -> Iterator[FunctionSource]:
+    stored = _chosen(read_signatures(path), tracing.name)
     if stored.name is None:
         raise UsageError(f"{path.name}: it has no signature", "save it with `signatures=`")
     if not trust:

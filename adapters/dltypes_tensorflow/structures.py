@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from dltypes.core.dtype import DTYPES
-from dltypes.core.errors import ExchangeError
+from dltypes.errors import ExchangeError
 from dltypes.protocols import Parts
 from dltypes_tensorflow import kernels
 

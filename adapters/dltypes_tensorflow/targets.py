@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import tensorflow as tf
 
 from dltypes.core.device import Device
-from dltypes.core.errors import RunError
+from dltypes.core.dtype import DType
 from dltypes.core.finding import Finding
 from dltypes.core.identifiers import identifiers, with_parameters
-from dltypes.core.quiet import without_logging
 from dltypes.core.signature import Signature
+from dltypes.errors import RunError
+from dltypes.lowering.program import ORDINARY, Program, untraceable
 from dltypes.protocols import Array, Call
-from dltypes_onnx.lowering import Program
-from dltypes_onnx.lowering.program import ORDINARY, untraceable
+from dltypes.system.quiet import without_logging
 from dltypes_tensorflow.exchange import find
 from dltypes_tensorflow.primitives import TensorFlowPrimitives
 from dltypes_tensorflow.sizes import fixed
@@ -34,6 +35,7 @@ class Converted(tf.Module):  # type: ignore[misc]
 class TensorFlowModel:
     params = None
     findings: Sequence[Finding] = ()
+    narrowed: Mapping[str, DType] = MappingProxyType({})
 
     def __init__(self, program: Program, signature: Signature, device: str, mode: str) -> None:
         self._program, self._signature, self._device = program, signature, device

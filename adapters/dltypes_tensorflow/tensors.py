@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from dltypes.core.errors import warn_lost
 from dltypes.core.spec import TensorSpec, tensor_spec
+from dltypes.errors import warn_lost
 from dltypes.protocols import Array
 from dltypes_tensorflow.dtypes import from_native
 

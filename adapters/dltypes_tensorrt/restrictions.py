@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from dltypes_onnx.targets.uses import Use
+from dltypes.inference.uses import Use
 
 Rule = Callable[[Use], Iterator[str]]
 RULES: dict[str, list[Rule]] = {}

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 
 from dltypes.core.dtype import DTYPES, DType
 from dltypes.core.dtype_names import nearest
-from dltypes.core.errors import listing
 from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature
-from dltypes.formats.onnx_graph import Model
+from dltypes.errors import listing
+from dltypes.formats.onnx.graph import Model
+from dltypes.inference.uses import Survey, Use, every, type_name, untyped
+from dltypes.inference.values import Value
 from dltypes.protocols import Support
-from dltypes_onnx.infer.values import Value
-from dltypes_onnx.targets.uses import Survey, Use, every, type_name, untyped
 from dltypes_tensorrt.operators import MOVING_OPS, operators
 from dltypes_tensorrt.restrictions import broken_by
 from dltypes_tensorrt.trtexec import command

@@ -5,8 +5,8 @@ from __future__ import annotations
 import shlex
 from pathlib import PurePath
 
-from dltypes.core.errors import listing
 from dltypes.core.finding import Finding, Profile
+from dltypes.errors import listing
 
 
 def command(file: str, profile: Profile) -> str | Finding:

@@ -12,7 +12,7 @@ from dltypes.casting.rules import FLOAT4, named
 from dltypes.core.device import CPU, Device, choose, device_named
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import SPELLINGS, spelling
-from dltypes.core.errors import ExchangeError, UsageError
+from dltypes.errors import ExchangeError, UsageError
 from dltypes.protocols import Array, Description, Kernels
 from dltypes_torch import kernels
 from dltypes_torch.tensors import view_of
@@ -211,3 +211,7 @@ def in_memory_format(x: Any, memory_format: Any, strict: bool) -> Any:
     if x.is_contiguous(memory_format=memory_format):
         return x
     return _bytewise(x, lambda plain: plain.contiguous(memory_format=memory_format))
+
+
+def with_plain_dtype(x: Any, dtype: DType) -> tuple[Any, str | None]:
+    return x, None

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from dltypes.core.constraint import Comparison, Constraint
-from dltypes.core.dim import Dim, Expr, terms_of
 from dltypes.core.signature import Signature, input_domain
+from dltypes.symbolic.constraint import Comparison, Constraint
+from dltypes.symbolic.dim import Dim, Expr, terms_of
 
 _RELATIONS = {"==": operator.eq, "!=": operator.ne, ">=": operator.ge}
 _CALLS = {"//": operator.floordiv, "%": operator.mod, "min": torch.sym_min, "max": torch.sym_max}

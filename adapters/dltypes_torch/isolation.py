@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from dltypes.core.quiet import without_logging
+from dltypes.system.quiet import without_logging
 
 
 @contextmanager

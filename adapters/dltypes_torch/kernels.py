@@ -14,7 +14,7 @@ from torch._subclasses.fake_tensor import is_fake
 
 from dltypes.casting.rules import meets_subnormals, named, thread_flushes
 from dltypes.core.dtype import DType
-from dltypes.core.errors import ExchangeError
+from dltypes.errors import ExchangeError
 from dltypes_torch.tensors import to_numpy
 
 DIRECT_FROM_FLOAT64: frozenset[DType] = frozenset()

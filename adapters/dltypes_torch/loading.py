@@ -12,8 +12,8 @@ from typing import Any
 from torch.export.pt2_archive._package import load_pt2
 from torch.utils import _pytree as pytree
 
-from dltypes.core.errors import FileError, root_cause
-from dltypes.formats.pt2_screen import container_types
+from dltypes.errors import FileError, root_cause
+from dltypes.formats.torch.screen import container_types
 
 
 def load_program(path: Path, trust: bool) -> Any:

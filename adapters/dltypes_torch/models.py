@@ -14,7 +14,7 @@ from dltypes.core.dtype import DTYPES
 from dltypes.core.ports import Port, Ports
 from dltypes.core.signature import Provenance, Signature
 from dltypes.core.spec import tensor_spec
-from dltypes.formats.torch_program import Leaf, Program, Tree, input_paths, signature_of
+from dltypes.formats.torch.program import Leaf, Program, Tree, input_paths, signature_of
 from dltypes.protocols import Tracing
 from dltypes_torch.isolation import evaluating
 from dltypes_torch.specs import with_dynamic_shapes

@@ -12,8 +12,8 @@ from torch.nn import functional
 
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import parse_dtype
+from dltypes.lowering.primitives import Flat, Size, Unsupported
 from dltypes.protocols import Array
-from dltypes_onnx.lowering.primitives import Flat, Size, Unsupported
 from dltypes_torch.tensors import from_numpy, to_numpy
 
 _NAMES = {"equal": "eq", "bitwise_invert": "bitwise_not"}

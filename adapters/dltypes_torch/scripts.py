@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from dltypes.core.dim import Expr
-from dltypes.core.errors import FileError, RunError, UsageError, listing, root_cause
 from dltypes.core.finding import Finding
 from dltypes.core.ports import Port, Ports, leaves, ports_of, require_inputs
 from dltypes.core.signature import Signature, input_domain, name_anonymous_dims
 from dltypes.core.sizes import nearest_sizes
 from dltypes.core.spec import TensorSpec, tensor_spec, with_symbols
+from dltypes.errors import FileError, RunError, UsageError, listing, root_cause
 from dltypes.formats.blob import untrusted
 from dltypes.protocols import Array, Feeds, Tracing, WithoutHints
+from dltypes.symbolic.dim import Expr
 from dltypes_torch.isolation import own_random_state, quietly, restoring
 from dltypes_torch.precise import InFloat64, widened
 from dltypes_torch.tensors import from_numpy, spec_of, to_numpy
@@ -26,8 +25,7 @@ from dltypes_torch.tensors import from_numpy, spec_of, to_numpy
 _EXAMPLE_SIZE = 32
 
 
-@contextmanager
-def open_script(path: Path, trust: bool, tracing: Tracing) -> Iterator[ScriptSource]:
+def load_script(path: Path, trust: bool, tracing: Tracing) -> ScriptSource:
     if not trust:
         raise untrusted("TorchScript").at(path.name)
     try:
@@ -36,7 +34,7 @@ def open_script(path: Path, trust: bool, tracing: Tracing) -> Iterator[ScriptSou
     except Exception as error:
         hint = "save it again with this version of torch, or export a .pt2"
         raise FileError(f"{path.name}: torch cannot load it: {root_cause(error)}", hint) from error
-    yield ScriptSource(module, tracing)
+    return ScriptSource(module, tracing)
 
 
 class ScriptSource(WithoutHints):

@@ -10,17 +10,18 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from dltypes.core.errors import RunError, UsageError, listing, root_cause
 from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature
-from dltypes.formats import read_signatures
+from dltypes.errors import RunError, UsageError, listing, root_cause
+from dltypes.files import read_signatures
+from dltypes.files.detect import is_torchscript
 from dltypes.protocols import Array, Feeds, Tracing
 from dltypes_torch import graphs
 from dltypes_torch.isolation import evaluating, own_random_state, quietly, restoring
 from dltypes_torch.loading import load_program
 from dltypes_torch.models import program_signature
 from dltypes_torch.precise import InFloat64, widened
-from dltypes_torch.scripts import ScriptSource
+from dltypes_torch.scripts import ScriptSource, load_script
 from dltypes_torch.tensors import from_numpy, to_numpy, without_tf32
 from dltypes_torch.tracing import trace
 
@@ -28,8 +29,11 @@ __all__ = ["open_file", "open_live", "to_numpy"]
 
 
 @contextmanager
-def open_file(path: Path, trust: bool, name: str | None) -> Iterator[TorchSource]:
-    yield TorchSource(load_program(path, trust), read_signatures(path)[0])
+def open_file(path: Path, trust: bool, tracing: Tracing) -> Iterator[TorchSource | ScriptSource]:
+    if is_torchscript(path):
+        yield load_script(path, trust, tracing)
+    else:
+        yield TorchSource(load_program(path, trust), read_signatures(path)[0])
 
 
 @contextmanager

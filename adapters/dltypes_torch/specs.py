@@ -9,7 +9,13 @@ from typing import Any
 import sympy
 import torch
 
-from dltypes.core.constraint import (
+from dltypes.core.ports import Port, Ports, map_specs, nest
+from dltypes.core.signature import Signature, limits_on_inputs
+from dltypes.core.spec import TensorSpec
+from dltypes.core.translate import check_extras, ranked_dims, warn_lost_limits
+from dltypes.errors import warn_lost
+from dltypes.formats.torch.program import UNBOUNDED
+from dltypes.symbolic.constraint import (
     Constraint,
     at_least,
     at_most,
@@ -19,14 +25,8 @@ from dltypes.core.constraint import (
     simple_bound,
     substituted,
 )
-from dltypes.core.dim import Dim, Expr, split_linear, substitute, symbol
-from dltypes.core.errors import warn_lost
-from dltypes.core.expression import is_symbol_name, parse_dim
-from dltypes.core.ports import Port, Ports, map_specs, nest
-from dltypes.core.signature import Signature, limits_on_inputs
-from dltypes.core.spec import TensorSpec
-from dltypes.core.translate import check_extras, ranked_dims, warn_lost_limits
-from dltypes.formats.torch_program import UNBOUNDED
+from dltypes.symbolic.dim import Dim, Expr, split_linear, substitute, symbol
+from dltypes.symbolic.expression import is_symbol_name, parse_dim
 
 _TARGET = "torch.export's dynamic shapes"
 

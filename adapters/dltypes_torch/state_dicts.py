@@ -16,8 +16,8 @@ from typing import Any
 import torch
 
 from dltypes.casting.subtrees import no_subtree, under_key
-from dltypes.core.errors import DLTypesError, FileError, root_cause
 from dltypes.core.ports import leaves
+from dltypes.errors import DLTypesError, FileError, root_cause
 from dltypes.formats.checkpoint import Checkpoint, Piece, Weight, packed_for_torch
 from dltypes.formats.safetensors import is_index, read_index, require_listed
 from dltypes.formats.side_files import side_file

@@ -7,7 +7,7 @@ import torch
 
 from dltypes.core.device import Device
 from dltypes.core.dtype import DTYPES
-from dltypes.core.errors import ExchangeError
+from dltypes.errors import ExchangeError
 from dltypes.protocols import Parts
 from dltypes_torch import kernels
 

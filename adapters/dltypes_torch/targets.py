@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -12,15 +13,15 @@ from torch.fx.experimental import _config as shape_config
 from torch.utils import _pytree as pytree
 
 from dltypes.core.device import Device
-from dltypes.core.errors import RunError, root_cause
+from dltypes.core.dtype import DType
 from dltypes.core.finding import Finding
 from dltypes.core.identifiers import identifiers, with_parameters
 from dltypes.core.signature import Signature, input_domain
 from dltypes.core.sizes import nearest_sizes
 from dltypes.core.spec import with_symbols
+from dltypes.errors import RunError, root_cause
+from dltypes.lowering.program import FLOAT8, ORDINARY, Program, untraceable
 from dltypes.protocols import Array, Call
-from dltypes_onnx.lowering import Program
-from dltypes_onnx.lowering.program import FLOAT8, ORDINARY, untraceable
 from dltypes_torch.exchange import find
 from dltypes_torch.guards import state_limits
 from dltypes_torch.isolation import quietly
@@ -112,6 +113,7 @@ def _export(module: Interpreted, signature: Signature, device: str) -> Any:
 class TorchModel:
     params = None
     findings: Sequence[Finding] = ()
+    narrowed: Mapping[str, DType] = MappingProxyType({})
 
     def __init__(self, program: Program, signature: Signature, device: str) -> None:
         self._signature, self._device = signature, device

@@ -8,11 +8,11 @@ import numpy as np
 import sympy
 import torch
 
-from dltypes.core.dim import Dim
 from dltypes.core.dtype_names import from_array_dtype, parse_dtype
-from dltypes.core.expression import parse_exported_dim
 from dltypes.core.spec import Quantization, TensorSpec, tensor_spec
 from dltypes.protocols import Array
+from dltypes.symbolic.dim import Dim
+from dltypes.symbolic.expression import parse_exported_dim
 
 
 def spec_of(value: Any) -> TensorSpec | None:

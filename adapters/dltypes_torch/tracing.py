@@ -12,14 +12,14 @@ import torch
 from torch.export import _patches
 from torch.utils import _pytree as pytree
 
-from dltypes.core.constraint import bounds
-from dltypes.core.errors import RunError, SpecError, UsageError, root_cause
 from dltypes.core.ports import nest, require_inputs
 from dltypes.core.signature import Signature, input_domain, name_anonymous_dims
 from dltypes.core.sizes import nearest_sizes, sizes_from_shapes
 from dltypes.core.spec import with_symbols
 from dltypes.core.translate import one_dtype, ranked_dims
+from dltypes.errors import RunError, SpecError, UsageError, root_cause
 from dltypes.protocols import Tracing
+from dltypes.symbolic.constraint import bounds
 from dltypes_torch.isolation import quietly, restoring
 from dltypes_torch.tensors import from_numpy
 

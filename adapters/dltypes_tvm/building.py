@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from tvm import relax, te, tirx
 
-from dltypes.core.dim import Dim, Expr, symbol
 from dltypes.protocols import Array
+from dltypes.symbolic.dim import Dim, Expr, symbol
 
 _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,

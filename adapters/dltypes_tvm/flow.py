@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from tvm import relax, tirx
 
-from dltypes.core.dim import Dim, symbol
-from dltypes_onnx.lowering.primitives import Flat, Unsupported
+from dltypes.lowering.primitives import Flat, Unsupported
+from dltypes.symbolic.dim import Dim, symbol
 from dltypes_tvm.building import Value
 
 if TYPE_CHECKING:

@@ -12,15 +12,15 @@ import numpy as np
 from tvm import relax, te, tirx, topi
 from tvm.ir.expr import StringImm
 
-from dltypes.core.constraint import at_least
-from dltypes.core.dim import Dim, Expr, maximum, minimum, symbol
 from dltypes.core.dtype import DTYPES, DType
-from dltypes.core.errors import RunError
 from dltypes.core.identifiers import identifiers
 from dltypes.core.signature import Signature, input_domain, name_anonymous_dims
-from dltypes.core.solve import prove
+from dltypes.errors import RunError
+from dltypes.lowering.primitives import Flat, Unsupported
 from dltypes.protocols import Array
-from dltypes_onnx.lowering.primitives import Flat, Unsupported
+from dltypes.symbolic.constraint import at_least
+from dltypes.symbolic.dim import Dim, Expr, maximum, minimum, symbol
+from dltypes.symbolic.solve import prove
 from dltypes_tvm import flow, scalars
 from dltypes_tvm.building import Builder, Value, long
 from dltypes_tvm.scheduling import SUMMED, scheduled

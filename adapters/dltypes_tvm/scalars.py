@@ -8,7 +8,7 @@ from typing import Any
 
 from tvm import te, tirx
 
-from dltypes_onnx.lowering.primitives import Unsupported
+from dltypes.lowering.primitives import Unsupported
 
 _product = te.comm_reducer(lambda a, b: a * b, lambda dtype: tirx.const(1, dtype), "prod")
 

@@ -17,16 +17,16 @@ from tvm import relax
 
 from dltypes.core.device import Device
 from dltypes.core.dtype import DTYPES
-from dltypes.core.errors import RunError, UsageError, root_cause
 from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature
+from dltypes.errors import RunError, UsageError, root_cause
 from dltypes.protocols import Array
 
 _HINT = "change what the message names, or convert to another target"
 
 
 def write(source: Path, signature: Signature, destination: Path, device: Device) -> list[Finding]:
-    from dltypes_onnx.lowering.program import ORDINARY, Program, untraceable
+    from dltypes.lowering.program import ORDINARY, Program, untraceable
     from dltypes_tvm.primitives import TVMPrimitives
 
     _require_cpu(device)

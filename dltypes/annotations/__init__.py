@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
 from dltypes.annotations.checker import Checker
-from dltypes.core.errors import UsageError
+from dltypes.errors import UsageError
 
 F = TypeVar("F", bound=Callable[..., Any])
 

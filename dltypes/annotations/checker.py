@@ -10,7 +10,7 @@ from typing import Any
 
 from dltypes.annotations.matching import Bindings, Unsettled, is_compiling, match
 from dltypes.annotations.patterns import Each, Leaf, Pattern, hints_of, pattern_of
-from dltypes.core.errors import DLTypesError, MismatchError
+from dltypes.errors import DLTypesError, MismatchError
 
 _MAX_REMEMBERED = 256
 _Key = tuple[Any, ...]

@@ -11,9 +11,9 @@ from collections.abc import Collection, Mapping
 from typing import Any, TypeAlias
 
 from dltypes.annotations.patterns import Axis, Each, Either, Fields, Leaf, Pattern
-from dltypes.core.dim import Dim, Expr, calls_in, evaluate, substitute
-from dltypes.core.errors import MismatchError, SpecError
-from dltypes.tensors import spec_of
+from dltypes.errors import MismatchError, SpecError
+from dltypes.exchange.specs import spec_of
+from dltypes.symbolic.dim import Dim, Expr, calls_in, evaluate, substitute
 
 # Where a tensor is, its pattern, its dtype, and its shape if the rank is known.
 Seen: TypeAlias = tuple[str, Leaf, str, Any]

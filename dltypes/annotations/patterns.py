@@ -9,10 +9,10 @@ import typing
 from collections.abc import Collection, Mapping
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
-from dltypes.core.dim import Dim, Expr, split_linear
-from dltypes.core.errors import SpecError, UsageError
 from dltypes.core.parse import parse_spec
 from dltypes.core.spec import ANY_DTYPE, TensorSpec, Variadic
+from dltypes.errors import SpecError, UsageError
+from dltypes.symbolic.dim import Dim, Expr, split_linear
 
 
 class Axis(NamedTuple):

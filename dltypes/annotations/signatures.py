@@ -10,10 +10,10 @@ from typing import Any
 from dltypes.annotations.checker import Checker
 from dltypes.annotations.matching import Bindings, match
 from dltypes.annotations.patterns import Each, Either, Fields, Leaf, Pattern, leaf_of
-from dltypes.core.errors import MismatchError, SpecError
 from dltypes.core.ports import UNKNOWN_PORTS, Path, Ports, leaves, port_at
 from dltypes.core.signature import Signature, limits_on_inputs
 from dltypes.core.spec import TensorSpec
+from dltypes.errors import MismatchError, SpecError
 
 
 def annotated_signature(function: Any) -> Signature | None:

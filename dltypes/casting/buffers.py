@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from dltypes.core.dtype import DType
-from dltypes.core.errors import CastError, excerpt
+from dltypes.errors import CastError, excerpt
 from dltypes.protocols import Array
 
 # JAX copies a buffer that is aligned to less, and TensorFlow aborts on one.

@@ -9,7 +9,7 @@ from dltypes.casting.rules import FLOAT64, Casting, scalar_of
 from dltypes.casting.survey import unravel
 from dltypes.casting.tensors import explain
 from dltypes.core.dtype import DType
-from dltypes.core.errors import CastError
+from dltypes.errors import CastError
 from dltypes.protocols import Array
 
 

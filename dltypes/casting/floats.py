@@ -14,7 +14,7 @@ import numpy as np
 
 from dltypes.casting.rules import BFLOAT16, FLOAT32, FLOAT64, Casting, largest, layout_of, nan_code
 from dltypes.core.dtype import DTYPES, DType
-from dltypes.core.errors import DLTypesError
+from dltypes.errors import DLTypesError
 from dltypes.protocols import Array
 
 # Between these, squares of float32 values and of their errors neither overflow nor vanish.

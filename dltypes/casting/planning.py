@@ -12,8 +12,8 @@ from dltypes.casting import floats
 from dltypes.casting.floats import Loss
 from dltypes.casting.scales import quantized_weights
 from dltypes.core.dtype import DType
-from dltypes.core.errors import UsageError, did_you_mean, listing
 from dltypes.core.finding import Finding
+from dltypes.errors import UsageError, did_you_mean, listing
 from dltypes.formats.checkpoint import Checkpoint, Weight
 
 # Rounding to the coarsest float8 loses an eighth at most, so more than this is underflow.

@@ -14,16 +14,19 @@ from pathlib import Path
 
 import numpy as np
 
-from dltypes import packages, registry
 from dltypes.casting.rules import is_number
 from dltypes.casting.subtrees import flat_subtree, within
-from dltypes.core.errors import DLTypesError, FileError
 from dltypes.core.ports import check_name
-from dltypes.formats import npz, read_signatures, reading, safetensors, tensor_bundle
+from dltypes.errors import DLTypesError, FileError
+from dltypes.files import read_signatures
+from dltypes.formats import npz, reading, safetensors
 from dltypes.formats.archive import open_archive
 from dltypes.formats.blob import Blob, damaged, open_blob
 from dltypes.formats.checkpoint import Checkpoint, Opener, Piece, Weight
 from dltypes.formats.side_files import side_file
+from dltypes.formats.tensorflow import tensor_bundle
+from dltypes.protocols import registry
+from dltypes.system import packages
 
 _NOT_WEIGHTS = ("string", "datetime64", "timedelta64")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from dltypes.core.errors import UsageError, did_you_mean, listing
+from dltypes.errors import UsageError, did_you_mean, listing
 from dltypes.formats.checkpoint import Checkpoint, Weight
 
 # TensorFlow joins names with a slash.

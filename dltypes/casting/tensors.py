@@ -10,7 +10,7 @@ from dltypes.casting.bitwise import Caster
 from dltypes.casting.rules import Casting, is_always_allowed, largest, scalar_of
 from dltypes.casting.survey import CastReport, survey
 from dltypes.core.dtype import DType
-from dltypes.core.errors import CastError
+from dltypes.errors import CastError
 from dltypes.protocols import Kernels
 
 _SATURATE = 'casting="saturate"'

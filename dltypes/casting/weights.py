@@ -12,21 +12,21 @@ from typing import Any
 
 import numpy as np
 
-from dltypes import packages
 from dltypes.casting import floats, writers
 from dltypes.casting.floats import Loss, RefusedValue
 from dltypes.casting.planning import Kept, Plan, destroyed, plan_cast
 from dltypes.casting.rules import Casting
 from dltypes.casting.sources import open_checkpoint
 from dltypes.core.dtype import DType
-from dltypes.core.errors import ConversionError, SpecError, UsageError, listing
-from dltypes.core.finding import Finding, ModelResult, Report
-from dltypes.destination import Destination, names_folder
+from dltypes.core.finding import ConversionError, Finding, ModelResult, Report
+from dltypes.errors import SpecError, UsageError, listing
+from dltypes.files.destination import Destination, names_folder
+from dltypes.files.model_files import files_of
 from dltypes.formats import reading
 from dltypes.formats.checkpoint import Checkpoint, Piece, Weight, packed_for_torch
-from dltypes.formats.model_files import files_of
 from dltypes.formats.safetensors import INDEX_SUFFIX, is_index
-from dltypes.isolate import progress
+from dltypes.system import packages
+from dltypes.system.progress import progress
 
 # Large enough that NumPy's calls outweigh the interpreter's; small enough to stay in the cache.
 PIECE_ELEMENTS = 1 << 18

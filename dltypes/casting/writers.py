@@ -14,12 +14,12 @@ from typing import IO, Any, TypeAlias
 
 import numpy as np
 
-from dltypes import registry
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import SPELLINGS, spelling
-from dltypes.core.errors import SpecError, UsageError, excerpt
+from dltypes.errors import SpecError, UsageError, excerpt
 from dltypes.formats.checkpoint import Checkpoint, Weight
 from dltypes.formats.safetensors import INDEX_SUFFIX, is_index
+from dltypes.protocols import registry
 
 # Gives the bytes of the weights, in their order, as buffers that never span two of them.
 Stream: TypeAlias = Callable[[Sequence[Weight]], Iterator[Any]]

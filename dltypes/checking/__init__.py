@@ -6,16 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dltypes import debug, formats
+from dltypes import formats
 from dltypes.checking.arithmetic import judge_arithmetic
 from dltypes.checking.compatibility import compare, omits_limits
-from dltypes.checking.graph import prove_graph
-from dltypes.checking.limits import Limit, limits_of, undeclared
-from dltypes.core.analysis import Need, Site
 from dltypes.core.codes import SEVERITIES
-from dltypes.core.constraint import FALSE, at_least, describe, simple_bound
-from dltypes.core.dim import symbols_of
-from dltypes.core.errors import UsageError, did_you_mean, listing
 from dltypes.core.finding import Finding, ModelResult, Report, TargetResult, Verdict, merge
 from dltypes.core.matching import align, match_ports
 from dltypes.core.signature import (
@@ -26,8 +20,15 @@ from dltypes.core.signature import (
     symbol_places,
     without_unused_names,
 )
-from dltypes.core.solve import prove
-from dltypes.models import all_signatures
+from dltypes.errors import UsageError, did_you_mean, listing
+from dltypes.inference.analysis import Need, Site
+from dltypes.inference.limits import Limit, limits_of, undeclared
+from dltypes.inference.proof import missing_weights, prove_graph
+from dltypes.inference.signatures import all_signatures
+from dltypes.symbolic.constraint import FALSE, at_least, describe, simple_bound
+from dltypes.symbolic.dim import symbols_of
+from dltypes.symbolic.solve import prove
+from dltypes.system import debug
 
 
 @dataclass(frozen=True)
@@ -171,11 +172,6 @@ def _check_signature(
     if proof and (counts := proof.analysis.coverage):
         result = replace(result, coverage={"tensors": counts[0], "resolved": counts[1]})
     return Report(tuple(replace(finding, file=file) for finding in findings), (result,))
-
-
-def missing_weights(model: Signature) -> list[Finding]:
-    hint = "ship it beside the model, or export the model again"
-    return [Finding("missing-weights", cause, hint) for cause in model.provenance.missing_weights]
 
 
 def _from_zero(model: Signature, contract: Signature) -> list[str]:

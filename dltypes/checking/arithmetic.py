@@ -5,20 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from dltypes import packages, registry, tensors
-from dltypes.checking.as_onnx import as_file, exported
+from dltypes import precision as recipes
+from dltypes.checking.as_onnx import exported
 from dltypes.checking.confirm import cannot_run
-from dltypes.checking.graph import Proof
 from dltypes.core.dtype import HALVES, DType
-from dltypes.core.errors import RunError, UsageError
 from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature
 from dltypes.core.signature_json import parameter_totals
-from dltypes.isolate import Worker, progress
-from dltypes.protocols.precision import Batch, GraphFile, Measured
+from dltypes.errors import RunError, UsageError
+from dltypes.exchange import specs
+from dltypes.inference.proof import Proof
+from dltypes.ir.live import as_file
+from dltypes.precision.options import GraphFile, graph_file
+from dltypes.protocols.precision import Batch, Measured
+from dltypes.system import packages
+from dltypes.system.worker import Worker
 
 _NEEDED = ("onnx", "onnx_ir", "onnxruntime")
 # The most weights that `check` reads, and runs, unless it is asked to.
@@ -37,7 +40,7 @@ def judge_arithmetic(
     trust: bool,
 ) -> Measured:
     is_asked = data is not None or dtype is not None
-    narrow = None if dtype is None else tensors.dtype(dtype)
+    narrow = None if dtype is None else specs.dtype(dtype)
     if narrow is not None and narrow not in HALVES:
         hint = f"`dltypes convert --dtype {narrow}` judges its own result"
         raise UsageError(f"`check` tries a model in float16 or bfloat16, not in {narrow}", hint)
@@ -70,12 +73,6 @@ def judge_arithmetic(
     return Measured([*measured.findings, Finding("precision-unchecked", message, _PASS_DATA)])
 
 
-def graph_file(path: Path, proof: Proof) -> GraphFile:
-    tensors = (item for case in proof.analysis.cases for item in case.tensors.items())
-    dtypes = {name: spec.dtype for name, spec in tensors if spec.dtype and not spec.sequence}
-    return GraphFile(path.absolute(), dtypes)
-
-
 def _is_narrow(proof: Proof) -> bool:
     stored = (spec.dtype for spec in proof.signature.parameters.values())
     return any(dtype in HALVES for dtype in (proof.coarsest_float, *stored))
@@ -100,19 +97,18 @@ def _judge_there(
     file: GraphFile, model: Signature, batches: Sequence[Batch] | None, dtype: DType | None
 ) -> Measured:
     """Only a model that fails on the user's own data is at fault."""
-    adapter, of_constants = registry.hub_precision(), list[Finding]()
-    progress("reading its weights")
+    of_constants = list[Finding]()
     try:
-        net = adapter.load(file)
+        net = recipes.load(file)
     except RunError as error:
         return _unchecked(error.message, error.hint)
     try:
         if batches is None:
             return _on_generated(net, model, dtype)
-        return adapter.judge(net, dtype, batches, progress)
+        return net.judge(dtype, batches)
     except RunError as error:
         with suppress(RunError):  # It has the cause that is reported below.
-            of_constants += adapter.judge(net, dtype, (), progress).findings
+            of_constants += net.judge(dtype, ()).findings
         is_asked = batches is not None or dtype is not None
         note = _unchecked(error.message, error.hint or _PASS_DATA).findings if is_asked else ()
         return Measured([*of_constants, *note])
@@ -121,9 +117,8 @@ def _judge_there(
 def _on_generated(net: Any, model: Signature, dtype: DType | None) -> Measured:
     from dltypes.verify.generated import generated
 
-    adapter = registry.hub_precision()
-    made = generated(model, adapter.runnable(net, widen=True), _GENERATED_BATCHES)
-    findings, precision = adapter.judge(net, dtype, made, progress)
+    made = generated(model, net.runnable(widen=True), _GENERATED_BATCHES)
+    findings, precision = net.judge(dtype, made)
     if precision is None:
         raise RunError(findings[-1].message, _PASS_DATA)
     faults = ["precision-overflow", "precision-nan", "precision-collapse", "budget-missed"]

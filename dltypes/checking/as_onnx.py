@@ -6,23 +6,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from dltypes import formats, registry
-from dltypes.checking.graph import Proof, prove_file
-from dltypes.core.errors import DLTypesError, MissingPackageError
 from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature
-from dltypes.models import with_hints
+from dltypes.errors import DLTypesError, MissingPackageError
+from dltypes.inference.proof import Proof, prove_file
+from dltypes.inference.signatures import with_hints
 from dltypes.protocols import Tracing
-from dltypes.scratch import temporary_folder
-
-
-def as_file(source: Any, stack: ExitStack) -> Path:
-    """Of an ONNX model, which may be live."""
-    if formats.label(source) is not None:
-        return Path(source)
-    path = stack.enter_context(temporary_folder()) / "model.onnx"
-    registry.hub_restating().write_as_it_is(source, path)
-    return path
+from dltypes.system.scratch import temporary_folder
 
 
 def exported(

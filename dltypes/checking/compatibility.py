@@ -8,12 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from dltypes.checking.judge import NOT_STORED, Judge, is_primed, primed, shown
-from dltypes.checking.limits import Limit
 from dltypes.checking.tensor_rules import DimClause, Role, TensorPair
-from dltypes.core.bind import bind
-from dltypes.core.constraint import Constraint, all_of, at_least, conjuncts, equal, substituted
-from dltypes.core.dim import Dim, Expr, substitute, symbol, symbols_of
-from dltypes.core.errors import closest, listing
 from dltypes.core.finding import Finding
 from dltypes.core.matching import match_ports
 from dltypes.core.ports import Port, Ports
@@ -26,8 +21,13 @@ from dltypes.core.signature import (
     limits_on_inputs,
     symbol_places,
 )
-from dltypes.core.solve import prove
 from dltypes.core.spec import Axis, Shape, Variadic, with_symbols
+from dltypes.errors import closest, listing
+from dltypes.inference.limits import Limit
+from dltypes.symbolic.bind import bind
+from dltypes.symbolic.constraint import Constraint, all_of, at_least, conjuncts, equal, substituted
+from dltypes.symbolic.dim import Dim, Expr, substitute, symbol, symbols_of
+from dltypes.symbolic.solve import prove
 
 # Finding a similar name compares it with every other, which is slow for a whole checkpoint.
 _MAX_SUGGESTIONS = 10

@@ -14,7 +14,7 @@ from typing import Any
 from dltypes import formats
 from dltypes.checking.targets import TARGETS
 from dltypes.core.codes import CODES
-from dltypes.core.errors import DLTypesError, FileError, UsageError, did_you_mean, excerpt
+from dltypes.errors import DLTypesError, FileError, UsageError, did_you_mean, excerpt
 
 _KEYS = ("models", "against", "targets", "data", "dtype", "ignore")
 _TOP_KEYS = (*_KEYS, "strict", "group")

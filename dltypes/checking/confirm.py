@@ -8,17 +8,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dltypes import packages, registry
-from dltypes.checking.graph import Proof, open_graph
-from dltypes.checking.limits import at_sizes
-from dltypes.core.errors import DLTypesError, SpecError
 from dltypes.core.finding import Finding
 from dltypes.core.signature import input_domain
 from dltypes.core.sizes import elements_at, nearest_sizes
 from dltypes.core.spec import TensorSpec, with_symbols
-from dltypes.formats.onnx_outline import nodes_size, without_weights
-from dltypes.isolate import Worker, progress
-from dltypes.protocols import Run
+from dltypes.errors import DLTypesError, SpecError
+from dltypes.formats.onnx.outline import nodes_size, without_weights
+from dltypes.inference.limits import at_sizes
+from dltypes.inference.proof import Proof, open_graph
+from dltypes.protocols import DryRun, registry
+from dltypes.system import packages
+from dltypes.system.progress import progress
+from dltypes.system.worker import Worker
 
 MAX_GRAPH, MAX_WEIGHTS = 256 << 20, 2 << 30
 # Of all the tensors in one run.
@@ -102,15 +103,13 @@ class _Aborted(Exception):
 
 
 def _load(outline: Outline, as_deployed: bool) -> str | None:
-    if as_deployed:
-        return registry.hub_targets().refusal(*outline)
-    return registry.hub_trials().load(*outline)
+    return registry.dry_runs().load(*outline, as_deployed)
 
 
-def _run(inputs: Mapping[str, TensorSpec]) -> Run | None:
+def _run(inputs: Mapping[str, TensorSpec]) -> DryRun | None:
     """None if it could not be tried. So an error that reaches the parent is the worker's end."""
     try:
-        return registry.hub_trials().run(inputs)
+        return registry.dry_runs().run(inputs)
     except Exception:
         return None
 
@@ -134,7 +133,7 @@ def _tried(finding: Finding, worker: Worker, proof: Proof) -> Finding:
     if witness is None or not _is_small(proof, witness):
         return finding
 
-    def run(sizes: Mapping[str, int]) -> Run | None:
+    def run(sizes: Mapping[str, int]) -> DryRun | None:
         needed = (item for item in model.inputs.items() if not item[1].optional)
         inputs = {name: with_symbols(spec, sizes) for name, spec in needed}
         try:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from dltypes import packages
 from dltypes.core.declare import declare
-from dltypes.core.errors import ConversionError, DLTypesError, MissingPackageError
-from dltypes.core.finding import Finding
+from dltypes.core.finding import ConversionError, Finding
 from dltypes.core.signature import Signature, limits_on_inputs
+from dltypes.errors import DLTypesError, MissingPackageError
 from dltypes.protocols import Tracing
-from dltypes.scratch import temporary_folder
+from dltypes.system import packages
+from dltypes.system.scratch import temporary_folder
 
 # The other errors of a conversion are the model's own.
 _REFUSALS = ("export-failed", "no-lowering", "output-mismatch", "run-failed", "value-shaped")
@@ -22,9 +22,9 @@ def refusals(
 ) -> list[Finding]:
     """Convert an ONNX model for the contract's sizes and, where it can be, run the result."""
     from dltypes.converting import convert
-    from dltypes.converting.custom import lowerings_for
     from dltypes.converting.jobs import Request
     from dltypes.converting.targets import named_target
+    from dltypes.lowering.custom import lowerings_for
 
     ports = (*signature.inputs.values(), *signature.outputs.values())
     can_run = packages.is_installed("onnxruntime") and not any(spec.sequence for spec in ports)

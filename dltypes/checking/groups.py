@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from dltypes.checking import Options, check_against, real_signatures
 from dltypes.checking.config import Group
-from dltypes.core.errors import DLTypesError
 from dltypes.core.finding import Finding, Report
+from dltypes.errors import DLTypesError
 
 
 def check_group(

@@ -10,12 +10,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from dltypes.core.constraint import Constraint
-from dltypes.core.dim import Dim, Expr, evaluate, symbol, symbols_of
 from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature, all_symbols, input_domain
-from dltypes.core.solve import is_impossible, prove, smallest_sizes
 from dltypes.core.spec import TensorSpec, with_symbols
+from dltypes.symbolic.constraint import Constraint
+from dltypes.symbolic.dim import Dim, Expr, evaluate, symbol, symbols_of
+from dltypes.symbolic.solve import is_impossible, prove, smallest_sizes
 
 NOT_STORED = "the file does not store that"
 

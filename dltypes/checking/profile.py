@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from dltypes.checking.judge import primed, shown
-from dltypes.checking.limits import at_sizes
-from dltypes.core.bind import bind
-from dltypes.core.constraint import (
+from dltypes.core.finding import Finding, Profile
+from dltypes.core.matching import align, match_ports
+from dltypes.core.signature import Signature, input_domain, limits_on_inputs, symbol_places
+from dltypes.core.sizes import nearest_sizes
+from dltypes.inference.limits import at_sizes
+from dltypes.symbolic.bind import bind
+from dltypes.symbolic.constraint import (
     FALSE,
     Constraint,
     all_of,
@@ -18,13 +22,9 @@ from dltypes.core.constraint import (
     negate,
     substituted,
 )
-from dltypes.core.dim import Dim, Expr, evaluate, substitute, symbol
-from dltypes.core.finding import Finding, Profile
-from dltypes.core.linear import Budget, OutOfBudget
-from dltypes.core.matching import align, match_ports
-from dltypes.core.signature import Signature, input_domain, limits_on_inputs, symbol_places
-from dltypes.core.sizes import nearest_sizes
-from dltypes.core.solve import DEFAULT_BUDGET, counterexample, prove
+from dltypes.symbolic.dim import Dim, Expr, evaluate, substitute, symbol
+from dltypes.symbolic.linear import Budget, OutOfBudget
+from dltypes.symbolic.solve import DEFAULT_BUDGET, counterexample, prove
 
 # A dim that may reach this has no maximum that anyone chose.
 _ENDLESS = (1 << 31) - 1

@@ -9,15 +9,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from dltypes import formats, packages, registry
-from dltypes.checking import as_onnx, confirm, converters
-from dltypes.checking.graph import Proof, open_graph
+from dltypes import formats
+from dltypes.checking import as_onnx, attribution, confirm, converters
 from dltypes.checking.profile import profile_of
-from dltypes.core.errors import DLTypesError, UsageError, did_you_mean
 from dltypes.core.finding import Finding, Profile, TargetResult
 from dltypes.core.signature import Signature
-from dltypes.formats.onnx_graph import Model, read_graph_model
-from dltypes.isolate import Worker, progress
+from dltypes.errors import DLTypesError, UsageError, did_you_mean
+from dltypes.formats.onnx.graph import Model, read_graph_model
+from dltypes.inference.proof import Proof, open_graph
+from dltypes.protocols import registry
+from dltypes.system import packages
+from dltypes.system.progress import progress
+from dltypes.system.worker import Worker
 
 
 @dataclass(frozen=True)
@@ -109,7 +112,7 @@ def _as_onnx(question: Question, stack: ExitStack) -> _Graph | Finding:
 
 
 def _installed_kernels() -> Any:
-    return registry.hub_targets().installed_kernels()
+    return registry.providers().installed_kernels()
 
 
 def _onnxruntime_cpu(graph: _Graph) -> _Answer:
@@ -121,7 +124,7 @@ def _onnxruntime_cpu(graph: _Graph) -> _Answer:
             kernels = worker.call(_installed_kernels)
         if kernels is None:
             worker = stack.enter_context(Worker("ONNX Runtime"))
-        version, found = registry.hub_targets().on_cpu(graph.model, graph.proof.signature, kernels)
+        version, found = registry.providers().on_cpu(graph.model, graph.proof.signature, kernels)
         outline = confirm.outline_of(graph.source, graph.proof, known)
         if outline is None:
             return _Answer(version, found)
@@ -137,7 +140,7 @@ def _onnxruntime_cpu(graph: _Graph) -> _Answer:
 
 
 def _onnxruntime_cuda(graph: _Graph) -> _Answer:
-    return _Answer(*registry.hub_targets().on_cuda(graph.model, graph.proof.signature))
+    return _Answer(*registry.providers().on_cuda(graph.model, graph.proof.signature))
 
 
 def _tensorrt(graph: _Graph) -> _Answer:
@@ -157,7 +160,7 @@ def _by_converter(target: str, module: str) -> Callable[[_Graph], _Answer]:
             graph.source, signature, question.contract, question.data, target
         )
         if found:
-            found = registry.hub_targets().at_nodes(graph.model, signature, found)
+            found = attribution.at_nodes(graph.model, signature, found)
         return _Answer(packages.version(module), found)
 
     return judge

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from dltypes.checking.judge import NOT_STORED, Judge, shown
-from dltypes.core.constraint import all_of, equal
-from dltypes.core.dim import Dim
 from dltypes.core.dtype import DType
 from dltypes.core.finding import Finding
 from dltypes.core.matching import align
 from dltypes.core.ports import Port
 from dltypes.core.spec import Quantization, Shape, TensorSpec, Variadic
+from dltypes.symbolic.constraint import all_of, equal
+from dltypes.symbolic.dim import Dim
 
 Role = Literal["input", "output", "parameter"]
 

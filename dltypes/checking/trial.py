@@ -12,16 +12,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dltypes import formats, packages, registry
+from dltypes import formats
 from dltypes.checking.compatibility import Doubt
-from dltypes.core.errors import DLTypesError, RunError
 from dltypes.core.finding import Finding
 from dltypes.core.signature import TRACED_MINIMUM, Signature, input_domain
 from dltypes.core.signature_json import parameter_totals
 from dltypes.core.sizes import nearest_sizes
-from dltypes.formats.pt2_screen import screen
-from dltypes.isolate import Worker, progress
-from dltypes.protocols import SourceModel, Tracing
+from dltypes.errors import DLTypesError, RunError
+from dltypes.formats.torch.screen import screen
+from dltypes.protocols import SourceModel, Tracing, registry
+from dltypes.system import packages
+from dltypes.system.progress import progress
+from dltypes.system.worker import Worker
 
 MAX_WEIGHT_BYTES = 4 << 30
 
@@ -63,7 +65,7 @@ def _run(model: Any, signature: Signature, trust: bool, cases: list[Sizes]) -> l
 
 
 def _try_file(path: Path, trust: bool, cases: list[Sizes]) -> list[str | None]:
-    return _try_sizes(registry.sources("torch").open_file(path, trust, None), cases)
+    return _try_sizes(registry.sources("torch").open_file(path, trust, Tracing()), cases)
 
 
 def _try_sizes(opened: AbstractContextManager[SourceModel], cases: list[Sizes]) -> list[str | None]:

@@ -10,10 +10,11 @@ from typing import Any, cast
 
 import click
 
-from dltypes import __version__, debug
+from dltypes import __version__
 from dltypes.cli.output import FAILED_TO_RUN, print_error
 from dltypes.cli.streams import guarded_streams
-from dltypes.core.errors import DLTypesError
+from dltypes.errors import DLTypesError
+from dltypes.system import debug
 
 VERBS = ("inspect", "check", "convert", "audit", "promote", "explain", "doctor")
 

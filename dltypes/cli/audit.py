@@ -17,8 +17,8 @@ from dltypes.cli.output import (
 )
 from dltypes.core.finding import Report
 from dltypes.core.text import plain
-from dltypes.isolate import Worker
 from dltypes.promotion import rules
+from dltypes.system.worker import Worker
 
 
 @click.command("audit")

@@ -7,7 +7,6 @@ import click
 
 from dltypes.checking.config import Config, Group, find_config
 from dltypes.checking.groups import check_group, not_checked
-from dltypes.checking.remarks import by_cause
 from dltypes.checking.targets import TARGETS, target_names
 from dltypes.cli.options import report_format_option, report_option, trust_option
 from dltypes.cli.output import (
@@ -23,9 +22,10 @@ from dltypes.cli.output import (
 )
 from dltypes.cli.page import page_of
 from dltypes.cli.precision import print_precision
-from dltypes.core.errors import DLTypesError
 from dltypes.core.finding import Report, TargetResult, merge
 from dltypes.core.text import plain
+from dltypes.errors import DLTypesError
+from dltypes.reports.text import by_cause
 
 _MAX_PER_CODE = 20
 

@@ -22,10 +22,10 @@ from dltypes.cli.output import (
 from dltypes.cli.page import page_of
 from dltypes.cli.precision import print_precision
 from dltypes.core.dtype_names import parse_dtype
-from dltypes.core.errors import ConversionError, UsageError, listing
-from dltypes.core.finding import Report
+from dltypes.core.finding import ConversionError, Report
 from dltypes.core.text import plain
-from dltypes.formats.checkpoint import identify_checkpoint
+from dltypes.errors import UsageError, listing
+from dltypes.files.detect import identify_checkpoint
 
 if TYPE_CHECKING:
     from dltypes.casting.weights import Summary
@@ -125,7 +125,7 @@ def _convert_model(source: str, destination: str, options: dict[str, Any]) -> _R
     from dltypes.converting import convert
     from dltypes.converting.jobs import Request
     from dltypes.converting.narrow_options import narrowing_from
-    from dltypes.models import tracing_from
+    from dltypes.inference.signatures import tracing_from
 
     tracing = tracing_from(specs_by_name(options["inputs"]) or None, options["require"], None)
     shared = {key: options[key] for key in ("to", "data", "max_error", "force", "trust", "device")}

@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dltypes import __version__, packages, registry
+from dltypes import __version__
 from dltypes.cli.options import format_option
 from dltypes.cli.output import FOUND_PROBLEMS, plural, print_json, print_section, showing_progress
-from dltypes.core.errors import DLTypesError, UsageError
-from dltypes.isolate import Worker, progress
+from dltypes.errors import DLTypesError, UsageError
+from dltypes.protocols import registry
+from dltypes.system import packages
+from dltypes.system.progress import progress
+from dltypes.system.worker import Worker
 
 if TYPE_CHECKING:
     from dltypes.promotion.probing import Probed

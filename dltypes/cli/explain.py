@@ -11,8 +11,8 @@ from dltypes.cli.output import print_json, print_section
 from dltypes.core.codes import CODES
 from dltypes.core.dtype import DTYPES, DType
 from dltypes.core.dtype_names import SPELLINGS, parse_dtype, substitute_in
-from dltypes.core.errors import SpecError, UsageError, did_you_mean
 from dltypes.core.spec import DTYPE_KINDS
+from dltypes.errors import SpecError, UsageError, did_you_mean
 
 
 @click.command("explain")

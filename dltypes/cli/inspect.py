@@ -8,12 +8,12 @@ from dltypes import formats
 from dltypes.cli.interface import port_rows, print_interface
 from dltypes.cli.options import format_option
 from dltypes.cli.output import byte_size, plural, print_json, print_section
-from dltypes.core.errors import UsageError
 from dltypes.core.signature import Signature, is_weights_only
 from dltypes.core.signature_json import parameter_totals
 from dltypes.core.text import plain
+from dltypes.errors import UsageError
 from dltypes.formats.contract_text import contract_text
-from dltypes.models import all_signatures
+from dltypes.inference.signatures import all_signatures
 
 _MAX_TENSORS = 20
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dltypes.cli.output import print_section
-from dltypes.core.constraint import describe
 from dltypes.core.ports import Ports
 from dltypes.core.signature import Signature, worth_stating
 from dltypes.core.spec import extra_fields
+from dltypes.symbolic.constraint import describe
 
 
 def print_interface(signature: Signature) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from dltypes.core.errors import UsageError
+from dltypes.errors import UsageError
 
 Command = Callable[..., Any]
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dltypes import debug
-from dltypes.core.errors import DLTypesError
 from dltypes.core.text import plain
+from dltypes.errors import DLTypesError
+from dltypes.system import debug
 
 if TYPE_CHECKING:
     from dltypes.core.finding import Finding, Report
@@ -37,7 +37,7 @@ def print_error(error: DLTypesError) -> None:
 
 def print_report(report: Report, output_format: str, default_file: str | None = None) -> None:
     """In any format but text. CI puts a finding that has no file of its own at `default_file`."""
-    from dltypes.checking import github, sarif
+    from dltypes.reports import github, sarif
 
     if output_format == "github":
         for line in github.commands(report, default_file):
@@ -52,7 +52,7 @@ def print_report(report: Report, output_format: str, default_file: str | None = 
 
 def print_finding(finding: Finding, alike: Sequence[Finding] = ()) -> None:
     """`alike` has the findings at other nodes that say the same."""
-    from dltypes.checking.remarks import details
+    from dltypes.reports.text import details
 
     head = click.style(
         f"{finding.severity}[{finding.code}]", fg=_COLOURS[finding.severity], bold=True
@@ -105,7 +105,7 @@ def showing_progress() -> Iterator[None]:
     if not sys.stderr.isatty():
         yield
         return
-    from dltypes.isolate import listening
+    from dltypes.system.progress import listening
 
     spinners: list[Any] = []
 

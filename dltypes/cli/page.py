@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from dltypes import staging
-from dltypes.core.errors import FileError, UsageError
 from dltypes.core.finding import Report, merge
+from dltypes.errors import FileError, UsageError
+from dltypes.system import staging
 
 
 @contextmanager
@@ -25,9 +25,9 @@ def page_of(
     if name is None:
         yield reports
         return
-    from dltypes.checking import page
-    from dltypes.destination import names_folder, refuse_inputs
-    from dltypes.formats.model_files import files_of
+    from dltypes.files.destination import names_folder, refuse_inputs
+    from dltypes.files.model_files import files_of
+    from dltypes.reports import html
 
     path = Path(name)
     if names_folder(name):
@@ -40,7 +40,7 @@ def page_of(
     if reports:
         with staging.staging_folder(path) as folder:
             whole = merge(reports, strict=reports[0].strict)
-            (folder / path.name).write_text(page.render(whole), "utf-8")
+            (folder / path.name).write_text(html.render(whole), "utf-8")
             _check_place(path)
             staging.publish(folder / path.name, path, force=True)
 
@@ -53,7 +53,7 @@ def _is_part_of(path: Path, destination: str) -> bool:
 
 def _check_place(path: Path) -> None:
     """An earlier page is replaced, as every run in CI would otherwise fail. No other file is."""
-    from dltypes.checking.page import is_page
+    from dltypes.reports.html import is_page
 
     try:
         staging.check_destination(path, force=True)

@@ -8,7 +8,7 @@ import click
 from dltypes.cli.options import format_option
 from dltypes.cli.output import print_json, print_section
 from dltypes.core.dtype import DType
-from dltypes.core.errors import UsageError
+from dltypes.errors import UsageError
 from dltypes.promotion import advice, diff, matrix, rules
 from dltypes.promotion.operands import Operand, Outcome
 from dltypes.promotion.ops import OPS, arity, expression, find_op

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, TextIO
 
 from dltypes.cli.output import FAILED_TO_RUN, print_error
-from dltypes.core.errors import FileError
+from dltypes.errors import FileError
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer

@@ -11,23 +11,27 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from dltypes import debug, formats, packages, registry
+from dltypes import formats
 from dltypes.converting import from_onnx, narrow, onward, to_onnx
-from dltypes.converting.jobs import Job, Outcome, Request, has_error
+from dltypes.converting.jobs import Job, Outcome, Request, has_error, load_model
 from dltypes.converting.narrow_options import narrowing_from, require_fit
 from dltypes.converting.pinning import with_pins_to_try
-from dltypes.converting.sources import EXPORTERS, check_source
-from dltypes.converting.targets import Target, find_target
-from dltypes.core.constraint import describe
+from dltypes.converting.sources import check_source
+from dltypes.converting.targets import find_target
 from dltypes.core.device import parse_device
-from dltypes.core.errors import ConversionError, RunError, UsageError
-from dltypes.core.finding import Finding, ModelResult, Report, Verdict
+from dltypes.core.finding import ConversionError, Finding, ModelResult, Report, Verdict
 from dltypes.core.signature import Signature, symbol_places, worth_stating
-from dltypes.destination import Destination, names_folder
-from dltypes.formats.model_files import files_of
-from dltypes.isolate import Worker, in_process
-from dltypes.models import tracing_from, with_hints
-from dltypes.staging import staging_folder
+from dltypes.errors import RunError, UsageError
+from dltypes.files import read_signatures
+from dltypes.files.destination import Destination, names_folder
+from dltypes.files.model_files import files_of
+from dltypes.inference.signatures import tracing_from, with_hints
+from dltypes.protocols import registry
+from dltypes.protocols.manifest import Target
+from dltypes.symbolic.constraint import describe
+from dltypes.system import debug, packages
+from dltypes.system.staging import staging_folder
+from dltypes.system.worker import Worker, in_process
 
 
 @dataclass(frozen=True)
@@ -94,7 +98,13 @@ def convert(request: Request, *, load: bool) -> Conversion:
         destination.check()
     is_run = request.narrowing or (request.verify and "onnx" in (framework, target.name))
     runtime = ("onnxruntime",) if is_run else ()
-    needed = (*EXPORTERS.get(framework, ()), "onnx", "onnx_ir", *target.packages, *runtime)
+    needed = (
+        *registry.manifest(framework).exporters,
+        "onnx",
+        "onnx_ir",
+        *target.packages,
+        *runtime,
+    )
     packages.require(needed, "this conversion")
     turn = in_process if load or file is None else nullcontext()
     path = destination.path if destination else None
@@ -158,7 +168,7 @@ def _samples(request: Request) -> Any:
 
 def _route(job: Job, target: Target, load: bool) -> Outcome:
     if target.name == "onnx" and job.device.kind != "cpu":
-        registry.hub_runtime().require(job.device)
+        registry.runtime().require(job.device)
     if job.narrowing:
         return narrow.run(job, target, load, _to_onnx)
     return _to_onnx(job, load) if target.name == "onnx" else onward.run(job, target, load)
@@ -173,8 +183,8 @@ def _to_onnx(job: Job, load: bool) -> Outcome:
         outcome = to_onnx.run(job)
     if has_error(outcome.findings):
         return outcome
-    model = registry.hub_writer().load(job.staged) if load else None
-    return replace(outcome, signature=formats.read_signatures(job.staged)[0], model=model)
+    model = load_model(job.staged) if load else None
+    return replace(outcome, signature=read_signatures(job.staged)[0], model=model)
 
 
 def _run_in_worker(job: Job) -> Outcome:

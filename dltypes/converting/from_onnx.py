@@ -5,17 +5,9 @@ from __future__ import annotations
 from contextlib import ExitStack
 from dataclasses import replace
 
-from dltypes import registry
-from dltypes.checking import missing_weights
-from dltypes.checking.as_onnx import as_file
-from dltypes.checking.graph import Proof, prove_graph
-from dltypes.checking.limits import undeclared
 from dltypes.converting.jobs import UNVERIFIED, Job, Outcome, has_error, run_file
 from dltypes.converting.onnx_file import OnnxFile
-from dltypes.core.constraint import all_of, describe
 from dltypes.core.declare import declare
-from dltypes.core.dim import Expr
-from dltypes.core.errors import UsageError, listing
 from dltypes.core.finding import Finding
 from dltypes.core.signature import (
     Signature,
@@ -23,10 +15,16 @@ from dltypes.core.signature import (
     without_unused_names,
     worth_stating,
 )
-from dltypes.isolate import progress
-from dltypes.models import all_signatures
+from dltypes.errors import UsageError, listing
+from dltypes.inference.limits import undeclared
+from dltypes.inference.proof import Proof, missing_weights, prove_graph
+from dltypes.inference.signatures import all_signatures
+from dltypes.ir.live import as_file
 from dltypes.protocols import Tracing
-from dltypes.staging import cannot_write
+from dltypes.symbolic.constraint import all_of, describe
+from dltypes.symbolic.dim import Expr
+from dltypes.system.progress import progress
+from dltypes.system.staging import cannot_write
 
 
 def examine(job: Job) -> tuple[Signature, Signature, Proof | None, list[Finding]]:
@@ -59,7 +57,8 @@ def run(job: Job) -> Outcome:
     if proof is None or has_error(findings):
         return Outcome(tuple(findings))
     require_tensors(job, proof)
-    writer = registry.hub_restating()
+    from dltypes.ir import redeclare as writer
+
     limits = describe(worth_stating([*signature.constraints, *signature.assumed]))
     try:
         restated = _with_own_names(without_unused_names(proof.signature), stored, job.tracing)
@@ -92,8 +91,8 @@ def _with_own_names(result: Signature, stored: Signature, tracing: Tracing) -> S
 
 
 def _verify(job: Job, proof: Proof) -> Outcome:
-    from dltypes.verify import Result, Verification
     from dltypes.verify.dataflow import dataflow_of
+    from dltypes.verify.verification import Result, Verification
 
     with ExitStack() as stack:
         path, is_random = as_file(job.source, stack), proof.analysis.is_random
@@ -107,9 +106,9 @@ def _verify(job: Job, proof: Proof) -> Outcome:
 
 def on_device(job: Job, proof: Proof) -> Outcome:
     """Hold a narrow model to its budget in the device's own kernels."""
-    from dltypes.verify import Result, Verification
     from dltypes.verify.budgeted import Budgeted
     from dltypes.verify.dataflow import dataflow_of
+    from dltypes.verify.verification import Result, Verification
 
     assert job.narrowing is not None
     budgeted = Budgeted(job.narrowing.budget, proof.signature)

@@ -7,20 +7,19 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from dltypes import registry
-from dltypes.checking.graph import Proof, prove_file
-from dltypes.checking.limits import Limit, undeclared
 from dltypes.converting import from_onnx
 from dltypes.converting.jobs import Job, has_error, opened, run_file
 from dltypes.converting.onnx_file import OnnxFile
 from dltypes.converting.remote import hosted
 from dltypes.converting.traced_limits import doubtful_limits, without_needless_limits
-from dltypes.core.constraint import all_of
 from dltypes.core.declare import declare
 from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature, name_anonymous_dims
-from dltypes.isolate import progress
+from dltypes.inference.limits import Limit, undeclared
+from dltypes.inference.proof import Proof, prove_file
 from dltypes.protocols import Array, Feeds, Runnable
+from dltypes.symbolic.constraint import all_of
+from dltypes.system.progress import progress
 
 
 @dataclass(frozen=True)
@@ -61,8 +60,8 @@ def open_hub(job: Job, folder: Path, stack: ExitStack) -> tuple[Hub | None, list
     graph = OnnxFile(path, stack, run_file)
     is_eager = isinstance(source, _Exporter) and source.is_eager
     if is_eager and job.verify and doubtful_limits(signature, job.tracing):
-        from dltypes.verify import Result, Verification
         from dltypes.verify.dataflow import dataflow_of
+        from dltypes.verify.verification import Result, Verification
 
         result = Result(graph.run, dataflow_of(path, proof), graph=graph)
         agrees_at = Verification(source, signature, result, job.max_error).agrees_at
@@ -86,7 +85,9 @@ def _of_onnx(job: Job, path: Path, stack: ExitStack) -> tuple[Hub | None, list[F
     if isinstance(job.source, Path):
         path = job.source
     else:
-        registry.hub_restating().write_as_it_is(job.source, path)
+        from dltypes.ir.redeclare import write_as_it_is
+
+        write_as_it_is(job.source, path)
     source = OnnxFile(path, stack, job.run_onnx)
     return Hub(
         path, proof.signature, source.started() if job.verify else source, proof, source
@@ -108,8 +109,11 @@ class _Exporter:
         progress("exporting to ONNX")
         model = self._source.export_onnx()
         if not has_error(self._source.findings):
-            registry.hub_conforming().conform(model, signature)
-            registry.hub_writer().save(model, path, (), "hub.data", apart=True)
+            from dltypes.ir.interface import conform
+            from dltypes.ir.serialize import save
+
+            conform(model, signature)
+            save(model, path, (), "hub.data", apart=True)
         return signature, list(self._source.findings)
 
     def samples(self) -> Feeds:

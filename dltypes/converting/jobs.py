@@ -7,22 +7,22 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import TYPE_CHECKING, Any
 
-from dltypes import debug, registry
 from dltypes.core.device import CPU, Device
-from dltypes.core.errors import RunError
 from dltypes.core.finding import Finding, Trial
 from dltypes.core.precision import Precision
 from dltypes.core.signature import Signature
-from dltypes.formats.detect import is_torchscript
-from dltypes.protocols import Array, Feeds, SourceModel, Tracing
-from dltypes.protocols.precision import Narrowing
+from dltypes.errors import RunError
+from dltypes.precision.options import Narrowing
+from dltypes.protocols import Array, Feeds, SourceModel, Tracing, registry
+from dltypes.system import debug
 
 if TYPE_CHECKING:
-    from dltypes.casting.fidelity import Fidelity
+    from dltypes.verify.fidelity import Fidelity
 
 UNVERIFIED = Finding(
     "unverified", "the result was not compared with its source", "leave `verify` on"
@@ -32,7 +32,13 @@ UNVERIFIED = Finding(
 def run_file(
     path: Path, feeds: Feeds, is_random: bool = False, device: Device = CPU
 ) -> list[Array]:
-    return registry.hub_runtime().run_file(path, feeds, is_random, device)
+    session = registry.runtime().open_file(path, device, 0) if is_random else _session(path, device)
+    return list(session.run(feeds).values())
+
+
+@lru_cache(maxsize=1)
+def _session(path: Path, device: Device) -> Any:
+    return registry.runtime().open_file(path, device)
 
 
 @dataclass(frozen=True)
@@ -101,13 +107,17 @@ def has_error(findings: Iterable[Finding]) -> bool:
 
 def opened(job: Job) -> AbstractContextManager[SourceModel]:
     adapter = registry.sources(job.framework)
-    if isinstance(job.source, Path) and is_torchscript(job.source):
-        return registry.scripts().open_script(job.source, job.trust, job.tracing)
     if isinstance(job.source, Path):
-        return adapter.open_file(job.source, job.trust, job.tracing.name)
+        return adapter.open_file(job.source, job.trust, job.tracing)
     return adapter.open_live(job.source, job.tracing)
 
 
 def export_failed(error: RunError) -> Outcome:
     debug.show_traceback(error)
     return Outcome((Finding("export-failed", error.message, error.hint or "change what it names"),))
+
+
+def load_model(path: Path) -> Any:
+    from dltypes.ir.serialize import load
+
+    return load(path)

@@ -7,17 +7,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
-from dltypes import registry
-from dltypes.converting.custom import lowerings_for
 from dltypes.converting.jobs import has_error
-from dltypes.converting.targets import Target
 from dltypes.core.device import CPU, Device
-from dltypes.core.errors import DLTypesError, RunError, root_cause
 from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature
-from dltypes.isolate import progress
-from dltypes.protocols import Array, Built
-from dltypes.protocols.precision import Measured, Narrowing
+from dltypes.errors import DLTypesError, RunError, root_cause
+from dltypes.lowering.custom import lowerings_for
+from dltypes.precision.options import Narrowing
+from dltypes.protocols import Array, Built, registry
+from dltypes.protocols.manifest import Target
+from dltypes.protocols.precision import Measured
+from dltypes.system.progress import progress
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -52,34 +52,35 @@ class Maker:
         source = plan.graph
         if self.built is not None:
             progress("saving it")
-            source = plan.scratch / "lowered" if target.is_runtime else plan.file
+            source = plan.scratch / "lowered" if target.runtime else plan.file
             _guarded(self.built.save, source)
-        if target.is_runtime:
+        if target.runtime:
             progress(f"compiling it for {target.name}")
-            runtime = registry.targets(target.adapter)
+            runtime = registry.compiler(target.runtime)
             if plan.narrowing and plan.narrowing.dtype:
                 found, precision = _guarded(
-                    runtime.write_narrow,
+                    registry.quantizer(target.runtime).write_quantized,
                     source,
                     plan.signature,
                     plan.file,
                     plan.narrowing,
-                    progress,
                 )
                 return Measured([*findings, *found], precision)
             findings += _guarded(runtime.write, source, plan.signature, plan.file, plan.device)
         return Measured(findings)
 
     def _lower(self, framework: str) -> list[Finding]:
-        plan, adapter = self._plan, registry.targets(framework)
+        plan, adapter = self._plan, registry.builder(framework)
         progress(f"building it in {framework}")
-        program = registry.hub_lowering().Program(plan.graph, lowerings_for(framework), plan.dims)
+        from dltypes.lowering.program import Program
+
+        program = Program(plan.graph, lowerings_for(framework), plan.dims)
         findings: list[Finding] = program.obstacles(adapter.DTYPES, framework)
         if plan.file is not None:
             findings += program.shaped_by_values(only_axes=framework != "jax")
         if findings:
             return findings
-        device = CPU if plan.target.is_runtime else plan.device
+        device = CPU if plan.target.runtime else plan.device
         self.built = _guarded(adapter.build, program, plan.signature, device, plan.target.name)
         if plan.file is not None:
             return [*self.built.untraceable, *self.built.findings]
@@ -105,7 +106,11 @@ class Reloaded:
     def __init__(self, plan: Plan) -> None:
         assert plan.file is not None
         progress("loading the result")
-        adapter = registry.targets(plan.target.adapter)
+        adapter = (
+            registry.compiler(plan.target.runtime)
+            if plan.target.runtime
+            else registry.builder(str(plan.target.framework))
+        )
         self._call = adapter.load(plan.file, plan.signature, plan.device)
 
     def call(self, inputs: Sequence[Array]) -> list[Array]:

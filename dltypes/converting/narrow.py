@@ -8,20 +8,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dltypes import formats, registry
-from dltypes.checking.arithmetic import graph_file
-from dltypes.checking.graph import Proof, prove_file
 from dltypes.converting import from_onnx, narrow_steps, onward
-from dltypes.converting.jobs import UNVERIFIED, Job, Outcome, has_error
-from dltypes.converting.targets import Target
+from dltypes.converting.jobs import UNVERIFIED, Job, Outcome, has_error, load_model
 from dltypes.core.device import CPU
 from dltypes.core.dtype import DTYPES, HALVES
-from dltypes.core.errors import RunError
 from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature
-from dltypes.isolate import Worker
+from dltypes.errors import RunError
+from dltypes.files import read_signatures
+from dltypes.inference.proof import Proof, prove_file
+from dltypes.precision.options import GraphFile, Narrowing, graph_file
 from dltypes.protocols import Tracing
-from dltypes.protocols.precision import Batch, GraphFile, Measured, Narrowing
+from dltypes.protocols.manifest import Target
+from dltypes.protocols.precision import Batch, Measured
+from dltypes.system.worker import Worker
 
 _PASS_DATA = "pass real inputs with --data, and several dozen at least"
 
@@ -98,7 +98,7 @@ def _narrow(job: Job, target: Target, load: bool, folder: Path) -> Outcome:
 
 
 def _is_left_to(target: Target, narrowing: Narrowing) -> bool:
-    return str(narrowing.dtype) in target.narrows_to
+    return str(narrowing.dtype) in target.quantizes_to
 
 
 def _write(job: Job, target: Target, wide: GraphFile, path: Path, worker: Worker) -> Measured:
@@ -123,8 +123,8 @@ def _as_onnx(job: Job, result: Proof, load: bool, is_measured: bool) -> Outcome:
         outcome = from_onnx.on_device(job, result)
     else:
         outcome = Outcome(() if job.verify else (UNVERIFIED,), (), is_measured)
-    model = registry.hub_writer().load(job.source) if load else None
-    return replace(outcome, signature=formats.read_signatures(job.source)[0], model=model)
+    model = load_model(job.source) if load else None
+    return replace(outcome, signature=read_signatures(job.source)[0], model=model)
 
 
 def _with_totals(outcome: Outcome, job: Job, folder: Path) -> Outcome:
@@ -168,7 +168,7 @@ def _with_samples(
 
 def _with_fair_budget(narrowing: Narrowing, source: Proof) -> Narrowing:
     """Where 16-bit floats remain, float32's own budget cannot be met."""
-    from dltypes.casting.budget import Budget
+    from dltypes.verify.budget import Budget
 
     outputs = [spec.dtype for spec in source.signature.outputs.values() if not narrowing.cast_io]
     left = {str(dtype) for dtype in (outputs if narrowing.dtype else [source.coarsest_float])}

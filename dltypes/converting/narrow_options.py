@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from numbers import Real
 from typing import Any
 
-from dltypes import tensors
-from dltypes.converting.targets import Target
-from dltypes.core.errors import UsageError, listing
-from dltypes.protocols.precision import Narrowing
+from dltypes.errors import UsageError, listing
+from dltypes.exchange import specs
+from dltypes.precision.options import Narrowing
+from dltypes.protocols.manifest import Target
 
 
 def narrowing_from(
@@ -26,9 +26,9 @@ def narrowing_from(
         raise UsageError(f"{flag} is about a change of precision", "pass --dtype as well")
     if dtype is None and not int32_inputs:
         return None
-    from dltypes.casting.budget import MIN_COSINES, Budget
+    from dltypes.verify.budget import MIN_COSINES, Budget
 
-    narrow = None if dtype is None else tensors.dtype(dtype)
+    narrow = None if dtype is None else specs.dtype(dtype)
     name = narrow.name if narrow else "float32"
     if name not in MIN_COSINES:
         raise UsageError(

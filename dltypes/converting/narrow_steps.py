@@ -6,40 +6,41 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from dltypes import registry
+from dltypes import precision
 from dltypes.converting.jobs import run_file
 from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature
-from dltypes.isolate import progress
-from dltypes.protocols import Array, Feeds, Runnable
-from dltypes.protocols.precision import Batch, GraphFile, Measured, Narrowing
-from dltypes.staging import cannot_write
+from dltypes.errors import RunError
+from dltypes.precision.options import GraphFile, Narrowing
+from dltypes.protocols import Array, Feeds, Runnable, registry
+from dltypes.protocols.precision import Batch, Measured
+from dltypes.system.staging import cannot_write
+
+if TYPE_CHECKING:
+    from dltypes.precision.loaded import LoadedModel
 
 _GENERATED_BATCHES = 12
 
 # Read once in each worker.
-_nets: dict[Path, Any] = {}
+_nets: dict[Path, LoadedModel] = {}
 
 
-def _net(file: GraphFile) -> Any:
+def _net(file: GraphFile) -> LoadedModel:
     if file.path not in _nets:
-        progress("reading its weights")
-        _nets[file.path] = registry.hub_precision().load(file)
+        _nets[file.path] = precision.load(file)
     return _nets[file.path]
 
 
 def generate(file: GraphFile, signature: Signature) -> Sequence[Batch]:
     from dltypes.verify.generated import generated
 
-    return generated(
-        signature, registry.hub_precision().runnable(_net(file), True), _GENERATED_BATCHES
-    )
+    return generated(signature, _net(file).runnable(True), _GENERATED_BATCHES)
 
 
 def with_baseline(file: GraphFile, narrowing: Narrowing) -> Narrowing | Finding:
-    found = registry.hub_precision().with_baseline(_net(file), narrowing, progress)
+    found = _net(file).with_baseline(narrowing)
     return found if isinstance(found, Finding) else replace(narrowing, budget=found)
 
 
@@ -47,14 +48,14 @@ def write(
     file: GraphFile, narrowing: Narrowing, path: Path, weights_name: str, destination: Path | None
 ) -> Measured:
     try:
-        return registry.hub_precision().narrow(_net(file), narrowing, path, weights_name, progress)
+        return _net(file).narrow(narrowing, path, weights_name)
     except OSError as error:
         raise cannot_write(destination, error) from None
 
 
 def risks_on_a_gpu(file: GraphFile, narrowing: Narrowing) -> list[Finding]:
     batches = [*narrowing.calibration, *narrowing.held_out]
-    found = registry.hub_precision().judge(_net(file), narrowing.dtype, batches, progress).findings
+    found = _net(file).judge(narrowing.dtype, batches).findings
     hint = "LiteRT's CPU computes in float32; on its GPU, do not allow precision loss"
     return [
         replace(
@@ -69,7 +70,10 @@ def risks_on_a_gpu(file: GraphFile, narrowing: Narrowing) -> list[Finding]:
 
 
 def loading(path: Path) -> list[Finding]:
-    if refusal := registry.hub_runtime().refusal(path):
+    try:
+        registry.runtime().open_file(path)
+    except RunError as error:
+        refusal = error.message
         hint = "use a runtime or a device that has those kernels, or choose another dtype"
         return [Finding("runtime-unsupported", refusal, hint, confirmed=True)]
     return []
@@ -77,7 +81,7 @@ def loading(path: Path) -> list[Finding]:
 
 @lru_cache(maxsize=1)
 def _runnable(path: Path, widen: bool) -> Runnable:
-    return registry.hub_precision().runnable(_net(GraphFile(path)), widen)
+    return _net(GraphFile(path)).runnable(widen)
 
 
 def run_faithfully(path: Path, feeds: Feeds, *_: object) -> list[Array]:

@@ -8,10 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from dltypes import packages, registry
-from dltypes.core.errors import RunError
-from dltypes.isolate import Worker
+from dltypes.errors import RunError
 from dltypes.protocols import Array, Feeds, WithoutHints
+from dltypes.system import packages
+from dltypes.system.worker import Worker
 
 
 class OnnxFile(WithoutHints):
@@ -50,16 +50,24 @@ class OnnxFile(WithoutHints):
 
 
 def _run_with_workarounds(path: Path, feeds: Feeds) -> list[Array]:
-    return registry.hub_variants().run_with_workarounds(path, feeds)
+    from dltypes.verify import perturbed
+
+    return perturbed.run_with_workarounds(path, feeds)
 
 
 def _run_nudged(path: Path, feeds: Feeds, by: float, seed: int) -> list[Array]:
-    return registry.hub_variants().run_nudged(path, feeds, by, seed)
+    from dltypes.verify import perturbed
+
+    return perturbed.run_nudged(path, feeds, by, seed)
 
 
 def _run_rounded(path: Path, feeds: Feeds, by: float) -> list[Array]:
-    return registry.hub_variants().run_rounded(path, feeds, by)
+    from dltypes.verify import perturbed
+
+    return perturbed.run_rounded(path, feeds, by)
 
 
 def _all_tensors(path: Path, feeds: Feeds) -> Feeds:
-    return registry.hub_variants().all_tensors(path, feeds)
+    from dltypes.verify import perturbed
+
+    return perturbed.all_tensors(path, feeds)

@@ -6,30 +6,26 @@ from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
-from dltypes import formats
 from dltypes.converting.hub import Hub, open_hub
 from dltypes.converting.jobs import UNVERIFIED, Job, Outcome, export_failed, has_error
 from dltypes.converting.making import Maker, Plan, Reloaded
 from dltypes.converting.remote import hosted
-from dltypes.converting.targets import Target
 from dltypes.converting.ties import tied
-from dltypes.core.constraint import describe
 from dltypes.core.dtype_names import NARROWED_BY_JAX
-from dltypes.core.errors import RunError, listing
 from dltypes.core.finding import Finding
 from dltypes.core.ports import Port, map_specs
 from dltypes.core.signature import Signature, input_domain, worth_stating
 from dltypes.core.spec import TensorSpec
+from dltypes.errors import RunError, listing
+from dltypes.files import read_signatures
 from dltypes.protocols import Array, Feeds
+from dltypes.protocols.manifest import Target
+from dltypes.symbolic.constraint import describe
 
 if TYPE_CHECKING:
-    from dltypes.protocols.models import Narrowed
-    from dltypes.verify import Verification
-
-# These have no place for the names of dims, or for limits on them.
-_ANONYMOUS = ("tensorflow", "tflite")
+    from dltypes.verify.verification import Verification
 
 
 def run(job: Job, target: Target, load: bool) -> Outcome:
@@ -45,22 +41,24 @@ def _convert(job: Job, target: Target, load: bool, folder: Path, stack: ExitStac
     hub, findings = open_hub(job, folder, stack)
     if hub is None:
         return Outcome(tuple(findings))
-    signature, ties = (hub.signature, []) if target.name in _ANONYMOUS else tied(hub.signature)
+    signature, ties = (hub.signature, []) if not target.names_dims else tied(hub.signature)
     file = job.staged if job.destination else None
     plan = Plan(hub.path, signature, hub.dims, target, job.device, file, folder, job.narrowing)
     # A user's own lowerings, and a live result, are in this process.
     local = Maker(plan) if load else None
     with ExitStack() as making:
-        made = (local or hosted(making, target.adapter, Maker, plan)).make()
+        made = (
+            local or hosted(making, str(target.runtime or target.framework), Maker, plan)
+        ).make()
     findings += [*ties, *made.findings]
     if has_error(findings):
         return Outcome(tuple(findings))
-    built = local.built if local and not target.is_runtime else None
-    stored = formats.read_signatures(file)[0] if file and target.name != "tvm" else None
+    built = local.built if local and not target.runtime else None
+    stored = read_signatures(file)[0] if file and target.name != "tvm" else None
     findings += _losses(signature, stored, target) if file else []
     model, params = (built.model, built.params) if built else (None, None)
     is_narrowed = any(finding.code == "narrowed" for finding in findings)
-    narrowed = cast("Narrowed", built).narrowed if built and is_narrowed else ()
+    narrowed = built.narrowed if built and is_narrowed else ()
     described = stored or _in_32_bits(signature, narrowed)
     outcome = Outcome((*findings, UNVERIFIED), (), False, described, model, params, made.precision)
     if not job.verify:
@@ -71,7 +69,7 @@ def _convert(job: Job, target: Target, load: bool, folder: Path, stack: ExitStac
     verification = _verification(job, hub, signature, result, is_narrowed)
     found = verification.run(job.data, () if job.narrowing else job.tracing.require)
     if found and found[0].code == "output-mismatch" and not job.narrowing:
-        maker = local or hosted(stack, target.adapter, Maker, plan)
+        maker = local or hosted(stack, str(target.runtime or target.framework), Maker, plan)
         found = [_located(found[0], hub, maker, verification)]
     trials = tuple(verification.trials)
     fidelity = verification.budgeted.fidelity if verification.budgeted else None
@@ -103,9 +101,9 @@ def _in_32_bits(signature: Signature, names: Collection[str]) -> Signature:
 def _verification(
     job: Job, hub: Hub, signature: Signature, result: Maker | Reloaded, is_narrowed: bool
 ) -> Verification:
-    from dltypes.verify import Result, Verification
     from dltypes.verify.budgeted import Budgeted
     from dltypes.verify.dataflow import dataflow_of
+    from dltypes.verify.verification import Result, Verification
 
     def run(feeds: Feeds) -> Sequence[Array]:
         return result.call([feeds[name] for name in signature.inputs])
@@ -133,7 +131,7 @@ def _losses(wanted: Signature, stored: Signature | None, target: Target) -> list
     """What the file does not say of the signature."""
     findings = []
     limits = worth_stating(input_domain(wanted, with_assumed=False))
-    if limits and target.name in (*_ANONYMOUS, "tvm"):
+    if limits and not target.enforces_limits:
         message = f"a model for {target.name} does not enforce {listing(describe(limits))}"
         findings.append(Finding("lost-limit", message, "keep callers within it"))
     if stored is None:

@@ -10,11 +10,11 @@ from pathlib import Path
 from dltypes import formats
 from dltypes.converting.jobs import Job, Outcome, has_error
 from dltypes.core.declare import declare
-from dltypes.core.errors import DLTypesError
 from dltypes.core.signature import Signature, input_domain, name_anonymous_dims, substitute_symbols
 from dltypes.core.sizes import nearest_sizes
-from dltypes.isolate import progress
-from dltypes.models import all_signatures
+from dltypes.errors import DLTypesError
+from dltypes.inference.signatures import all_signatures
+from dltypes.system.progress import progress
 
 # A missing op is missing at every size, and verification finds the sizes of a mismatch itself.
 _MAY_BE_SIZES = ("export-failed", "run-failed", "value-shaped")

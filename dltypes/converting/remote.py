@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, TypeVar, cast
 
-from dltypes.isolate import Worker
+from dltypes.system.worker import Worker
 
 T = TypeVar("T")
 

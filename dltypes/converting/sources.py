@@ -7,34 +7,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dltypes import formats, registry
+from dltypes import formats
 from dltypes.converting.jobs import Request
 from dltypes.core.declare import declare
-from dltypes.core.errors import UsageError, listing
 from dltypes.core.signature import name_anonymous_dims
-from dltypes.formats.detect import FORMATS, is_torchscript
-from dltypes.formats.pt2_screen import screen
-from dltypes.protocols import Feeds, Tracing
+from dltypes.errors import UsageError, listing
+from dltypes.files import read_signatures
+from dltypes.files.detect import identify, is_torchscript
+from dltypes.formats.torch.screen import screen
+from dltypes.protocols import Feeds, Tracing, registry
 
 _SOURCES = (
     "dltypes converts ONNX, .pt2, JAX exports, SavedModel and .keras, and live models of those "
     "frameworks"
 )
-# format: framework
-_FRAMEWORKS = {
-    "onnx": "onnx",
-    "pt2": "torch",
-    "jax": "jax",
-    "savedmodel": "tensorflow",
-    "keras": "keras",
-}
-# framework: the modules that take its models to ONNX
-EXPORTERS = {
-    "torch": ("torch", "onnxscript"),
-    "jax": ("jax",),
-    "tensorflow": ("tensorflow", "tf2onnx"),
-    "keras": ("keras", "tensorflow", "tf2onnx"),
-}
 
 
 def check_source(request: Request, file: str | None) -> tuple[str, Tracing]:
@@ -47,10 +33,12 @@ def check_source(request: Request, file: str | None) -> tuple[str, Tracing]:
         return framework, replace(tracing, batch=_example(request.data, framework, tracing))
     if is_torchscript(Path(file)):
         return "torch", tracing
-    signatures = formats.read_signatures(file)
+    signatures = read_signatures(file)
     with formats.about(file):
-        if signatures[0].format not in _FRAMEWORKS:
-            raise UsageError(f"cannot convert {FORMATS[str(signatures[0].format)].title}", _SOURCES)
+        format = identify(Path(file))[0]
+        adapter = next(each for each in registry.manifests() if format in each.formats)
+        if adapter.sources is None and adapter.name != "onnx":
+            raise UsageError(f"cannot convert {format.title}", _SOURCES)
         if signatures[0].format == "pt2" and signatures[0].name is not None:
             raise UsageError("it is a package of named programs", "save one with torch.export.save")
         if tracing.examples is not None or tracing.dynamic_shapes is not None:
@@ -70,7 +58,7 @@ def check_source(request: Request, file: str | None) -> tuple[str, Tracing]:
         from dltypes.verify.samples import split
 
         split(request.data, signature)[0].load()
-    return _FRAMEWORKS[str(signature.format)], tracing
+    return adapter.name, tracing
 
 
 def _example(data: Any, framework: str, tracing: Tracing) -> Feeds | None:
@@ -92,7 +80,7 @@ def _example(data: Any, framework: str, tracing: Tracing) -> Feeds | None:
 
 
 def _owner(model: Any) -> str:
-    if "onnx" in registry.owners(model, "infer") and hasattr(model, "graph"):
+    if "onnx" in registry.owners(model, "runtime") and hasattr(model, "graph"):
         return "onnx"
     if framework := next(registry.owners(model, "sources"), None):
         return framework

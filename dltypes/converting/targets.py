@@ -3,59 +3,25 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
-from dltypes.core.errors import UsageError, did_you_mean
-from dltypes.destination import names_folder
-from dltypes.formats.detect import FORMATS
-
-
-@dataclass(frozen=True)
-class Target:
-    name: str
-    adapter: str
-    suffix: str
-    packages: tuple[str, ...] = ()
-    # The framework that the ONNX graph is lowered into, if any.
-    framework: str | None = None
-    # Where the result is a folder, a file that it has.
-    marker: str | None = None
-    # The dtypes that its own converter makes, from a float32 model.
-    narrows_to: tuple[str, ...] = ()
-
-    @property
-    def is_runtime(self) -> bool:
-        return self.adapter in ("litert", "tvm")
-
-
-TARGETS = {
-    target.name: target
-    for target in (
-        Target("onnx", "onnx", ".onnx"),
-        Target("torch", "torch", ".pt2", ("torch",), "torch"),
-        Target("jax", "jax", ".jaxexp", ("jax", "flatbuffers"), "jax"),
-        Target("jax-x64", "jax", ".jaxexp", ("jax", "flatbuffers"), "jax"),
-        Target("tensorflow", "tensorflow", "", ("tensorflow",), "tensorflow", "saved_model.pb"),
-        Target(
-            "tflite",
-            "litert",
-            ".tflite",
-            ("tensorflow", "ai_edge_litert"),
-            "tensorflow",
-            narrows_to=("float16", "int8"),
-        ),
-        Target("tvm", "tvm", ".so", ("tvm",)),
-    )
-}
-_OTHER_NAMES = {"pt2": "torch", "savedmodel": "tensorflow", "litert": "tflite"}
-_CHOICES = f"pass --to with one of {', '.join(TARGETS)}"
+from dltypes.errors import UsageError, did_you_mean
+from dltypes.files.destination import names_folder
+from dltypes.files.detect import format_by_suffix
+from dltypes.protocols import registry
+from dltypes.protocols.manifest import Target
 
 
 def named_target(to: str) -> Target:
-    if (target := TARGETS.get(_OTHER_NAMES.get(to, to))) is None:
-        raise UsageError(f"cannot convert to {to}", did_you_mean(str(to), TARGETS, _CHOICES))
-    return target
+    if target := next((t for t in registry.targets() if to in (t.name, *t.aliases)), None):
+        return target
+    names = [target.name for target in registry.targets()]
+    raise UsageError(f"cannot convert to {to}", did_you_mean(str(to), names, _choices()))
+
+
+def _choices() -> str:
+    others = (target.name for target in registry.targets() if target.name != "onnx")
+    return f"pass --to with one of onnx, {', '.join(others)}"
 
 
 def find_target(to: str | None, destination: str | os.PathLike[str] | None) -> Target:
@@ -63,16 +29,20 @@ def find_target(to: str | None, destination: str | os.PathLike[str] | None) -> T
         if not os.fspath(destination):
             raise UsageError("the destination has no name", "name a file or a folder")
         if to is None:
-            raise UsageError(f"{destination}: a folder's name does not say the format", _CHOICES)
+            raise UsageError(f"{destination}: a folder's name does not say the format", _choices())
         return named_target(to)
     suffix = Path(destination).suffix.lower() if destination else ""
-    by_suffix = next((t for t in TARGETS.values() if suffix and t.suffix == suffix), None)
-    is_known = any(suffix in f.suffixes for f in FORMATS.values())
+    by_suffix = (
+        next((t for t in registry.targets() if t.suffix == suffix), None) if suffix else None
+    )
+    is_known = format_by_suffix(Path(destination or "")) is not None
     if (target := by_suffix if to is None else named_target(to)) is None:
         problem = (
             f"cannot convert a model to {suffix}" if is_known else "the target format is not clear"
         )
-        raise UsageError(problem, f"end the name in .onnx, .pt2, .jaxexp or .tflite, or {_CHOICES}")
+        raise UsageError(
+            problem, f"end the name in .onnx, .pt2, .jaxexp or .tflite, or {_choices()}"
+        )
     # TVM picks its loader by the suffix.
     if (is_known or (destination and target.name == "tvm")) and suffix != target.suffix:
         named = suffix or "without a suffix"
@@ -80,6 +50,6 @@ def find_target(to: str | None, destination: str | os.PathLike[str] | None) -> T
         raise UsageError(
             f"{destination}: a model for {target.name} should not be named {named}", fix
         )
-    if target.is_runtime and destination is None:
+    if target.runtime and destination is None:
         raise UsageError(f"a model for {target.name} is a file", "pass a destination")
     return target

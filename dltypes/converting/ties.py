@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from dltypes.core.constraint import Comparison, Constraint, Junction, conjuncts
-from dltypes.core.dim import Dim, split_linear
 from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature, limits_on_inputs, substitute_symbols
+from dltypes.symbolic.constraint import Comparison, Constraint, Junction, conjuncts
+from dltypes.symbolic.dim import Dim, split_linear
 
 
 def tied(signature: Signature) -> tuple[Signature, list[Finding]]:

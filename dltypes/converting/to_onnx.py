@@ -5,8 +5,6 @@ from __future__ import annotations
 from contextlib import ExitStack
 from dataclasses import replace
 
-from dltypes import registry
-from dltypes.checking.limits import Limit, undeclared
 from dltypes.converting.hub import prove_export
 from dltypes.converting.jobs import (
     UNVERIFIED,
@@ -18,18 +16,19 @@ from dltypes.converting.jobs import (
 )
 from dltypes.converting.onnx_file import OnnxFile
 from dltypes.converting.traced_limits import without_needless_limits
-from dltypes.core.constraint import Constraint, all_of, describe, simple_bound
 from dltypes.core.declare import declare
-from dltypes.core.errors import RunError, listing
 from dltypes.core.finding import Finding, Trial
 from dltypes.core.signature import (
     Signature,
     limits_on_inputs,
     worth_stating,
 )
-from dltypes.isolate import progress
+from dltypes.errors import RunError, listing
+from dltypes.inference.limits import Limit, undeclared
 from dltypes.protocols import SourceModel
-from dltypes.staging import cannot_write
+from dltypes.symbolic.constraint import Constraint, all_of, describe, simple_bound
+from dltypes.system.progress import progress
+from dltypes.system.staging import cannot_write
 
 
 def run(job: Job) -> Outcome:
@@ -42,12 +41,14 @@ def run(job: Job) -> Outcome:
 
 
 def _convert(job: Job, source: SourceModel) -> Outcome:
-    from dltypes.verify import Result, Verification
+    from dltypes.ir import serialize as writer
+    from dltypes.ir.interface import conform
+    from dltypes.ir.workarounds import apply_workarounds
     from dltypes.verify.dataflow import dataflow_of
     from dltypes.verify.locating import Side, located
+    from dltypes.verify.verification import Result, Verification
 
     signature = declare(source.signature, job.tracing.declared, job.tracing.require)
-    writer = registry.hub_writer()
     with ExitStack() as stack:
         written = OnnxFile(job.staged, stack, job.run_onnx, False, job.device)
         if job.verify:
@@ -56,8 +57,8 @@ def _convert(job: Job, source: SourceModel) -> Outcome:
         model = source.export_onnx()
         if has_error(source.findings):
             return Outcome(tuple(source.findings))
-        registry.hub_workarounds().apply_workarounds(model, job.carries_nan)
-        findings = [*source.findings, *registry.hub_conforming().conform(model, signature)]
+        apply_workarounds(model, job.carries_nan)
+        findings = [*source.findings, *conform(model, signature)]
 
         def save(limits: list[Constraint]) -> None:
             progress("saving it")

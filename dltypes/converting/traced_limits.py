@@ -9,7 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from dltypes.core.constraint import (
+from dltypes.core.signature import Signature, input_domain, limits_on_inputs
+from dltypes.core.sizes import nearest_sizes
+from dltypes.protocols import Tracing
+from dltypes.symbolic.constraint import (
     Comparison,
     Constraint,
     all_of,
@@ -18,11 +21,8 @@ from dltypes.core.constraint import (
     negate,
     simple_bound,
 )
-from dltypes.core.dim import evaluate, symbol
-from dltypes.core.signature import Signature, input_domain, limits_on_inputs
-from dltypes.core.sizes import nearest_sizes
-from dltypes.core.solve import is_impossible, smallest_sizes
-from dltypes.protocols import Tracing
+from dltypes.symbolic.dim import evaluate, symbol
+from dltypes.symbolic.solve import is_impossible, smallest_sizes
 
 _MAX_LIMITS, _FEW = 32, 6
 

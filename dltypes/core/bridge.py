@@ -6,17 +6,21 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dltypes.protocols import DTypeAdapter, SpecAdapter
+    from dltypes.core.dtype import DType
+    from dltypes.protocols import SpecAdapter
 
 
-def dtype_adapter(framework: str) -> DTypeAdapter:
-    from dltypes import registry
+def native_dtype(dtype: DType, framework: str) -> Any:
+    from dltypes.core.dtype_names import spelling
+    from dltypes.protocols import registry
 
-    return registry.dtypes(framework)
+    if framework == "safetensors":  # It is a format, whose dtypes are only names.
+        return spelling(dtype, framework)
+    return registry.dtypes(framework).to_native(dtype)
 
 
 def spec_adapter(framework: str) -> SpecAdapter:
-    from dltypes import registry
+    from dltypes.protocols import registry
 
     return registry.specs(framework)
 

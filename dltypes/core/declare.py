@@ -6,10 +6,6 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dltypes.core.bind import bind
-from dltypes.core.constraint import FALSE, Constraint, conjuncts, describe, equal
-from dltypes.core.dim import Dim, Expr, substitute, symbol, symbols_of
-from dltypes.core.errors import SpecError, did_you_mean, listing
 from dltypes.core.matching import align, match_ports
 from dltypes.core.ports import Port, map_specs, require_inputs
 from dltypes.core.signature import (
@@ -19,8 +15,12 @@ from dltypes.core.signature import (
     limits_on_inputs,
     substitute_symbols,
 )
-from dltypes.core.solve import is_impossible
 from dltypes.core.spec import TensorSpec
+from dltypes.errors import SpecError, did_you_mean, listing
+from dltypes.symbolic.bind import bind
+from dltypes.symbolic.constraint import FALSE, Constraint, conjuncts, describe, equal
+from dltypes.symbolic.dim import Dim, Expr, substitute, symbol, symbols_of
+from dltypes.symbolic.solve import is_impossible
 
 
 def declare(

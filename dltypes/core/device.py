@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from dltypes.core.errors import UsageError, excerpt
+from dltypes.errors import UsageError, excerpt
 
 # torch calls AMD's GPUs `cuda` too.
 _KINDS = {"gpu": "cuda", "rocm": "cuda", "metal": "mps", "xla": "tpu"}

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from dltypes.core import bridge
-from dltypes.core.errors import SpecError
+from dltypes.errors import SpecError
 
 if TYPE_CHECKING:
     from decimal import Decimal
@@ -160,7 +160,7 @@ class DType:
 
     def to(self, framework: str) -> Any:
         """This dtype as the framework's own object, or an error that names the nearest one."""
-        return bridge.dtype_adapter(framework).to_native(self)
+        return bridge.native_dtype(self, framework)
 
     def __str__(self) -> str:
         return self.name

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from dltypes.core.dtype import DTYPES, DType
-from dltypes.core.errors import SpecError, did_you_mean, excerpt
+from dltypes.errors import SpecError, did_you_mean, excerpt
 
 
 def numbered(names: str, start: int = 0) -> dict[int, DType]:

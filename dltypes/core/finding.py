@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from dltypes.core.codes import CODES, Severity
 from dltypes.core.precision import Precision
+from dltypes.errors import DLTypesError
 
 FORMAT_VERSION = 1
 _LEFT_OPEN = ("unproved", "target-unchecked")
@@ -162,3 +163,15 @@ def merge(reports: Iterable[Report], *, strict: bool = False) -> Report:
         strict,
         tuple(finding for report in reports for finding in report.ignored),
     )
+
+
+class ConversionError(DLTypesError):
+    """A conversion was refused and nothing was written. `report` holds the findings."""
+
+    def __init__(self, report: Report) -> None:
+        first = report.errors[0]
+        super().__init__(first.message, first.hint)
+        self.report = report
+
+    def __reduce__(self) -> tuple[type[ConversionError], tuple[Report]]:
+        return ConversionError, (self.report,)

@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from dltypes.core.dim import Dim
 from dltypes.core.ports import Port, Ports
 from dltypes.core.spec import Shape, Variadic
+from dltypes.symbolic.dim import Dim
 
 _Key = Callable[[Port], str | None]
 _COUNTED = re.compile(r"(in|out)put_\d+")

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dltypes.core.dim import MAX_TEXT
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import parse_dtype
-from dltypes.core.errors import SpecError, excerpt
-from dltypes.core.expression import is_symbol_name, parse_dim
 from dltypes.core.spec import DTYPE_KINDS, Axis, TensorSpec, Variadic
+from dltypes.errors import SpecError, excerpt
+from dltypes.symbolic.dim import MAX_TEXT
+from dltypes.symbolic.expression import is_symbol_name, parse_dim
 
 
 def parse_spec(text: str, framework: str | None = None) -> TensorSpec:

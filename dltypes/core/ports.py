@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from dltypes.core.errors import SpecError, did_you_mean, excerpt, listing
 from dltypes.core.spec import TensorSpec
+from dltypes.errors import SpecError, did_you_mean, excerpt, listing
 
 MAX_NESTING = 32
 _MAX_MARKS = 64

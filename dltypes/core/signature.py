@@ -7,7 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dltypes.core import bridge
-from dltypes.core.constraint import (
+from dltypes.core.ports import UNKNOWN_PORTS, Port, Ports, axis_symbol, map_specs
+from dltypes.core.spec import TensorSpec, map_dims, with_symbols
+from dltypes.symbolic.constraint import (
     Constraint,
     all_of,
     at_least,
@@ -16,9 +18,7 @@ from dltypes.core.constraint import (
     simple_bound,
     substituted,
 )
-from dltypes.core.dim import Dim, Expr, symbol, symbols_of
-from dltypes.core.ports import UNKNOWN_PORTS, Port, Ports, axis_symbol, map_specs
-from dltypes.core.spec import TensorSpec, map_dims, with_symbols
+from dltypes.symbolic.dim import Dim, Expr, symbol, symbols_of
 
 TRACED_MINIMUM = 2
 

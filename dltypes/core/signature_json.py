@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from dltypes.core.constraint import describe
-from dltypes.core.dim import Expr
-from dltypes.core.errors import FileError, SpecError
-from dltypes.core.expression import parse_limits
 from dltypes.core.parse import parse_axis, parse_spec
 from dltypes.core.ports import UNKNOWN_PORTS, Port, Ports
 from dltypes.core.signature import Provenance, Signature, symbol_places
 from dltypes.core.spec import Variadic, extra_fields, with_extra_fields
+from dltypes.errors import FileError, SpecError
+from dltypes.symbolic.constraint import describe
+from dltypes.symbolic.dim import Expr
+from dltypes.symbolic.expression import parse_limits
 
 VERSION = 1
 

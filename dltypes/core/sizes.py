@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-from dltypes.core.bind import bind
-from dltypes.core.constraint import Constraint, at_least, bounds, equal
-from dltypes.core.dim import Expr, evaluate, symbol, symbols_of
-from dltypes.core.solve import smallest_sizes
 from dltypes.core.spec import TensorSpec
+from dltypes.symbolic.bind import bind
+from dltypes.symbolic.constraint import Constraint, at_least, bounds, equal
+from dltypes.symbolic.dim import Expr, evaluate, symbol, symbols_of
+from dltypes.symbolic.solve import smallest_sizes
 
 # It sorts before every real name, so the solver makes it small first.
 _DISTANCE = "!distance"

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from dltypes.core import bridge
-from dltypes.core.dim import Dim, Expr, substitute, symbols_of
 from dltypes.core.dtype import DTYPES, DType
-from dltypes.core.errors import SpecError, excerpt
+from dltypes.errors import SpecError, excerpt
+from dltypes.symbolic.dim import Dim, Expr, substitute, symbols_of
 
 MAX_RANK = 64
 _FLOAT32_MAX = float(DTYPES["float32"].max or 0)

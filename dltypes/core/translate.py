@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from dltypes.core.constraint import Constraint, describe
-from dltypes.core.dim import Dim, Expr
 from dltypes.core.dtype import DType
-from dltypes.core.errors import SpecError, listing, warn_lost
 from dltypes.core.ports import nest
 from dltypes.core.signature import Signature
 from dltypes.core.spec import TensorSpec, Variadic, extra_fields
+from dltypes.errors import SpecError, listing, warn_lost
+from dltypes.symbolic.constraint import Constraint, describe
+from dltypes.symbolic.dim import Dim, Expr
 
 
 def one_dtype(spec: TensorSpec, target: str) -> DType:

@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from dltypes import registry
 from dltypes.casting import tensors
 from dltypes.casting.rules import OBJECT, STRING, Casting, is_number, scalar_of
 from dltypes.casting.survey import CastReport, survey
 from dltypes.core.device import Device
 from dltypes.core.dtype import DType
-from dltypes.core.errors import CastError, ExchangeError
-from dltypes.protocols import Array, ExchangeAdapter
+from dltypes.errors import CastError, ExchangeError
+from dltypes.protocols import Array, ExchangeAdapter, registry
 
 
 def in_framework(

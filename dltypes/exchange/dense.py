@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, cast
+from typing import Any
 
-from dltypes import registry
 from dltypes.casting.rules import OBJECT, STRING, is_number
 from dltypes.core.device import CPU, Device
 from dltypes.core.dtype import DType
-from dltypes.core.errors import ExchangeError, UsageError
+from dltypes.errors import ExchangeError, UsageError
 from dltypes.exchange import casts
 from dltypes.exchange.request import Request
-from dltypes.protocols import Array, DTypeVariants, ExchangeAdapter
+from dltypes.protocols import Array, ExchangeAdapter, registry
 
 
 def convert(
@@ -77,8 +76,8 @@ def _within(
         raise needs_copy(f"it moves to {device}" if device else f"{dtype} is cast to {wanted}")
     if wanted is not dtype:
         home.require(wanted)
-    elif request.dtype and hasattr(home, "with_plain_dtype"):
-        x, reason = cast("DTypeVariants", home).with_plain_dtype(x, dtype)
+    elif request.dtype:
+        x, reason = home.with_plain_dtype(x, dtype)
         if reason and request.copy is False:
             raise needs_copy(reason)
     # Two CPU devices may share the memory of a tensor that moved between them.

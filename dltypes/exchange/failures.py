@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NoReturn
 
-from dltypes.core.errors import DLTypesError, ExchangeError, root_cause
+from dltypes.errors import DLTypesError, ExchangeError, root_cause
 
 # Callers catch these by their class, to try again with a smaller size.
 _OUT_OF_MEMORY = ("MemoryError", "OutOfMemoryError", "ResourceExhaustedError")

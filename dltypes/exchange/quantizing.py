@@ -8,18 +8,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from dltypes import registry
 from dltypes.casting.affine import DEFINITIONS, Affine, Definition, Grid
 from dltypes.casting.rules import FLOAT32, largest, named
 from dltypes.core.device import Device
 from dltypes.core.dtype import DType
-from dltypes.core.errors import CastError, ExchangeError, MismatchError, SpecError, UsageError
 from dltypes.core.spec import ANY_DTYPE, TensorSpec
-from dltypes.exchange import convert
+from dltypes.errors import CastError, ExchangeError, MismatchError, SpecError, UsageError
+from dltypes.exchange.converter import convert
 from dltypes.exchange.dense import kept_on
 from dltypes.exchange.failures import raise_as_ours
 from dltypes.exchange.request import adapter_of
-from dltypes.protocols import Array, ExchangeAdapter, Kernels
+from dltypes.protocols import Array, ExchangeAdapter, Kernels, registry
 
 _INTEGERS = named("int2 uint2 int4 uint4 int8 uint8 int16 uint16 int32")
 _FLOATS = named("float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float4_e2m1fn")

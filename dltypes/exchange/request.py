@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from dltypes import registry, tensors
 from dltypes.casting.rules import FLOAT4, MODES, Casting
 from dltypes.core import dtype_names
 from dltypes.core.device import Device, parse_device
 from dltypes.core.dtype import DType
-from dltypes.core.errors import UsageError, did_you_mean
-from dltypes.protocols import ExchangeAdapter
+from dltypes.errors import UsageError, did_you_mean
+from dltypes.exchange import specs
+from dltypes.protocols import ExchangeAdapter, registry
 
 _KINDS = ("floating", "integer", "complex")
 _FRAMEWORKS = ("numpy", "torch", "jax", "jax-x64", "tensorflow", "onnx")
@@ -98,7 +98,7 @@ def read_request(
 
 def read_dtype(value: Any, to: str | None = None) -> DType:
     # ONNX's dtypes are bare numbers. `float` and `int` stay ambiguous whatever the target.
-    found = tensors.dtype(value, "onnx" if to == "onnx" and type(value) is int else None)
+    found = specs.dtype(value, "onnx" if to == "onnx" and type(value) is int else None)
     return FLOAT4 if found.lanes > 1 else found
 
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from dltypes import registry
 from dltypes.casting.rules import FLOAT4
 from dltypes.core.dtype import DTYPES, DType
-from dltypes.core.errors import CastError, ExchangeError, UsageError
+from dltypes.errors import CastError, ExchangeError, UsageError
 from dltypes.exchange import dense
 from dltypes.exchange.request import Request
-from dltypes.protocols import Description, ExchangeAdapter, Parts
+from dltypes.protocols import Description, ExchangeAdapter, Parts, registry
 
 _NAMES = {"coo": "sparse COO", "csr": "sparse CSR"}
 
@@ -78,7 +77,7 @@ def _gather(x: Any, source: ExchangeAdapter, request: Request) -> Any:
         )
     if request.copy is False:
         raise dense.needs_copy("its shards are gathered")
-    return _part(registry.structures(source.NAME).gather(x, request.device), source, request)
+    return _part(registry.sharding(source.NAME).gather(x, request.device), source, request)
 
 
 def _across(

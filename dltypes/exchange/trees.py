@@ -10,7 +10,7 @@ from types import FunctionType, MappingProxyType, MemberDescriptorType, ModuleTy
 from typing import Any, TypeAlias
 
 from dltypes.casting.rules import is_number
-from dltypes.core.errors import ExchangeError, UsageError, root_cause
+from dltypes.errors import ExchangeError, UsageError, root_cause
 from dltypes.exchange import dense, structured
 from dltypes.exchange.failures import raise_as_ours
 from dltypes.exchange.request import Request, adapter_of

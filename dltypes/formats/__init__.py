@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from dltypes.core.errors import (
-    ConversionError,
+from dltypes.core.finding import ConversionError
+from dltypes.core.signature import Signature
+from dltypes.errors import (
     DLTypesError,
     FileError,
     MissingPackageError,
@@ -18,30 +18,12 @@ from dltypes.core.errors import (
     did_you_mean,
     listing,
 )
-from dltypes.core.signature import Signature
 from dltypes.formats.blob import damaged
-from dltypes.formats.detect import FORMATS, identify
 
 _DEFAULT_SIGNATURES = ("serving_default", "model")
 # Readers index into the file's own structures, which can be of any shape.
-_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
-_UNREADABLE = "its structure is damaged"
-
-
-def read_signatures(path: str | os.PathLike[str]) -> list[Signature]:
-    """Every signature in the file, the default one first."""
-    with reading(path):
-        format_name, entry = identify(Path(path))
-        reader = importlib.import_module(f"{__name__}.{FORMATS[format_name].reader}")
-        try:
-            signatures: list[Signature] = reader.read(entry)
-        except DLTypesError as error:
-            raise error.at(f"cannot read it as {FORMATS[format_name].title}") from None
-        except _MALFORMED as error:
-            raise damaged(_UNREADABLE).at(
-                f"cannot read it as {FORMATS[format_name].title}"
-            ) from error
-    return ranked(signatures)
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
+UNREADABLE = "its structure is damaged"
 
 
 def ranked(signatures: Sequence[Signature]) -> list[Signature]:
@@ -89,8 +71,8 @@ def reading(path: object) -> Iterator[None]:
         raise
     except DLTypesError as error:
         raise FileError(error.message, error.hint).at(path) from error.__cause__
-    except _MALFORMED as error:
-        raise damaged(_UNREADABLE).at(path) from error
+    except MALFORMED as error:
+        raise damaged(UNREADABLE).at(path) from error
     except FileNotFoundError as error:
         other = error.filename and Path(error.filename) != Path(str(path))
         cause = f"it needs {error.filename}, which is missing" if other else "no such file"

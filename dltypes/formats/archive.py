@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from dltypes.core.errors import FileError
+from dltypes.errors import FileError
 from dltypes.formats.blob import MAX_READ, Blob, damaged, parse_json
 
 # All that is unpacked into memory may be this many times the archive's size, and some bytes more.

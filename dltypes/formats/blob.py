@@ -13,8 +13,8 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO, Any
 
-from dltypes.core.errors import FileError, excerpt
 from dltypes.core.spec import MAX_RANK
+from dltypes.errors import FileError, excerpt
 
 MAX_READ = 512 << 20
 MAX_JSON_VALUES = 1 << 24

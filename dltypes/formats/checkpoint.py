@@ -2,26 +2,17 @@
 
 from __future__ import annotations
 
-import glob
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 from dltypes.core.dtype import DTYPES, DType
-from dltypes.core.errors import FileError, SpecError
-from dltypes.formats import reading
-from dltypes.formats.detect import PickledWeights, TorchScript, identify
-from dltypes.formats.safetensors import is_index, read_index
-from dltypes.formats.side_files import side_file
+from dltypes.errors import SpecError
 
 # Gives some of a tensor's bytes: little-endian, in C order. It may be called from any thread.
 Piece: TypeAlias = Callable[[], Any]
 Opener: TypeAlias = Callable[[], AbstractContextManager[IO[bytes]]]
-
-# The names that transformers and diffusers give a checkpoint in torch's format.
-_TORCH_NAMES = ("*.bin.index.json", "*pytorch_model.bin")
 
 
 @dataclass(frozen=True)
@@ -67,36 +58,3 @@ def packed_for_torch(weight: Weight) -> Weight:
         )
     shape = (*weight.shape[:-1], weight.shape[-1] // 2)
     return replace(weight, dtype=DTYPES["float4_e2m1fn_x2"], shape=shape)
-
-
-def identify_checkpoint(path: Path) -> tuple[str, Path] | None:
-    """The checkpoint's format and the file to open; None for a model that has a graph."""
-    with reading(path):
-        # TensorFlow names a checkpoint by the prefix of its files.
-        index = path if path.suffix == ".index" else Path(f"{path}.index")
-        if index.is_file() and any(index.parent.glob(f"{glob.escape(index.stem)}.data-*")):
-            return "tensorflow", index
-        try:
-            format, entry = identify(path)
-        except PickledWeights:
-            return "torch", path
-        except TorchScript:
-            return None
-        except FileError:
-            found = ([*path.glob(pattern)] for pattern in _TORCH_NAMES if path.is_dir())
-            if len(files := next(filter(None, found), [])) != 1 or any(path.glob("*.safetensors")):
-                raise
-            return identify_checkpoint(files[0])
-        if is_index(entry) and _has_torch_shards(entry):
-            return "torch", entry
-    return (format, entry) if format in ("safetensors", "npz", "npy") else None
-
-
-def _has_torch_shards(index: Path) -> bool:
-    first = next(iter(read_index(index)[0].values()), None)
-    try:
-        if first is not None:
-            identify(side_file(index, first))
-    except (FileError, OSError) as error:  # The reader reports any other fault, with its shard.
-        return isinstance(error, PickledWeights)
-    return False

@@ -11,16 +11,15 @@ from typing import Any
 
 from dltypes.core import signature_json
 from dltypes.core.declare import check_limits
-from dltypes.core.errors import DLTypesError, FileError, did_you_mean, excerpt, listing
-from dltypes.core.expression import parse_limits
 from dltypes.core.parse import parse_spec
 from dltypes.core.ports import MAX_NESTING, UNKNOWN_PORTS, Path, Port, Ports
 from dltypes.core.signature import Signature
 from dltypes.core.spec import with_extra_fields
+from dltypes.errors import DLTypesError, FileError, did_you_mean, excerpt, listing
 from dltypes.formats import reading
 from dltypes.formats.blob import open_blob, parse_json
-from dltypes.formats.detect import FORMATS, refuse_placeholder
-from dltypes.formats.safetensors import is_index
+from dltypes.formats.header import refuse_placeholder
+from dltypes.symbolic.expression import parse_limits
 
 MAX_SIZE = 64 << 20
 
@@ -29,7 +28,6 @@ _SETTINGS = ("version", "signature", "require")
 _ENTRY_KEYS = ("spec", "optional", "sequence", "scale", "zero_point", "axis")
 _ENTRY_EXAMPLE = 'write `x = "float32[batch, 4]"`, or `x = {spec = "...", optional = true}`'
 
-_TELLING_LINE = re.compile(rb"^[^\w\n]*(version\s*=|\[(inputs|outputs|parameters)\])", re.M)
 # The time and memory that tomllib takes grow with the square of a key's number of parts.
 _LONG_KEY = re.compile(
     r"""(?:^|[\[{,])(?:[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.){200}""", re.M
@@ -42,21 +40,6 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
-
-
-def is_document(path: FilePath) -> bool:
-    """Whether the file is meant as a contract or a stored signature, not as a model."""
-    suffix = path.suffix.lower()
-    if is_index(path) or any(suffix in f.suffixes for f in FORMATS.values()):
-        return False
-    if suffix in (".toml", ".json"):
-        return True
-    try:
-        with open_blob(path) as blob:
-            head = blob.peek(0, 1 << 16).replace(b"\0", b"")
-    except (OSError, ValueError, DLTypesError):
-        return False
-    return _TELLING_LINE.search(head) is not None
 
 
 def read_document(path: FilePath) -> Signature:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from dltypes.core.constraint import describe
 from dltypes.core.signature import (
     Signature,
     is_contract,
@@ -15,6 +14,7 @@ from dltypes.core.signature import (
 )
 from dltypes.core.signature_json import VERSION
 from dltypes.core.spec import TensorSpec, extra_fields
+from dltypes.symbolic.constraint import describe
 
 
 def contract_text(signature: Signature) -> str:

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dltypes.core.dtype import DTYPES, DType
-from dltypes.core.expression import parse_python
 from dltypes.core.ports import Port
 from dltypes.core.signature import Signature
 from dltypes.core.spec import tensor_spec
 from dltypes.formats.archive import open_archive
 from dltypes.formats.blob import Blob, damaged, open_blob, stored_shape
 from dltypes.formats.safetensors import weights_signature
+from dltypes.symbolic.expression import parse_python
 
 _MAX_HEADER = 10_000  # NumPy's own limit.
 HEAD_SIZE = _MAX_HEADER + 12

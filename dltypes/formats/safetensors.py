@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from dltypes.core.dtype import DType
-from dltypes.core.dtype_names import SPELLINGS, spelling
-from dltypes.core.errors import DLTypesError, FileError, listing
+from dltypes.core.dtype_names import SPELLINGS
 from dltypes.core.ports import Port, Ports
 from dltypes.core.signature import Provenance, Signature
 from dltypes.core.spec import tensor_spec
+from dltypes.errors import DLTypesError, FileError, listing
 from dltypes.formats.blob import Blob, damaged, open_blob, parse_json, stored_shape
-from dltypes.formats.detect import identify, refuse_placeholder
+from dltypes.formats.header import Header, refuse_pickle, refuse_placeholder
 from dltypes.formats.side_files import side_file
 
 INDEX_SUFFIX = ".index.json"
@@ -61,7 +61,7 @@ def open_shards(path: Path) -> Iterator[tuple[list[Shard], dict[str, Any]]]:
             try:
                 blob = files.enter_context(open_blob(file := side_file(path, name)))
                 if file.suffix != ".safetensors":
-                    identify(file)  # It says what a shard of another format is.
+                    refuse_pickle(Header(file, blob))
                 shard = read_shard(blob)
             except DLTypesError as error:
                 raise error.at(f"shard {name}") from None
@@ -92,10 +92,6 @@ def weights_signature(ports: Iterable[Port], format: str, notes: Iterable[str] =
         notes=tuple(notes),
         provenance=Provenance(derived=True),
     )
-
-
-def to_native(dtype: DType) -> str:
-    return spelling(dtype, "safetensors")
 
 
 def read_shard(blob: Blob) -> Shard:

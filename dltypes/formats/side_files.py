@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from dltypes.core.errors import FileError, excerpt
+from dltypes.errors import FileError, excerpt
 from dltypes.formats.blob import beside
 
 

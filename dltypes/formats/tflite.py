@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from dltypes.core.dtype_names import from_code, numbered
-from dltypes.core.errors import SpecError
 from dltypes.core.ports import Port, Ports, in_natural_order
 from dltypes.core.signature import Provenance, Signature
 from dltypes.core.spec import Quantization, TensorSpec, tensor_spec
+from dltypes.errors import SpecError
 from dltypes.formats.blob import Blob, damaged, open_blob
 from dltypes.formats.flatbuffer import Table
 

@@ -6,53 +6,13 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import Any
 
-from dltypes.core.dtype import DType
 from dltypes.promotion.ops import OPS, arity
-
-if TYPE_CHECKING:
-    from dltypes.protocols import Array
+from dltypes.protocols.audit import Call, Hook, Observer
 
 _DTYPE_PARAMETERS = ("dtype", "output_type", "preferred_element_type")
-
-
-@dataclass(frozen=True)
-class Call:
-    """One op, with the framework's own tensors and scalars.
-
-    Besides the ops that have rules there are `cast`, for any op whose dtype the caller stated, and
-    `other`. `concat` and `matmul` may have any number of operands.
-    """
-
-    mode: str
-    op: str
-    operands: Sequence[Any]
-    # What `values.exact` needs to compute the same. None where it would compute something else.
-    options: Mapping[str, Any] | None = field(default_factory=dict)
-    in_place: bool = False
-    mixed: DType | None = None
-    # The framework's name for the op or the layer, where that says more.
-    label: str = ""
-
-
-# The gradients of a loss that was multiplied by a scale.
-Gradients: TypeAlias = "Callable[[float], list[Array]]"
-
-
-class Observer(Protocol):
-    """Neither method raises. `frame` is that of the op, or of anything that it calls."""
-
-    def op(self, call: Call, result: Any, frame: FrameType) -> None: ...
-
-    def backward(self, gradients: Gradients, loss: DType, frame: FrameType) -> None: ...
-
-
-# Given a function's frame on entry. It returns the op, whose insides are then not watched, or what
-# to call with the function's result.
-Hook: TypeAlias = Callable[[FrameType], Call | Callable[[Any], None] | None]
 
 
 def code_of(function: Any) -> CodeType:

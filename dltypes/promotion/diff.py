@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from dltypes import tensors
 from dltypes.core.dtype import HALVES, DType
-from dltypes.core.errors import PromotionError, UsageError
+from dltypes.errors import PromotionError, UsageError
+from dltypes.exchange import specs
 from dltypes.promotion import advice, rules
 from dltypes.promotion.operands import Operand, Outcome, Refusal
 from dltypes.promotion.ops import expression, find_op
@@ -92,7 +92,7 @@ def ask(given: Iterable[Any], op: str, mixed: Any) -> Question:
 
 
 def read_mixed(mixed: Any) -> DType | None:
-    dtype = None if mixed is None else tensors.dtype(mixed)
+    dtype = None if mixed is None else specs.dtype(mixed)
     if dtype is not None and dtype not in HALVES:
         raise UsageError(f"there is no mixed precision in {dtype}", "use float16 or bfloat16")
     return dtype

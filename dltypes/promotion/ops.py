@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, Literal
 
-from dltypes.core.errors import UsageError, did_you_mean
+from dltypes.errors import UsageError, did_you_mean
 
 Family = Literal[
     "arithmetic", "comparison", "bitwise", "choice", "joining",

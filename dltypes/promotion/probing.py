@@ -12,13 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dltypes import packages, registry
 from dltypes.core.device import parse_device
 from dltypes.core.dtype import HALVES, DType
 from dltypes.core.dtype_names import MODES
-from dltypes.core.errors import RunError, root_cause
-from dltypes.exchange import convert
-from dltypes.isolate import Worker, progress
+from dltypes.errors import RunError, root_cause
+from dltypes.exchange.converter import convert
+from dltypes.exchange.specs import dtype as dtype_of
 from dltypes.promotion import rules
 from dltypes.promotion.operands import (
     COVERED,
@@ -32,8 +31,10 @@ from dltypes.promotion.ops import OPS, arity, expression
 from dltypes.promotion.rules.jax import WIDEST
 from dltypes.promotion.rules.mixed import POLICIES
 from dltypes.promotion.rules.parts import SUMS
-from dltypes.protocols import Array, PromotionProbe
-from dltypes.tensors import dtype as dtype_of
+from dltypes.protocols import Array, PromotionProbe, registry
+from dltypes.system import packages
+from dltypes.system.progress import progress
+from dltypes.system.worker import Worker
 
 # Of each kind, inside and outside each range. No integer wraps to 0, which a division would refuse.
 NUMBERS = (True, 2, -2, 200, 70_003, 3_000_000_003, 2**40 + 3, 0.5, -1e9, 2j)

@@ -7,10 +7,10 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from dltypes import tensors
 from dltypes.casting.rules import is_number
-from dltypes.core.errors import SpecError, excerpt
 from dltypes.core.spec import TensorSpec
+from dltypes.errors import SpecError, excerpt
+from dltypes.exchange import specs
 from dltypes.promotion.operands import Number, Operand, number
 
 
@@ -20,8 +20,8 @@ def read_operand(value: Any) -> Operand:
     if found := of_value(value):
         return found
     if isinstance(value, TensorSpec):
-        return Operand(tensors.dtype(value), "0-d" if value.shape == () else "tensor")
-    return Operand(tensors.dtype(value))
+        return Operand(specs.dtype(value), "0-d" if value.shape == () else "tensor")
+    return Operand(specs.dtype(value))
 
 
 def of_value(value: Any) -> Operand | None:
@@ -32,14 +32,14 @@ def of_value(value: Any) -> Operand | None:
         item = value.item()
         if not isinstance(item, Number):
             return None
-        return Operand(tensors.dtype(value), "numpy", value=item)
+        return Operand(specs.dtype(value), "numpy", value=item)
     if isinstance(value, Number):
         return number(value)
-    if not tensors.is_tensor(value):
+    if not specs.is_tensor(value):
         return None
-    spec = tensors.spec_of(value)
+    spec = specs.spec_of(value)
     form: Any = "0-d" if spec.shape == () else "tensor"
-    return Operand(tensors.dtype(spec), form, getattr(value, "weak_type", False) is True)
+    return Operand(specs.dtype(spec), form, getattr(value, "weak_type", False) is True)
 
 
 def _parsed(text: str) -> Operand:
@@ -49,7 +49,7 @@ def _parsed(text: str) -> Operand:
         value = _literal(scalar[2] or "2")
         if value is None:
             raise SpecError(f"`{excerpt(scalar[2])}` is not a number", "write np.float32(0.5)")
-        dtype = tensors.dtype(scalar[1])
+        dtype = specs.dtype(scalar[1])
         if not is_number(dtype):
             raise SpecError(f"`{excerpt(text)}` is not a number", "write np.float32(0.5)")
         import numpy as np
@@ -60,8 +60,8 @@ def _parsed(text: str) -> Operand:
         except (ArithmeticError, TypeError, ValueError):
             raise SpecError(f"{value} is not a value of {dtype}") from None
     if not text.startswith("weak-"):
-        return read_operand(tensors.spec(text))
-    operand = read_operand(tensors.spec(text.removeprefix("weak-")))
+        return read_operand(specs.spec(text))
+    operand = read_operand(specs.spec(text.removeprefix("weak-")))
     if operand.dtype.name not in "int32 int64 float32 float64 complex64 complex128".split():
         raise SpecError(f"JAX has no weak {operand.dtype}", "write weak-int32 or weak-float32")
     return replace(operand, weak=True)

@@ -8,21 +8,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
-from dltypes.core.constraint import Constraint
 from dltypes.core.device import Device
 from dltypes.core.dtype import DType
 from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature
 from dltypes.core.spec import TensorSpec
 from dltypes.protocols.tensors import Array, Feeds
+from dltypes.symbolic.constraint import Constraint
 
 if TYPE_CHECKING:
     from dltypes.formats.checkpoint import Checkpoint
-    from dltypes.protocols.precision import Measured, Narrowing, Progress
+    from dltypes.protocols.precision import Measured
 
 
 class SpecAdapter(Protocol):
-    """The module `specs`. `mode` is the framework name as the caller gave it."""
+    """`mode` is the framework name as the caller gave it."""
 
     def spec_to_native(self, spec: TensorSpec, name: str | None, mode: str) -> Any: ...
 
@@ -33,7 +33,7 @@ class SpecAdapter(Protocol):
 
 
 class DynamicShapesReader(Protocol):
-    """The torch adapter's module `specs`: torch keeps dynamic dims apart from the tensors."""
+    """torch keeps dynamic dims apart from the tensors."""
 
     def with_dynamic_shapes(self, examples: Signature, dynamic_shapes: Any) -> Signature: ...
 
@@ -101,7 +101,10 @@ class SourceModel(Runnable, Protocol):
     """A model that is ready to be run and exported."""
 
     signature: Signature
-    findings: Sequence[Finding]
+
+    @property
+    def findings(self) -> Sequence[Finding]: ...
+
     # Whether `run` calls the model's own code, which is not bound by what tracing assumed.
     is_eager: bool
 
@@ -110,35 +113,25 @@ class SourceModel(Runnable, Protocol):
 
 
 class ModelAdapter(Protocol):
-    """The module `models`."""
-
     def signatures(self, model: Any, tracing: Tracing) -> list[Signature] | None:
         """None if the value is not one of the framework's models."""
 
 
 class SourceAdapter(Protocol):
-    """The module `sources`, in a framework that models can be converted from."""
+    """A framework that models can be converted from."""
 
     def to_numpy(self, value: Any) -> Array: ...
 
     def open_file(
-        self, path: Path, trust: bool, name: str | None
+        self, path: Path, trust: bool, tracing: Tracing
     ) -> AbstractContextManager[SourceModel]:
-        """Called in a worker process. `name` picks one of the file's signatures."""
+        """Called in a worker process."""
 
     def open_live(self, model: Any, tracing: Tracing) -> AbstractContextManager[SourceModel]: ...
 
 
-class ScriptFiles(Protocol):
-    """The torch adapter's module `scripts`, for TorchScript."""
-
-    def open_script(
-        self, path: Path, trust: bool, tracing: Tracing
-    ) -> AbstractContextManager[SourceModel]: ...
-
-
 class StateDictFiles(Protocol):
-    """The torch adapter's module `state_dicts`."""
+    """The files that `torch.save` writes."""
 
     def read(self, path: Path, key: str | None) -> Checkpoint:
         """A file or an index of shards. With `key`, only that subtree."""
@@ -156,9 +149,17 @@ class Built(Protocol):
 
     model: Any
     params: Any
-    findings: Sequence[Finding]
-    # Why it runs only eagerly, if it does.
-    untraceable: Sequence[Finding]
+
+    @property
+    def findings(self) -> Sequence[Finding]: ...
+
+    @property
+    def untraceable(self) -> Sequence[Finding]:
+        """Why it runs only eagerly, if it does."""
+
+    @property
+    def narrowed(self) -> Mapping[str, DType]:
+        """The inputs, outputs and parameters that have 32 bits for 64."""
 
     def call(self, inputs: Sequence[Array]) -> list[Array]:
         """In the signature's order. Raises RunError."""
@@ -169,34 +170,32 @@ class Built(Protocol):
     def save(self, path: Path) -> None: ...
 
 
-class Narrowed(Built, Protocol):
-    """One with the finding `narrowed`."""
-
-    # The inputs, outputs and parameters that have 32 bits for 64.
-    narrowed: Mapping[str, DType]
+class Loader(Protocol):
+    def load(self, path: Path, signature: Signature, device: Device) -> Call:
+        """Called in a worker process, on a file that this adapter wrote."""
 
 
-class TargetAdapter(Protocol):
-    """The module `targets`. A framework has `build` and `DTYPES`, and a runtime has `write`."""
+class Builder(Loader, Protocol):
+    """A framework that an ONNX graph is lowered into."""
 
     DTYPES: frozenset[DType]
 
     def build(self, program: Any, signature: Signature, device: Device, mode: str) -> Built:
-        """`program` is the ONNX adapter's `lowering.Program`."""
+        """`program` is a `lowering.Program`, from a layer that this one cannot name."""
+
+
+class Compiler(Loader, Protocol):
+    """A runtime that has a file format of its own."""
 
     def write(
         self, source: Path, signature: Signature, destination: Path, device: Device
     ) -> list[Finding]: ...
 
-    def write_narrow(
-        self,
-        source: Path,
-        signature: Signature,
-        destination: Path,
-        narrowing: Narrowing,
-        progress: Progress,
-    ) -> Measured:
-        """Only in a runtime whose own converter lowers the precision."""
 
-    def load(self, path: Path, signature: Signature, device: Device) -> Call:
-        """Called in a worker process, on a file that this adapter wrote."""
+class Quantizer(Protocol):
+    """A runtime whose own converter lowers the precision."""
+
+    def write_quantized(
+        self, source: Path, signature: Signature, destination: Path, narrowing: Any
+    ) -> Measured:
+        """`narrowing` is a `precision.options.Narrowing`."""

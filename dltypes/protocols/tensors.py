@@ -19,8 +19,6 @@ Feeds: TypeAlias = "Mapping[str, Array]"
 
 
 class DTypeAdapter(Protocol):
-    """The module `dtypes`."""
-
     def to_native(self, dtype: DType) -> Any: ...
 
     def from_native(self, value: Any) -> DType | None:
@@ -28,8 +26,6 @@ class DTypeAdapter(Protocol):
 
 
 class TensorAdapter(Protocol):
-    """The module `tensors`."""
-
     def spec_of(self, value: Any) -> TensorSpec | None:
         """The spec of a tensor, or of the framework's own kind of spec; None for anything else."""
 
@@ -37,7 +33,7 @@ class TensorAdapter(Protocol):
 
 
 class Kernels(Protocol):
-    """The module `kernels`: what casts are written in, besides Python's operators.
+    """What casts are written in, besides Python's operators.
 
     All of it runs on the tensor's own device. An operand may be a Python number.
     """
@@ -121,16 +117,20 @@ Description: TypeAlias = tuple[str, DType, Device | None]
 
 
 class ExchangeAdapter(Protocol):
-    """The module `exchange`. On the CPU the hub is a NumPy view; on a GPU it is DLPack.
+    """Tensors pass through a NumPy view on the CPU, and through DLPack on a GPU.
 
     Where a function returns a reason, it made a copy that nothing else refers to, and says why.
     """
 
     NAME: str
-    # Whether its tensors can be written to. None if each says so itself.
-    IS_MUTABLE: bool | None
-    KERNELS: Kernels | None
     DLPACK: frozenset[DType]
+
+    @property
+    def IS_MUTABLE(self) -> bool | None:
+        """Whether its tensors can be written to. None if each says so itself."""
+
+    @property
+    def KERNELS(self) -> Kernels | None: ...
 
     def describe(self, value: Any) -> Description | None:
         """The structure is `dense`, `quantized`, `sharded`, or one that `structures` splits."""
@@ -174,17 +174,11 @@ class ExchangeAdapter(Protocol):
     def cast_natively(self, x: Any, dtype: DType) -> Any:
         """None if the framework has no such cast."""
 
-
-class DTypeVariants(Protocol):
-    """The module `exchange`, where a tensor may have a weak or a byte-swapped form of its dtype."""
-
     def with_plain_dtype(self, x: Any, dtype: DType) -> tuple[Any, str | None]:
-        """For a caller who asked for the dtype. With the reason, if that is another tensor."""
+        """Without a weak or byte-swapped form of its dtype, and why if that takes a copy."""
 
 
 class MemoryFormats(Protocol):
-    """The torch adapter's module `exchange`."""
-
     def in_memory_format(self, x: Any, memory_format: Any, strict: bool) -> Any:
         """Unless `strict`, a tensor of a rank that the format is not for stays as it is."""
 
@@ -206,8 +200,6 @@ class Parts(NamedTuple):
 
 
 class StructureAdapter(Protocol):
-    """The module `structures`."""
-
     # For each kind that `build` takes, the dtype of its indices.
     INDEX_DTYPES: Mapping[str, DType]
 
@@ -217,5 +209,7 @@ class StructureAdapter(Protocol):
 
     def how_to_densify(self, x: Any) -> str: ...
 
+
+class ShardedTensors(Protocol):
     def gather(self, x: Any, device: Device) -> Any:
         """A sharded tensor as a dense one, on that device or one that it can be moved from."""

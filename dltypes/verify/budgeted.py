@@ -6,14 +6,14 @@ import math
 
 import numpy as np
 
-from dltypes.casting.budget import Budget
-from dltypes.casting.fidelity import Fidelity, OutputFidelity, of_output
-from dltypes.casting.fidelity.baseline import Profile
 from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature
+from dltypes.exchange.specs import dtype
 from dltypes.protocols import Array, Feeds
-from dltypes.tensors import dtype
+from dltypes.verify.budget import Budget
 from dltypes.verify.compare import Difference
+from dltypes.verify.fidelity import Fidelity, OutputFidelity, of_output
+from dltypes.verify.fidelity.baseline import Profile
 
 # Other sizes are tried on made-up values, which show a wrong op, and not a fair error.
 _SLACK = 25

@@ -14,11 +14,13 @@ from typing import IO, Any, Protocol, TypeAlias
 
 import numpy as np
 
-from dltypes.core.errors import DLTypesError, FileError
-from dltypes.formats import npz, read_signatures, reading
+from dltypes.errors import DLTypesError, FileError
+from dltypes.files import read_signatures
+from dltypes.files.detect import identify
+from dltypes.formats import npz, reading
 from dltypes.formats.archive import open_archive
 from dltypes.formats.blob import damaged, open_blob
-from dltypes.formats.detect import FORMATS, identify, refuse_placeholder
+from dltypes.formats.header import refuse_placeholder
 from dltypes.formats.safetensors import is_index, read_shard
 from dltypes.protocols import Array
 
@@ -152,9 +154,9 @@ def _format_of(file: Path) -> str:
             if file.suffix.lower() in (".npz", ".safetensors"):
                 raise
             format = None
-        if format in ("npz", "safetensors") and not is_index(file):
-            return format
-        what = _OTHER_FILES.get(file.suffix.lower(), FORMATS[format].title if format else None)
+        if format and format.name in ("npz", "safetensors") and not is_index(file):
+            return format.name
+        what = _OTHER_FILES.get(file.suffix.lower(), format.title if format else None)
         cause = f"it is {what}, and data must be" if what else "data must be"
         raise FileError(f"{cause} an .npz or .safetensors file, or a folder of them", _SAVE)
 

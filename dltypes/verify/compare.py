@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dltypes.core.dim import Expr, evaluate
 from dltypes.core.dtype import DType
 from dltypes.core.signature import Signature
+from dltypes.exchange.specs import dtype, spec_of
 from dltypes.protocols import Array
-from dltypes.tensors import dtype, spec_of
+from dltypes.symbolic.dim import Expr, evaluate
 
 # dtype: (relative, absolute). Two correct kernels differ by rounding, summed over many layers.
 TOLERANCES = {

@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from dltypes import registry
 from dltypes.casting.buffers import numpy_dtype
 from dltypes.core.dtype import DType
-from dltypes.core.errors import FileError, UsageError, closest, listing
 from dltypes.core.signature import Signature, input_domain
+from dltypes.errors import FileError, UsageError, closest, listing
+from dltypes.exchange.specs import dtype as dtype_of
+from dltypes.exchange.specs import spec_of
 from dltypes.formats import reading
-from dltypes.protocols import Array, Feeds
-from dltypes.tensors import dtype as dtype_of
-from dltypes.tensors import spec_of
+from dltypes.protocols import Array, Feeds, registry
 from dltypes.verify.columns import HOLDS_OBJECTS, Column, Unreadable, columns_of
 from dltypes.verify.data_shapes import sizes_of
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from dltypes.core.bind import bind
-from dltypes.core.constraint import equal
-from dltypes.core.dim import Expr, evaluate, substitute, symbols_of
-from dltypes.core.errors import UsageError
 from dltypes.core.matching import align
-from dltypes.core.solve import smallest_sizes
 from dltypes.core.spec import TensorSpec
+from dltypes.errors import UsageError
+from dltypes.symbolic.bind import bind
+from dltypes.symbolic.constraint import equal
+from dltypes.symbolic.dim import Expr, evaluate, substitute, symbols_of
+from dltypes.symbolic.solve import smallest_sizes
 
 
 class WrongShape(UsageError):

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from dltypes.checking.graph import Proof, open_graph
-from dltypes.core.analysis import Site
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import ONNX_CODES
 from dltypes.core.spec import TensorSpec
-from dltypes.formats.onnx_graph import Graph, Node, names_read, read_graph_model
+from dltypes.formats.onnx.graph import Graph, Node, names_read, read_graph_model
+from dltypes.inference.analysis import Site
+from dltypes.inference.proof import Proof, open_graph
 
 # The values of these ops' operands, from the second on, are indices or sizes.
 _INDEXED = frozenset(

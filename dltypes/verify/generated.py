@@ -7,10 +7,10 @@ from itertools import cycle, islice, product
 
 import numpy as np
 
-from dltypes.core.errors import RunError
 from dltypes.core.signature import Signature
+from dltypes.errors import RunError
+from dltypes.exchange.specs import dtype as dtype_of
 from dltypes.protocols import Array, Feeds, Runnable, WithoutHints
-from dltypes.tensors import dtype as dtype_of
 from dltypes.verify.inputs import InputMaker
 from dltypes.verify.plan import plan
 from dltypes.verify.samples import Batch, hold_out

@@ -11,11 +11,11 @@ from itertools import product
 import numpy as np
 
 from dltypes.core.dtype import DType
-from dltypes.core.errors import RunError
 from dltypes.core.signature import Signature
 from dltypes.core.spec import with_symbols
+from dltypes.errors import RunError
+from dltypes.exchange.specs import dtype as dtype_of
 from dltypes.protocols import Array, Feeds, Runnable
-from dltypes.tensors import dtype as dtype_of
 from dltypes.verify.dataflow import Dataflow
 
 # An integer of unknown meaning may be a count of things to allocate, so it stays small.

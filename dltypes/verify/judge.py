@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dltypes.core.errors import RunError
 from dltypes.core.finding import Finding
+from dltypes.errors import RunError
+from dltypes.exchange.specs import dtype, spec_of
 from dltypes.protocols import Array, Feeds, Runnable
-from dltypes.tensors import dtype, spec_of
 from dltypes.verify.budgeted import Budgeted
 from dltypes.verify.compare import Difference, at_one_width, compare, largest, tolerance
 from dltypes.verify.dataflow import Dataflow

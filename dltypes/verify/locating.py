@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from dltypes.core.errors import RunError
 from dltypes.core.finding import Finding
 from dltypes.core.sizes import elements_at
-from dltypes.isolate import progress
+from dltypes.errors import RunError
 from dltypes.protocols import Array, Feeds
+from dltypes.system.progress import progress
 from dltypes.verify.compare import compare, distance, in_coarser_dtype, largest
 from dltypes.verify.dataflow import Dataflow
 

@@ -9,10 +9,10 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from dltypes.core.errors import RunError
-from dltypes.isolate import progress
+from dltypes.errors import RunError
+from dltypes.exchange.specs import dtype
 from dltypes.protocols import Array, Feeds, Runnable
-from dltypes.tensors import dtype
+from dltypes.system.progress import progress
 from dltypes.verify.compare import TOLERANCES, distance, tolerance
 
 Noises: TypeAlias = "list[Array]"

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from dltypes.core.constraint import Constraint, bounds, unequal
-from dltypes.core.dim import symbol
 from dltypes.core.signature import Signature, input_domain, symbol_places
 from dltypes.core.sizes import elements_at, nearest_sizes
-from dltypes.core.solve import prove
+from dltypes.symbolic.constraint import Constraint, bounds, unequal
+from dltypes.symbolic.dim import symbol
+from dltypes.symbolic.solve import prove
 from dltypes.verify.dataflow import Dataflow
 
 # Different and mostly odd, so that swapped or rounded dims show.

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from dltypes.core.constraint import (
+from dltypes.core.signature import Signature
+from dltypes.core.spec import with_symbols
+from dltypes.symbolic.constraint import (
     Constraint,
     all_of,
     at_least,
@@ -15,9 +17,7 @@ from dltypes.core.constraint import (
     describe,
     equal,
 )
-from dltypes.core.dim import symbol
-from dltypes.core.signature import Signature
-from dltypes.core.spec import with_symbols
+from dltypes.symbolic.dim import symbol
 from dltypes.verify.inputs import Style
 from dltypes.verify.judge import Mismatch
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from dltypes.core.dim import Expr, symbols_of
 from dltypes.core.signature import Signature
+from dltypes.symbolic.dim import Expr, symbols_of
 from dltypes.verify.columns import Column
 
 _BATCH = re.compile("batch(_?size|_?dim)?", re.IGNORECASE)

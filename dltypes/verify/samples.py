@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dltypes.core.dtype import DType
-from dltypes.core.errors import UsageError
 from dltypes.core.signature import Signature
+from dltypes.errors import UsageError
 from dltypes.protocols import Array, Feeds
 from dltypes.verify.columns import Column
 from dltypes.verify.data import as_input, fed_as, fit, require_arrays, sources

@@ -14,8 +14,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from dltypes.core.errors import RunError
-from dltypes.isolate import Worker
+from dltypes.errors import RunError
+from dltypes.system.worker import Worker
 from scripts.fuzz.files import Damage
 from scripts.fuzz.uses import use
 

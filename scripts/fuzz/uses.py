@@ -13,9 +13,11 @@ from random import Random
 
 import dltypes
 from dltypes.cli import cli
-from dltypes.core.dim import MAX_TEXT
-from dltypes.core.expression import parse_constraint, parse_exported_dim
-from dltypes.formats import keras_screen, pt2_screen, saved_model_screen
+from dltypes.formats.keras import screen as keras_screen
+from dltypes.formats.tensorflow import screen as saved_model_screen
+from dltypes.formats.torch import screen as pt2_screen
+from dltypes.symbolic.dim import MAX_TEXT
+from dltypes.symbolic.expression import parse_constraint, parse_exported_dim
 
 _SCREENS: dict[str, Callable[[Path], object]] = {
     ".pt2": pt2_screen.screen,

@@ -159,10 +159,17 @@ def test_a_traced_value_gives_its_symbolic_spec():
     assert seen == ["float32[b, 2*n]"]
 
 
+TOY_MANIFEST = """
+from dltypes.protocols.manifest import Manifest, Submodules
+own = Submodules(__name__)
+MANIFEST = Manifest("toy", ("toy",), dtypes=lambda: own.dtypes, tensors=lambda: own.tensors)
+"""
+
+
 def test_a_new_framework_plugs_in_through_an_entry_point(tmp_path):
     for name, text in {
         "toy.py": "class Tensor: pass",
-        "toy_adapter/__init__.py": "",
+        "toy_adapter/__init__.py": TOY_MANIFEST,
         "toy_adapter/dtypes.py": "to_native = lambda d: d.name.upper()\nfrom_native = {}.get",
         "toy_adapter/tensors.py": "import dltypes\nspec_of = lambda value: dltypes.spec('int8[2]')",
         "toy-1.dist-info/METADATA": "Name: toy\nVersion: 1",

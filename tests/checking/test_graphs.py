@@ -12,8 +12,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from dltypes import DLTypesError, check, signature
 from dltypes.checking import confirm
-from dltypes_onnx.infer import facts
-from tests.infer.test_ops import EXACT
+from dltypes.inference import facts
+from tests.inference.test_ops import EXACT
 from tests.support.graphs import parsed
 from tests.support.models import module
 from tests.support.proofs import prove
@@ -154,7 +154,9 @@ def test_a_need_that_values_decide_is_a_note():
 
 
 def test_past_its_budget_the_solver_answers_unknown(monkeypatch):
-    monkeypatch.setattr("dltypes_onnx.infer.Allowance", lambda: facts.Allowance(solver_steps=0))
+    monkeypatch.setattr(
+        "dltypes.inference.engine.Allowance", lambda: facts.Allowance(solver_steps=0)
+    )
     report = check(parsed(TOKENS, CAPPED))
     assert report.models[0].verdict == "unchecked" and "budget" in report.findings[0].message
 

@@ -147,10 +147,10 @@ def test_the_action_passes_its_inputs_as_text(models, tmp_path, sarif):
 
 
 def test_the_hook_runs_when_a_model_a_contract_or_the_settings_change():
-    from dltypes.formats.detect import FORMATS
+    from dltypes.protocols import registry
 
     (hook,) = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
-    models = [f"m{suffix}" for f in FORMATS.values() for suffix in f.suffixes]
+    models = [f"m{suffix}" for f in registry.formats() for suffix in f.suffixes]
     for name in (*models, "m/saved_model.pb", "contract.toml", "pyproject.toml"):
         assert re.search(hook["files"], name), name
     assert not re.search(hook["files"], "train.py")

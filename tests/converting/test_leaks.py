@@ -41,7 +41,7 @@ def exported(tmp_path_factory):
 
 @pytest.mark.parametrize("limit", [1 << 30, 0], ids=["embedded", "external"])
 def test_a_node_keeps_only_its_module_and_its_line(tmp_path, monkeypatch, limit):
-    monkeypatch.setattr("dltypes_onnx.writing.MAX_EMBEDDED_BYTES", limit)
+    monkeypatch.setattr("dltypes.ir.serialize.MAX_EMBEDDED_BYTES", limit)
     convert_model(Net().eval(), path := tmp_path / "m.onnx", inputs=["f32[n, 4]"], verify=False)
     assert leaks(path) == []
     about = {entry.key: entry.value for entry in onnx.load(path).graph.node[0].metadata_props}

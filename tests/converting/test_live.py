@@ -188,7 +188,7 @@ def test_a_model_that_needs_real_inputs_says_so_and_takes_them():
 
 
 def test_weights_too_large_to_embed_go_beside_the_model(tmp_path, monkeypatch):
-    monkeypatch.setattr("dltypes_onnx.writing.MAX_EMBEDDED_BYTES", 100)
+    monkeypatch.setattr("dltypes.ir.serialize.MAX_EMBEDDED_BYTES", 100)
     older = tmp_path / "m.onnx.data"
     older.write_bytes(b"an older model's weights")
     model = torch.nn.Linear(64, 64).eval()

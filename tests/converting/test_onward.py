@@ -11,7 +11,7 @@ import torch
 
 import dltypes
 from dltypes import ConversionError, DLTypesError, convert_model, register_lowering
-from dltypes.converting import custom
+from dltypes.lowering import custom
 from tests.lowering.graphs import ints, model_of
 from tests.support.reports import codes
 

@@ -10,7 +10,7 @@ import sys
 import numpy as np
 import pytest
 
-from dltypes.isolate import Worker
+from dltypes.system.worker import Worker
 from tests.support import nets
 
 FILES = {"onnx": "m.onnx", "torch": "m.pt2", "jax": "m.jaxexp", "tensorflow": "saved"}

@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 
 import dltypes
-from dltypes.core.errors import ConversionError
+from dltypes.core.finding import ConversionError
 
 RUNNERS = {
     "tvm": """

@@ -6,9 +6,10 @@ import pytest
 import torch
 
 import dltypes
-from dltypes.core.errors import ConversionError, FileError, UsageError
+from dltypes.core.finding import ConversionError
+from dltypes.errors import FileError, UsageError
 from dltypes.protocols import Tracing
-from dltypes_torch.scripts import open_script
+from dltypes_torch.sources import open_file
 
 
 class Net(torch.nn.Module):
@@ -38,9 +39,9 @@ def test_a_saved_script_keeps_its_loop_and_its_names(tmp_path):
 
 def test_a_script_file_needs_trust_and_inputs(tmp_path):
     torch.jit.script(Net()).save(path := tmp_path / "m.pt")
-    with pytest.raises(FileError, match="--trust"), open_script(path, False, Tracing()):
+    with pytest.raises(FileError, match="--trust"), open_file(path, False, Tracing()):
         pass
-    with pytest.raises(UsageError, match="`shift`.*--input"), open_script(path, True, Tracing()):
+    with pytest.raises(UsageError, match="`shift`.*--input"), open_file(path, True, Tracing()):
         pass
 
 

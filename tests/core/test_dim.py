@@ -6,11 +6,11 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from dltypes import DLTypesError
-from dltypes.core.bind import bind
-from dltypes.core.constraint import describe
-from dltypes.core.dim import evaluate, maximum, substitute, symbol
-from dltypes.core.expression import parse_constraint, parse_dim, parse_exported_dim
-from dltypes.core.interval import interval_of
+from dltypes.symbolic.bind import bind
+from dltypes.symbolic.constraint import describe
+from dltypes.symbolic.dim import evaluate, maximum, substitute, symbol
+from dltypes.symbolic.expression import parse_constraint, parse_dim, parse_exported_dim
+from dltypes.symbolic.interval import interval_of
 from tests.support.expressions import NAMES, RELATIONS, dim_texts, python_value, sizes
 
 

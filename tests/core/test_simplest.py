@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dltypes.core.constraint import describe
-from dltypes.core.expression import parse_constraint
-from dltypes.core.simplest import simplest
+from dltypes.symbolic.constraint import describe
+from dltypes.symbolic.expression import parse_constraint
+from dltypes.symbolic.simplify import simplest
 
 DOMAIN = (parse_constraint("n >= 1"), parse_constraint("m >= 1"))
 DIMS = st.recursive(

@@ -5,8 +5,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from dltypes.core.expression import parse_constraint
-from dltypes.core.solve import prove, simplify, smallest_sizes
+from dltypes.symbolic.expression import parse_constraint
+from dltypes.symbolic.solve import prove, simplify, smallest_sizes
 from tests.support.expressions import NAMES, python_value, random_constraint
 
 BOX = 7

@@ -2,10 +2,11 @@
 
 import itertools
 
-from dltypes import convert, registry
+from dltypes import convert
 from dltypes.core.device import CPU
 from dltypes.exchange import dense
 from dltypes.exchange.request import read_request
+from dltypes.protocols import registry
 from tests.support import matrix
 from tests.support.tensors import FRAMEWORKS, assert_same_bits, device_of, pointer
 

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import torch
 
-from dltypes import DLTypesError, convert, registry
+from dltypes import DLTypesError, convert
+from dltypes.protocols import registry
 from tests.exchange import crossing
 from tests.support import matrix
 from tests.support.tensors import FRAMEWORKS, HELD, assert_same_bits, make, pointer, random_bits

@@ -10,7 +10,7 @@ from pathlib import Path
 import flatbuffers
 import pytest
 
-from dltypes.isolate import Worker
+from dltypes.system.worker import Worker
 from scripts.fuzz.campaign import confine
 from scripts.fuzz.uses import timed
 from scripts.fuzz.wire import encoded

@@ -5,9 +5,9 @@ import torch
 from torch.export import Dim
 
 from dltypes import dtype, signature
-from dltypes.core.dim import evaluate
 from dltypes.core.sizes import sizes_from_shapes
 from dltypes.core.spec import with_symbols
+from dltypes.symbolic.dim import evaluate
 from tests.support.containers import Pair, Result
 from tests.support.models import module, save_program, texts
 

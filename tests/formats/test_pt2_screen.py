@@ -10,7 +10,7 @@ import torch
 from torch.export import Dim
 
 from dltypes import DLTypesError
-from dltypes.formats.pt2_screen import screen
+from dltypes.formats.torch.screen import screen
 from tests.support.models import module, save_program
 
 

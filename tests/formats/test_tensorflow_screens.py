@@ -7,8 +7,10 @@ import tensorflow as tf
 from keras import layers
 
 import dltypes
-from dltypes.core.errors import FileError
-from dltypes.formats import keras_screen, saved_model_screen
+from dltypes.errors import FileError
+from dltypes.formats.keras import screen as keras_screen
+from dltypes.formats.tensorflow import screen as saved_model_screen
+from dltypes.protocols import Tracing
 from dltypes_tensorflow import sources
 
 
@@ -79,7 +81,7 @@ def test_a_conversion_screens_a_saved_model_before_it_runs_it(tmp_path):
         return x
 
     folder = saved(tmp_path / "m", body)
-    with pytest.raises(FileError, match="--trust"), sources.open_file(folder, trust=False):
+    with pytest.raises(FileError, match="--trust"), sources.open_file(folder, False, Tracing()):
         pass
     assert not (tmp_path / "touched").exists()
 

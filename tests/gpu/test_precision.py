@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from dltypes import convert_model
-from dltypes.protocols.precision import GraphFile
+from dltypes.precision.options import GraphFile
 from tests.gpu import halves
 from tests.gpu.cuda import on_both, on_cuda
 from tests.support.tensors import device_of, make, numpy_dtype, onnx, read
@@ -28,10 +28,10 @@ def nets():
 
 
 def simulated(case, dtype, x, w, folder):
-    from dltypes_onnx import precision
+    from dltypes import precision
 
     onnx.save(halves.graph(case, dtype, w), path := folder / "m.onnx")
-    return precision.runnable(precision.load(GraphFile(path)), widen=False).run({"given": x})[0]
+    return precision.load(GraphFile(path)).runnable(widen=False).run({"given": x})[0]
 
 
 @pytest.mark.parametrize("dtype", HALVES)

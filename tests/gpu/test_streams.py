@@ -6,7 +6,8 @@ Everything runs once before the delay: a first allocation or compilation waits f
 import numpy as np
 import pytest
 
-from dltypes import convert, registry
+from dltypes import convert
+from dltypes.protocols import registry
 from tests.exchange.crossing import send
 from tests.gpu.cuda import on_both, on_cuda
 from tests.support.tensors import jax, make, read, tf, torch

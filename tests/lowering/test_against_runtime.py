@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import dltypes
+from dltypes.lowering.program import Program
 from dltypes_jax.primitives import JaxPrimitives
-from dltypes_onnx.lowering import Program
 from dltypes_torch.primitives import TorchPrimitives
 from tests.lowering.graphs import ints, model_of
 from tests.lowering.test_graphs import results_of

@@ -9,9 +9,9 @@ import onnxruntime
 import pytest
 
 import dltypes
+from dltypes.lowering.program import Program
+from dltypes.lowering.ranges import Range, RangeAnalysis
 from dltypes_jax.primitives import JaxPrimitives
-from dltypes_onnx.lowering import Program
-from dltypes_onnx.lowering.ranges import Range, RangeAnalysis
 from tests.lowering.graphs import ints, model_of
 from tests.support.reports import codes
 

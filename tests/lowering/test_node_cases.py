@@ -11,9 +11,9 @@ import pytest
 import torch
 
 import dltypes
-from dltypes import registry
+from dltypes.lowering.program import Program
+from dltypes.protocols import registry
 from dltypes_jax.primitives import JaxPrimitives
-from dltypes_onnx.lowering import Program
 from dltypes_tensorflow.primitives import TensorFlowPrimitives
 from dltypes_torch.primitives import TorchPrimitives
 from tests.support.node_cases import as_array, node_cases, variant
@@ -92,7 +92,7 @@ def tally(cases, run, framework):
 def test_each_case_is_right_or_refused_by_name(framework, cases, sample_size):
     def run(case):
         program = Program(case.model)
-        if found := program.obstacles(registry.targets(framework).DTYPES, framework):
+        if found := program.obstacles(registry.builder(framework).DTYPES, framework):
             raise dltypes.DLTypesError(found[0].message)
         weights = {name: native(array, framework) for name, array, _ in program.weights()}
         return program.run(

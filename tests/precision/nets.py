@@ -9,11 +9,10 @@ from onnx import numpy_helper, parser
 from onnx.reference import ReferenceEvaluator
 
 from dltypes import dtype as dtype_of
-from dltypes import signature
+from dltypes import precision, signature
 from dltypes.converting.narrow_options import narrowing_from
-from dltypes.protocols.precision import GraphFile
+from dltypes.precision.options import GraphFile
 from dltypes.verify.samples import hold_out, split
-from dltypes_onnx import precision
 
 
 def _loaded(model, data, folder):
@@ -24,7 +23,7 @@ def _loaded(model, data, folder):
 def judged(model, data, folder, dtype=None):
     """In this process, which is quicker than `check`."""
     net, batches = _loaded(model, data, folder)
-    found = precision.judge(net, dtype and dtype_of(dtype), batches, lambda _: None).findings
+    found = net.judge(dtype and dtype_of(dtype), batches).findings
     return [(finding.code, finding.where) for finding in found]
 
 
@@ -44,7 +43,7 @@ def narrowed(
     calibration, held_out = hold_out(batches)
     narrowing = narrowing_from(dtype, min_cosine, max_error, keep, cast_io, int32_inputs)
     narrowing = replace(narrowing, calibration=calibration, held_out=held_out)
-    measured = precision.narrow(net, narrowing, path := folder / "n.onnx", "n.data", lambda _: None)
+    measured = net.narrow(narrowing, path := folder / "n.onnx", "n.data")
     if any(finding.severity == "error" for finding in measured.findings):
         return None, measured
     onnx.checker.check_model(path, full_check=True)

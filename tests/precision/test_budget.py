@@ -6,11 +6,10 @@ import numpy as np
 import onnx
 import pytest
 
-from dltypes import signature
-from dltypes.protocols.precision import GraphFile
+from dltypes import precision, signature
+from dltypes.precision.options import GraphFile
 from dltypes.verify.generated import generated
 from dltypes.verify.samples import hold_out
-from dltypes_onnx import precision
 from tests.precision.nets import evaluated, judged, model_of, narrowed, normal, ran, worst_cosine
 
 X = {"x": normal(64, 48)}
@@ -159,7 +158,7 @@ IDS = np.random.default_rng(0).integers(0, 200, (16, 5))
 @pytest.mark.parametrize("count", [4, 12])
 def test_generated_inputs_take_each_value_of_a_flag_in_both_parts(count, tmp_path):
     onnx.save(MERGED, path := tmp_path / "m.onnx")
-    source = precision.runnable(precision.load(GraphFile(path)), widen=True)
+    source = precision.load(GraphFile(path)).runnable(widen=True)
     for part in hold_out(generated(signature(path), source, count)):
         feeds = [batch.load() for batch in part]
         assert len({(f["cached"].item(), f["other"].item()) for f in feeds}) == 4

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from dltypes import signature
-from dltypes.casting.budget import Budget
-from dltypes.casting.fidelity import of_output, of_outputs, total
-from dltypes.casting.fidelity.baseline import Origin, measure_baseline
-from dltypes.casting.fidelity.logits import Head
 from dltypes.core.precision import Precision
+from dltypes.verify.budget import Budget
 from dltypes.verify.budgeted import Budgeted
+from dltypes.verify.fidelity import of_output, of_outputs, total
+from dltypes.verify.fidelity.baseline import Origin, measure_baseline
+from dltypes.verify.fidelity.logits import Head
 
 PLAIN, SCORES = Origin(), Origin(lowest_score=0)
 

@@ -10,9 +10,8 @@ import onnx
 import onnxruntime
 import pytest
 
-from dltypes import DLTypesError, check
-from dltypes.protocols.precision import GraphFile
-from dltypes_onnx import precision
+from dltypes import DLTypesError, check, precision
+from dltypes.precision.options import GraphFile
 from tests.precision.nets import (
     attention,
     evaluated,
@@ -38,7 +37,7 @@ def test_each_node_is_rounded_as_torch_rounds_it(text, dtype, tmp_path):
     )
     onnx.save(model, path := tmp_path / "m.onnx")
     x = (normal(500, 64) * 100).astype(dtype)
-    y, z = precision.runnable(precision.load(GraphFile(path)), widen=False).run({"x": x})
+    y, z = precision.load(GraphFile(path)).runnable(widen=False).run({"x": x})
     t, u = (torch.from_numpy(a.astype("f4")).to(getattr(torch, text)) for a in (x, w))
     np.testing.assert_array_equal(y.astype("f4"), ((t * t + t) / t).float())
     assert np.isinf(y.astype("f4")).any() == (dtype is H)

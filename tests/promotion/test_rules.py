@@ -10,12 +10,12 @@ from torch._subclasses import FakeTensorMode
 
 from dltypes import convert, dtype
 from dltypes.core.dtype import HALVES
-from dltypes.core.errors import RunError
-from dltypes.isolate import Worker
+from dltypes.errors import RunError
 from dltypes.promotion import probing, rules, witness
 from dltypes.promotion.operands import COVERED, Operand, Outcome, Refusal, number
 from dltypes.promotion.ops import OPS
 from dltypes.promotion.values import predicted, widened
+from dltypes.system.worker import Worker
 from dltypes_torch import probe as torch_probe
 
 # Each JAX process spends half a minute compiling.

@@ -9,10 +9,10 @@ import pytest
 from jax import export
 
 from dltypes.core.dtype_names import ONNX_CODES, from_array_dtype
-from dltypes.formats.jax_export import read_dim
+from dltypes.formats.jax.export import read_dim
+from dltypes.ir.workarounds import apply_workarounds
 from dltypes_onnx import exchange
-from dltypes_onnx.stablehlo import Input, translate
-from dltypes_onnx.workarounds import apply_workarounds
+from dltypes_stablehlo import Input, translate
 
 TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 2e-5, "float64": 1e-12}
 

@@ -11,8 +11,9 @@ from flax import linen, nnx
 from jax import export, lax
 
 import dltypes
-from dltypes.core.errors import ConversionError, RunError, UsageError
-from dltypes_onnx.stablehlo import Input, Weight, translate
+from dltypes.core.finding import ConversionError
+from dltypes.errors import RunError, UsageError
+from dltypes_stablehlo import Input, Weight, translate
 from tests.stablehlo.differential import assert_same, normal, runner
 
 KEY = jax.random.key(0)

@@ -7,11 +7,11 @@ import onnx
 import onnxruntime
 
 from dltypes import signature
-from dltypes.checking.graph import prove_graph
-from dltypes.core.bind import bind
-from dltypes.core.dim import substitute
 from dltypes.core.signature import name_anonymous_dims
 from dltypes.core.spec import with_symbols
+from dltypes.inference.proof import prove_graph
+from dltypes.symbolic.bind import bind
+from dltypes.symbolic.dim import substitute
 
 
 def prove(model, from_zero=()):

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import export
 
-from dltypes.core.errors import root_cause
-from dltypes_onnx.stablehlo.module import Module
+from dltypes.errors import root_cause
+from dltypes_stablehlo.module import Module
 from tests.stablehlo.differential import exported_from, runner, translated
 from tests.sweeps import edges
 from tests.sweeps.operands import Data, feeds_of, first_fault

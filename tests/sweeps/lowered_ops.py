@@ -13,10 +13,10 @@ from onnx import TypeProto, helper, numpy_helper, shape_inference
 from onnx.reference import ReferenceEvaluator
 
 import dltypes
-from dltypes.core.errors import DLTypesError, root_cause
-from dltypes_onnx.lowering import Program
+from dltypes.errors import DLTypesError, root_cause
+from dltypes.ir.workarounds import apply_workarounds
+from dltypes.lowering.program import Program
 from dltypes_onnx.sessions import silent_options
-from dltypes_onnx.workarounds import apply_workarounds
 from tests.sweeps import edges
 from tests.sweeps.operands import Data, feeds_of, first_fault
 

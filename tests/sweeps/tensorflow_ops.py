@@ -11,10 +11,10 @@ import onnx_ir as ir
 import onnxruntime
 import tensorflow as tf
 
-from dltypes.core.errors import DLTypesError, root_cause
+from dltypes.errors import DLTypesError, root_cause
+from dltypes.ir.workarounds import apply_workarounds
 from dltypes.protocols import Tracing
 from dltypes_onnx.sessions import silent_options
-from dltypes_onnx.workarounds import apply_workarounds
 from dltypes_tensorflow.sources import open_live
 from tests.sweeps import edges
 from tests.sweeps.operands import Data, feeds_of, first_fault
@@ -147,6 +147,8 @@ def _compare(trial, graph, found):
     for kind, arrays in trial.feeds():
         if (expected := _results(case, arrays)) is None:
             continue
+        if kind == "no rows" and _contradicts_itself(case, arrays, expected):
+            continue
         try:
             actual = session.run(None, dict(zip(names, map(_as_text, arrays), strict=True)))
         except Exception as error:
@@ -160,6 +162,15 @@ def _compare(trial, graph, found):
         if fault:
             dims = "dynamic" if trial.is_dynamic else "fixed"
             found.wrong.setdefault(key, f"{case.place}, {dims} dims, {kind}: {fault}")
+
+
+def _contradicts_itself(case, arrays, results):
+    """On CPUs that get oneDNN's kernels, an empty convolution returns its input's shape."""
+    traced = tf.function(case.results, autograph=False).get_concrete_function(
+        *map(tf.constant, arrays)
+    )
+    pairs = zip(traced.structured_outputs, results, strict=True)
+    return not all(stated.shape.is_compatible_with(x.shape) for stated, x in pairs)
 
 
 def _as_text(x):

@@ -19,11 +19,11 @@ from onnx.reference import ReferenceEvaluator
 
 import dltypes
 from dltypes.core.device import CPU
-from dltypes.core.errors import DLTypesError
-from dltypes.isolate import Worker
+from dltypes.errors import DLTypesError
+from dltypes.ir.workarounds import apply_workarounds
+from dltypes.system.worker import Worker
 from dltypes_litert import targets as litert
 from dltypes_onnx.sessions import silent_options
-from dltypes_onnx.workarounds import apply_workarounds
 from tests.sweeps import edges
 from tests.sweeps.operands import Data, feeds_of, first_fault
 

@@ -3,10 +3,10 @@
 import jax
 import pytest
 
-from dltypes.core.errors import RunError
-from dltypes_onnx.stablehlo.rules.control import unchanged
-from dltypes_onnx.stablehlo.rules.elementwise import FLOAT32_ONLY
-from dltypes_onnx.stablehlo.walk import COMPLEX_RULES, RULES
+from dltypes.errors import RunError
+from dltypes_stablehlo.rules.control import unchanged
+from dltypes_stablehlo.rules.elementwise import FLOAT32_ONLY
+from dltypes_stablehlo.walk import COMPLEX_RULES, RULES
 from tests.sweeps.jax_cases import CASES
 from tests.sweeps.jax_ops import Trial, fault_of, ops_of, trials_of
 

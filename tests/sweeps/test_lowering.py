@@ -6,7 +6,7 @@ import pytest
 from onnx import shape_inference
 
 import dltypes
-from dltypes.core.errors import DLTypesError
+from dltypes.errors import DLTypesError
 from tests.lowering.graphs import ints, model_of
 from tests.sweeps.lowered_cases import CASES, REFUSED
 from tests.sweeps.lowered_ops import TARGETS, Trial, fault_of, in_onnx_runtime, lowered

@@ -7,8 +7,8 @@ import tensorflow as tf
 from tf2onnx import handler
 
 import dltypes
-from dltypes_onnx.from_tensorflow import flat, mending
-from dltypes_onnx.from_tensorflow.walk import RULES as WALKED
+from dltypes_tensorflow.to_onnx import flat, rules
+from dltypes_tensorflow.to_onnx.walk import RULES as WALKED
 from tests.sweeps.tensorflow_cases import CASES
 from tests.sweeps.tensorflow_cases.lists import (
     NOT_SWEPT,
@@ -49,7 +49,7 @@ def test_the_ops_that_tf2onnx_gets_wrong_are_right():
 
 def test_every_op_that_tf2onnx_or_a_rule_handles_is_swept_or_refused():
     registered = handler.tf_op.create_mapping(flat.OPSET, None)
-    handled = {*flat.HANDLED, *flat.UNCHANGED, *mending.RULES, *WALKED}
+    handled = {*flat.HANDLED, *flat.UNCHANGED, *rules.RULES, *WALKED}
     ops = {op for op in registered if hasattr(tf.raw_ops, op)} | handled
     assert ops - {*BY_OP, *NOT_SWEPT} == REFUSED
     assert not REFUSED & handled

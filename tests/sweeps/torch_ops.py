@@ -16,10 +16,10 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
 from torch.utils import _pytree as pytree
 
-from dltypes.core.errors import RunError, root_cause
+from dltypes.errors import RunError, root_cause
+from dltypes.ir.workarounds import apply_workarounds
 from dltypes.verify.compare import largest
 from dltypes_onnx.sessions import silent_options
-from dltypes_onnx.workarounds import apply_workarounds
 from dltypes_torch.export import export_program
 from dltypes_torch.export.mistranslated import mistranslated_ops
 from dltypes_torch.export.torchscript import export_as_it_is, export_script

@@ -9,14 +9,14 @@ import onnxruntime
 import pytest
 from onnx import TensorProto, helper
 
-import dltypes_onnx.targets as targets
+import dltypes_onnx.providers as targets
 from dltypes import DLTypesError, check
 from dltypes.checking import confirm
 from dltypes.core.signature import name_anonymous_dims
-from dltypes.formats.onnx import read_model
-from dltypes.formats.onnx_graph import read_graph_model
+from dltypes.formats.onnx.graph import read_graph_model
+from dltypes.formats.onnx.reader import read_model
 from dltypes.formats.protobuf import Message
-from dltypes_onnx.targets import kernels
+from dltypes_onnx.providers import kernels
 from tests.support.graphs import parsed
 from tests.support.node_cases import node_cases
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from dltypes import signature
-from dltypes.models import tracing_from
+from dltypes.inference.signatures import tracing_from
 from dltypes.verify.inputs import InputMaker
 from dltypes.verify.plan import plan
 from dltypes_torch.sources import open_live

@@ -6,12 +6,12 @@ import onnx.parser
 import pytest
 
 from dltypes import signature
-from dltypes.checking.graph import prove_graph
-from dltypes.core.errors import RunError
-from dltypes.models import all_signatures, tracing_from
+from dltypes.errors import RunError
+from dltypes.inference.proof import prove_graph
+from dltypes.inference.signatures import all_signatures, tracing_from
 from dltypes.protocols import WithoutHints
-from dltypes.verify import Result, Verification
 from dltypes.verify.dataflow import dataflow_of
+from dltypes.verify.verification import Result, Verification
 
 RANDOM = np.random.default_rng(0)
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from dltypes.core.errors import RunError, root_cause
+from dltypes.errors import RunError, root_cause
 from dltypes_torch.export.decompositions import with_ours
 from dltypes_torch.export.optimizing import optimize
 from dltypes_torch.export.scalars import restore_python_numbers

@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 from torch.onnx._internal.torchscript_exporter import utils
 
-from dltypes_onnx.workarounds.rewrite import Rewrite, Rule
+from dltypes.ir.rewriter import Rewrite, Rule
 
 _FLOATS = ("Half", "BFloat16", "Float", "Double")
 _RENORM = "aten::embedding_renorm_"

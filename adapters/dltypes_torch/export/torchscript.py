@@ -14,8 +14,8 @@ import onnx_ir as ir
 import torch
 from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
-from dltypes.core.errors import RunError, listing, root_cause
-from dltypes_onnx.workarounds import apply_rules
+from dltypes.errors import RunError, listing, root_cause
+from dltypes.ir.workarounds import apply_rules
 from dltypes_torch.export import export_program
 from dltypes_torch.export.mistranslated import MENDED, mistranslated_ops
 from dltypes_torch.isolation import quietly

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from dltypes import registry
-from dltypes.core.errors import DLTypesError, RunError, UsageError, root_cause
 from dltypes.core.finding import ModelResult, Report, Verdict
+from dltypes.errors import DLTypesError, RunError, UsageError, root_cause
 from dltypes.promotion import rules
+from dltypes.protocols import registry
 
 SOURCES = ("torch", "jax", "tensorflow", "keras")
 _EAGERLY = (
@@ -23,20 +23,20 @@ _EAGERLY = (
 def audit(fn: Callable[..., Any], /, *args: Any, to: str, **kwargs: Any) -> Report:
     """Call `fn` once, and report each of its lines that the framework `to` would compute otherwise,
     and each that loses a value as it is."""
-    from dltypes.isolate import in_process
     from dltypes.promotion.audit.auditor import Auditor
     from dltypes.promotion.calls import hooking
+    from dltypes.system.worker import in_process
 
     if not callable(fn):
         raise UsageError(f"a {type(fn).__name__} cannot be called", "pass a function or a module")
-    watchers = {name: registry.watching(name) for name in SOURCES if sys.modules.get(name)}
-    auditor = Auditor(rules.find_mode(to), watchers, sys._getframe())
+    adapters = {name: registry.audit_hooks(name) for name in SOURCES if sys.modules.get(name)}
+    auditor = Auditor(rules.find_mode(to), adapters, sys._getframe())
     with in_process, ExitStack() as stack:
         stack.enter_context(_same_random_state())
         hooks: dict[Any, Any] = {}
-        for watcher in watchers.values():
-            args, kwargs = watcher.as_received(fn, (args, kwargs))
-            hooks.update(stack.enter_context(watcher.watching(auditor)))
+        for adapter in adapters.values():
+            args, kwargs = adapter.as_received(fn, (args, kwargs))
+            hooks.update(stack.enter_context(adapter.reporting_to(auditor)))
         try:
             with hooking(hooks, auditor):
                 fn(*args, **kwargs)
@@ -46,7 +46,7 @@ def audit(fn: Callable[..., Any], /, *args: Any, to: str, **kwargs: Any) -> Repo
             raise RunError(
                 f"{auditor.place_of(error)}{name_of(fn)} raised "
                 f"{type(error).__name__}: {root_cause(error)}",
-                "pass inputs on which it runs" + _EAGERLY * bool(watchers.keys() - {"torch"}),
+                "pass inputs on which it runs" + _EAGERLY * bool(adapters.keys() - {"torch"}),
             ) from error
     findings = auditor.findings()
     codes = {finding.code for finding in findings}

@@ -10,27 +10,27 @@ from typing import Any
 
 import numpy as np
 
-from dltypes import registry, tensors
 from dltypes.core.dtype import DType
-from dltypes.core.errors import root_cause
 from dltypes.core.finding import Finding
 from dltypes.core.ports import leaves
+from dltypes.errors import root_cause
+from dltypes.exchange import specs
 from dltypes.promotion.audit import gradients, hazards, porting
 from dltypes.promotion.audit.lines import Libraries, Line, Remark, Remarks, shortened
-from dltypes.promotion.audit.seen import Seen, Unreadable
-from dltypes.promotion.calls import Call, Gradients
+from dltypes.promotion.audit.observations import Seen, Unreadable
 from dltypes.promotion.operands import FLOAT16, UNSIGNED, Operand, number
 from dltypes.promotion.reading import of_value
-from dltypes.protocols import Array, Watcher
+from dltypes.protocols import Array, AuditHooks, registry
+from dltypes.protocols.audit import Call, Gradients
 
 
 class Auditor:
-    def __init__(self, target: str, watchers: Mapping[str, Watcher], top: FrameType) -> None:
+    def __init__(self, target: str, adapters: Mapping[str, AuditHooks], top: FrameType) -> None:
         self._target = target
-        self._watchers = watchers
+        self._adapters = adapters
         self._libraries = Libraries(
-            (package for watcher in watchers.values() for package in watcher.PACKAGES),
-            {module for watcher in watchers.values() for module in watcher.PLUMBING},
+            (package for adapter in adapters.values() for package in adapter.PACKAGES),
+            {module for adapter in adapters.values() for module in adapter.PLUMBING},
             top,
         )
         self._remarks = Remarks()
@@ -78,9 +78,9 @@ class Auditor:
 
     def _judge(self, call: Call, result: Any, line: Line, is_direct: bool) -> None:
         first = result[0] if isinstance(result, tuple | list) and result else result
-        if not tensors.is_tensor(first):
+        if not specs.is_tensor(first):
             return
-        dtype = tensors.dtype(first)
+        dtype = specs.dtype(first)
         self._saw_op, self._saw_float16 = True, self._saw_float16 or dtype is FLOAT16
         found = [_operand(call, value) for value in call.operands]
         operands = tuple(filter(None, found))
@@ -106,8 +106,8 @@ class Auditor:
             self._run(line, check)
 
     def _read(self, result: Any, value: Any) -> Array:
-        for owner in registry.owners(value, "watching"):
-            array = self._watchers[owner].values(value, result)
+        for owner in registry.owners(value, "audit_hooks"):
+            array = self._adapters[owner].values(value, result)
             if array is None:
                 raise Unreadable
             return array

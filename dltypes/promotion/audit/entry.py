@@ -12,19 +12,18 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from dltypes import registry
 from dltypes.core.codes import SEVERITIES
 from dltypes.core.dtype_names import from_array_dtype
-from dltypes.core.errors import DLTypesError, UsageError, closest, did_you_mean, root_cause
 from dltypes.core.finding import Finding, Report
 from dltypes.core.ports import Ports
 from dltypes.core.signature import Signature, name_anonymous_dims
-from dltypes.exchange import convert
-from dltypes.isolate import progress
-from dltypes.models import signature
+from dltypes.errors import DLTypesError, UsageError, closest, did_you_mean, root_cause
+from dltypes.exchange.converter import convert
+from dltypes.inference.signatures import signature
 from dltypes.promotion import rules
 from dltypes.promotion.audit import audit
-from dltypes.protocols import Array, Feeds, WithoutHints
+from dltypes.protocols import Array, Feeds, WithoutHints, registry
+from dltypes.system.progress import progress
 from dltypes.verify import data, inputs
 from dltypes.verify.plan import plan
 from dltypes.verify.samples import as_saved
@@ -192,7 +191,7 @@ def _frameworks_of(value: Any) -> set[str]:
     if isinstance(value, ModuleType):
         found = {value.__name__.partition(".")[0]}
     else:
-        found = set(registry.owners(value, "watching"))
+        found = set(registry.owners(value, "audit_hooks"))
     if "keras" in found:
         return {sys.modules["keras"].backend.backend()}
     return found.intersection(_SOURCES)

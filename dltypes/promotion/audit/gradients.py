@@ -8,9 +8,9 @@ import numpy as np
 
 from dltypes.core.dtype import DType
 from dltypes.promotion.audit.lines import Remark
-from dltypes.promotion.calls import Gradients
 from dltypes.promotion.operands import FLOAT16
 from dltypes.protocols import Array
+from dltypes.protocols.audit import Gradients
 
 _LARGEST_POWER = 40
 # A few elements always cancel to almost nothing. A finding needs this share of all of them, or of

@@ -11,7 +11,7 @@ import numpy as np
 from dltypes.core.dtype import HALVES, DType
 from dltypes.promotion import advice
 from dltypes.promotion.audit.lines import Line, Remark
-from dltypes.promotion.audit.seen import Seen
+from dltypes.promotion.audit.observations import Seen
 from dltypes.promotion.operands import BOOL, FLOAT16, FLOAT32, Operand, kind_rank
 from dltypes.promotion.rules.parts import SUMS
 from dltypes.promotion.values import converted, exact, far_apart, shown, widened

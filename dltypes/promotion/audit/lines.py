@@ -10,8 +10,8 @@ from types import FrameType
 from typing import NamedTuple
 
 from dltypes.core.codes import CODES, SEVERITIES
-from dltypes.core.errors import excerpt, is_ours
 from dltypes.core.finding import Finding
+from dltypes.errors import excerpt, is_ours
 
 # A finding about the source itself, as against one about the target.
 _HAZARDS = ("narrowing", "zero-division", "widening", "narrow-sum", "gradient-underflow")

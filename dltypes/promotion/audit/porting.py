@@ -8,7 +8,7 @@ from dltypes.core.dtype import HALVES, DType
 from dltypes.promotion import advice, rules
 from dltypes.promotion.audit.hazards import may_not_fit
 from dltypes.promotion.audit.lines import Remark
-from dltypes.promotion.audit.seen import Seen, outcome_of
+from dltypes.promotion.audit.observations import Seen, outcome_of
 from dltypes.promotion.operands import (
     BOOL,
     COVERED,

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from dltypes.core.dtype import HALVES, DType
-from dltypes.core.errors import UsageError, did_you_mean, listing
+from dltypes.errors import UsageError, did_you_mean, listing
 from dltypes.promotion.operands import (
     COVERED,
     FLOAT32,

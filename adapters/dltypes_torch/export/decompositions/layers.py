@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from dltypes.core.errors import RunError
+from dltypes.errors import RunError
 from dltypes_torch.export.decompositions.table import (
     AS_IT_IS,
     Tensor,

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from dltypes.core.errors import RunError
+from dltypes.errors import RunError
 from dltypes_torch.export.decompositions.table import (
     AS_IT_IS,
     Tensor,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from dltypes.core.errors import RunError
+from dltypes.errors import RunError
 from dltypes_torch.export.decompositions.table import AS_IT_IS, Tensor, aten, decomposes, surely
 
 # By these factors, the two agree on every nearest neighbour.

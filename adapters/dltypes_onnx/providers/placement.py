@@ -1,0 +1,163 @@
+"""Where ONNX Runtime would run each node: on the GPU, on the CPU, or nowhere.
+
+It offers a node to CUDA and then to the CPU. If neither takes it, it unfolds the op's definition
+and tries again, or else runs float16 in float32 between casts of its own.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Iterable, Iterator
+
+from dltypes.core.finding import Finding
+from dltypes.core.signature import Signature
+from dltypes.formats.onnx.graph import Graph, Model
+from dltypes.formats.onnx.schemas import newest_opsets
+from dltypes.inference.uses import Survey, Use, untyped
+from dltypes.symbolic.constraint import FALSE, TRUE
+from dltypes_onnx.providers import matching
+from dltypes_onnx.providers.kernels import Build, Kernels
+
+_RECURRENT = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
+_PEEPHOLES = 7
+# The one becomes a weight, and the other a Loop around its subgraph.
+_WITHOUT_KERNELS = ("Constant", "SequenceMap")
+
+
+class Placement:
+    def __init__(self, build: Build, *, on_cuda: bool) -> None:
+        self._build, self._cuda = build, build.cuda if on_cuda else {}
+        self._runtime = f"ONNX Runtime {build.version}"
+        self._untyped: list[Use] = []
+        self._newest = {domain: build.newest_opset(domain) for domain in newest_opsets()}
+
+    def findings(self, model: Model, signature: Signature) -> list[Finding]:
+        if too_new := list(self._too_new(model)):
+            return too_new
+        defined = self._build.cpu | self._cuda
+        self._survey = Survey(model, signature, lambda use: matching.output_dtypes(defined, use))
+        return [*self._place_all(self._survey.uses), *untyped(self._untyped)]
+
+    def _too_new(self, model: Model) -> Iterator[Finding]:
+        for domain, newest in self._newest.items():
+            if (used := model.opsets.get(domain, 0)) > newest:
+                name = f"{domain} opset".strip()
+                message = f"it uses {name} {used}, and {self._runtime} stops at {newest}"
+                yield Finding("target-unsupported", message, f"export at {name} {newest} or lower")
+
+    def _place_all(self, uses: Iterable[Use]) -> Iterator[Finding]:
+        for use in uses:
+            yield from self._place(use)
+            yield from self._place_all(_loaded_within(use))
+
+    def _place(self, use: Use) -> Iterator[Finding]:
+        cpu = self._build.cpu
+        if use.title in _WITHOUT_KERNELS:
+            return
+        if use.title in _RECURRENT and use.attributes.get("layout"):
+            message = f"{self._runtime} has no kernel for {use.op} with the batch as its first axis"
+            yield use.finding("target-unsupported", message, "transpose, and use `layout` 0")
+            return
+        is_on_cuda = matching.has_kernel(self._cuda, use) and not _left_to_cpu(use)
+        if is_on_cuda or matching.has_kernel(cpu, use):
+            if not matching.is_typed(self._cuda if is_on_cuda else cpu, use):
+                self._untyped.append(use)
+            yield from () if is_on_cuda else self._fallback(use)
+            return
+        can_widen = matching.takes_float16(use) and matching.has_kernel(cpu, use, widened=True)
+        body = self._body(use)
+        if body is None:
+            yield from self._fallback(use) if can_widen else [self._refusal(use)]
+        elif use.is_local_call:
+            yield from self._place_all(body)
+        elif found := list(self._place_all(body)):
+            # The nodes of a standard op's definition are not the user's to change.
+            worst = next((f for f in found if f.severity == "error"), found[0])
+            if can_widen and worst.severity == "error":
+                yield from self._fallback(use)
+            else:
+                message = f"{worst.message}, which {use.title} unfolds to"
+                yield use.finding(worst.code, message, worst.hint)
+
+    def _body(self, use: Use) -> list[Use] | None:
+        if use.is_local_call:
+            return None if use.body is None else list(use.body.values())
+        if use.stored.domain not in self._newest or not _has_onnx():
+            return None
+        from dltypes_onnx.providers.definitions import unfolded
+
+        return unfolded(self._survey, use)
+
+    def _fallback(self, use: Use) -> Iterator[Finding]:
+        # The runtime folds constants, and keeps arithmetic on shapes on the CPU by choice.
+        if not self._cuda or use.is_constant or use.is_shape_arithmetic:
+            return
+        subject, remedy = self._gap(self._cuda, use)
+        message = f"{self._runtime} has no CUDA kernel for {subject}, and runs it on the CPU"
+        yield use.finding("cpu-fallback", message, f"{remedy}, or accept the copies")
+
+    def _refusal(self, use: Use) -> Finding:
+        domain = use.stored.domain
+        if use.is_local_call:
+            message = "its functions unfold to too many nodes"
+            return use.finding("target-unchecked", message, "load it in the target")
+        kernels = self._cuda if (domain, use.op) in self._cuda else self._build.cpu
+        subject, remedy = self._gap(kernels, use)
+        providers = "CUDA or CPU" if self._cuda else "CPU"
+        message = f"{self._runtime} has no {providers} kernel for {subject}"
+        if domain in self._newest and not _has_onnx():
+            message += ", and only the onnx package can tell whether it unfolds to other ops"
+            return use.finding("target-unchecked", message, "run `pip install onnx`")
+        if domain in self._newest:
+            from dltypes_onnx.providers.definitions import last_defined
+
+            if opset := last_defined(use):
+                remedy = f"export at opset {opset}, where it unfolds to other ops, or {remedy}"
+        return use.finding("target-unsupported", message, remedy)
+
+    def _gap(self, kernels: Kernels, use: Use) -> matching.Gap:
+        if matching.has_kernel(kernels, use):
+            subject = f"{use.title} with {_left_to_cpu(use)} at opset {use.opset}"
+            return matching.Gap(subject, "export it without that")
+        return matching.gap(kernels, use, self._newest.get(use.stored.domain, 1))
+
+
+def _loaded_within(use: Use) -> Iterable[Use]:
+    """Of an If whose condition is a constant, the runtime keeps one branch."""
+    condition = use.input(0) if use.title == "If" and use.fixed[:1] == [True] else None
+    if condition and condition.items in ((TRUE,), (FALSE,)):
+        kept = use.attributes.get("then_branch" if condition.items == (TRUE,) else "else_branch")
+        if isinstance(kept, Graph):
+            return (use.in_subgraphs[node] for node in kept.nodes if node in use.in_subgraphs)
+    return use.in_subgraphs.values()
+
+
+def _has_onnx() -> bool:
+    return importlib.util.find_spec("onnx") is not None
+
+
+def _left_to_cpu(use: Use) -> str | None:
+    """The form of a node for which the CUDA provider passes it on, though it has a kernel."""
+    given = use.attributes
+    forms: dict[str, object] = {}
+    if use.title in _RECURRENT:
+        activations = [str(name).lower() for name in use.listed("activations")]
+        forms = {
+            "other activations": activations != (_RECURRENT[use.op] * 2)[: len(activations)],
+            "`input_forget`": given.get("input_forget"),
+            "peepholes": use.input(_PEEPHOLES),
+            "`linear_before_reset` off": use.op == "GRU" and not given.get("linear_before_reset"),
+            **{
+                f"`{name}`": name in given
+                for name in ("activation_alpha", "activation_beta", "clip")
+            },
+        }
+    elif use.title == "ConvTranspose":
+        pads = use.listed("pads")
+        forms = {
+            "`auto_pad`": use.attribute("auto_pad", "").startswith("SAME"),
+            "uneven `pads`": pads[: len(pads) // 2] != pads[len(pads) // 2 :],
+        }
+    elif use.title in ("ArgMax", "ArgMin"):
+        forms = {"`select_last_index`": given.get("select_last_index")}
+    return next((form for form, is_so in forms.items() if is_so), None)

@@ -1,0 +1,158 @@
+"""A TensorFlow function as the source of a conversion, for the TensorFlow and Keras adapters.
+
+tf2onnx converts the plain ops. Calls, variables, control flow and the ops that it gets wrong are
+done here, around it: see `region.py`.
+"""
+
+from __future__ import annotations
+
+import logging
+import re
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import tensorflow as tf
+
+from dltypes.core.finding import Finding
+from dltypes.core.signature import Signature, name_anonymous_dims
+from dltypes.errors import RunError, UsageError, listing, root_cause
+from dltypes.inference.exported_dims import with_inferred_dims
+from dltypes.ir.cleanup import tidy
+from dltypes.ir.untranslatable import as_error
+from dltypes.protocols import Array, Feeds, WithoutHints
+from dltypes.system.quiet import without_logging
+from dltypes_tensorflow.to_onnx.programs import Library, Site
+from dltypes_tensorflow.to_onnx.refusals import for_dtype
+from dltypes_tensorflow.to_onnx.region import Region, Shared, typed
+from dltypes_tensorflow.to_onnx.replay import replayed
+from dltypes_tensorflow.to_onnx.translating import translate
+from dltypes_tensorflow.to_onnx.values import Opaque, Weight
+from dltypes_tensorflow.to_onnx.walk import walk
+
+__all__ = ["FunctionSource", "quietly"]
+
+_IR_VERSION = 10
+_WRITES = re.compile(
+    r"Assign\w*|Resource(Scatter|Apply|SparseApply|StridedSliceAssign|CountUpTo)\w*"
+)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hide what the frameworks say of their own internals; their errors are reported anyway."""
+    with without_logging(logging.WARNING), warnings.catch_warnings(action="ignore"):
+        yield
+
+
+class FunctionSource(WithoutHints):
+    """A concrete function that takes and returns flat tensors, in the signature's order.
+
+    It is converted at once, because only the graph says what the outputs' dims are.
+    """
+
+    is_eager = False
+
+    def __init__(self, function: Any, signature: Signature, samples: Feeds | None = None) -> None:
+        self._function, self._samples = function, samples or {}
+        self.findings: list[Finding] = []
+        if not signature.outputs:
+            raise RunError("the model returns no tensor", "return what it computes")
+        if unranked := [name for name, spec in signature.inputs.items() if spec.rank is None]:
+            message = f"the rank of {listing(unranked)} is not known"
+            raise UsageError(message, "trace or save the model with a shape for each input")
+        signature = name_anonymous_dims(signature)
+        with quietly():
+            shared = Shared(Library(function), translate)
+            self._model = _convert(shared, function, signature)
+        self._index_limits, self._library = shared.index_limits, shared.library
+        self._sites: dict[str, Site] = {str(v.name): site for v, site in shared.sites.items()}
+        signature = replace(signature, constraints=(*signature.constraints, *shared.limits))
+        self.signature = with_inferred_dims(self._model, signature)
+        if writes := [n.name for n in shared.library.all_nodes() if _WRITES.fullmatch(n.op)]:
+            message = f"the model updates variables on every call, at {listing(writes)}"
+            hint = "call it with training=False, or pass the state in and return the new state"
+            self.findings.append(Finding("lost-state", message, hint, writes[0]))
+
+    def samples(self) -> Feeds:
+        return self._samples
+
+    def index_limits(self) -> Mapping[str, int]:
+        return self._index_limits
+
+    def run(self, feeds: Feeds) -> list[Array]:
+        return self._results(self._function, feeds)
+
+    def tensors(self, feeds: Feeds) -> Feeds:
+        sites = [*self._sites.values()]
+        found = self._results(partial(replayed, self._function, self._library, sites), feeds)
+        arrays = [
+            x.transpose(site.order) if site.order else x
+            for site, x in zip(sites, found, strict=False)
+        ]
+        names = [*self._sites, *self.signature.outputs]
+        return dict(zip(names, [*arrays, *found[len(sites) :]], strict=True))
+
+    def _results(self, function: Callable[..., Any], feeds: Feeds) -> list[Array]:
+        pairs = zip(self.signature.inputs, self._function.inputs, strict=False)
+        try:
+            # A GPU would round float32 operands to TF32.
+            with quietly(), tf.device("CPU:0"):
+                results = function(*(tf.constant(feeds[name], x.dtype) for name, x in pairs))
+                return [np.asarray(x.numpy()) for x in results]
+        except Exception as error:
+            raise RunError(_cause(error)) from error
+
+    def export_onnx(self) -> Any:
+        return self._model
+
+
+def _cause(error: Exception) -> str:
+    """TensorFlow puts the Python stack that traced a node in front of the reason."""
+    lines = str(getattr(error, "message", "")).split("[[{{node")[0].strip().splitlines()
+    return lines[-1].strip() if lines else root_cause(error)
+
+
+def _convert(shared: Shared, function: Any, signature: Signature) -> ir.Model:
+    region, inputs, arguments = Region(shared), [], []
+    for (name, spec), x in zip(signature.inputs.items(), function.inputs, strict=False):
+        inputs.append(value := typed(x.dtype, x.shape, name))
+        if value.dtype is None:
+            raise as_error([for_dtype(x.dtype.name, name)])
+        value.shape = ir.Shape([d if isinstance(d, int) else str(d) for d in spec.shape or ()])
+        shared.dims[value] = spec.shape
+        arguments.append(region.give(value, x.dtype, x.shape))
+        region.set_origins(arguments[-1], frozenset([name]))
+    arguments += _captures(region, function)
+    results = walk(region, shared.library.main, arguments, calls=())
+    named = zip(signature.outputs, results, strict=True)
+    if opaque := [name for name, x in named if not tf.is_tensor(x)]:
+        raise as_error([*shared.refusals, *(for_dtype("variant", name) for name in opaque)])
+    graph = region.finish("main", inputs, results)
+    if shared.refusals:
+        raise as_error(shared.refusals)
+    graph.opset_imports[""] = shared.opset
+    for node in ir.traversal.RecursiveGraphIterator(graph):
+        graph.opset_imports.setdefault(node.domain, 2 if node.domain == "ai.onnx.ml" else 1)
+    model = ir.Model(graph, ir_version=_IR_VERSION, producer_name="dltypes")
+    tidy(model, shared.initializers, shared.sites)
+    return model
+
+
+def _captures(region: Region, function: Any) -> Sequence[Any]:
+    variables = {id(variable.handle): variable for variable in function.variables}
+    values: list[Any] = []
+    for x in function.captured_inputs:
+        if (variable := variables.get(id(x))) is not None:
+            name = variable.name.removesuffix(":0")
+            values.append(Weight(name, np.asarray(variable.value()), variable.dtype))
+        elif x.dtype in Opaque.DTYPES:
+            values.append(Opaque(x.dtype))
+        else:
+            values.append(Weight("constant", np.asarray(x), x.dtype).read(region))
+    return values

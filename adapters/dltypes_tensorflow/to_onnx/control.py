@@ -1,0 +1,189 @@
+"""If and While. A While that counts becomes a Loop with a trip count, which JAX and torch need."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import tensorflow as tf
+
+from dltypes_tensorflow.to_onnx.lists import Filled, Growing, Reserved, with_item, zeros_for
+from dltypes_tensorflow.to_onnx.programs import shapes_of
+from dltypes_tensorflow.to_onnx.refusals import Unsupported
+from dltypes_tensorflow.to_onnx.region import Region, known, typed
+from dltypes_tensorflow.to_onnx.values import Call, Opaque
+
+_SCALAR = tf.TensorShape([])
+
+
+def _captured(inner: Region, outer: Region, value: Any) -> Any:
+    if isinstance(value, Filled):
+        return Filled(inner.capture(value.items, outer))
+    if isinstance(value, Reserved):
+        return Reserved(inner.capture(value.length, outer))
+    return value if isinstance(value, Opaque) else inner.capture(value, outer)
+
+
+def _tensor(value: Any) -> Any:
+    if isinstance(value, Opaque) and not isinstance(value, Filled):
+        raise Unsupported("it passes on a resource, or a list that is not filled")
+    return value.items if isinstance(value, Filled) else value
+
+
+def _like(value: Any, x: Any) -> Any:
+    return Filled(x) if isinstance(value, Filled) else x
+
+
+def _if(call: Call, condition: Any, *arguments: Any) -> Sequence[Any]:
+    if condition.shape.rank not in (0, None):
+        raise Unsupported("its condition is not a scalar")
+    if (flag := known(condition)) is not None:
+        return call.run("then_branch" if flag else "else_branch", call.region, arguments)
+    graphs, results = {}, []
+    for key in ("then_branch", "else_branch"):
+        inner = Region(call.region.shared)
+        results.append(call.run(key, inner, [_captured(inner, call.region, x) for x in arguments]))
+        graphs[key] = inner.finish(key, [], [*map(_tensor, results[-1])])
+    specs = [
+        tf.TensorSpec(a.shape.most_specific_compatible_shape(b.shape), a.dtype)
+        for a, b in zip(*(map(_tensor, each) for each in results), strict=True)
+    ]
+    made = call.region.ops("If", tf.cast(condition, tf.bool), like=specs, name=call.name, **graphs)
+    return [*map(_like, results[0], made)]
+
+
+class _While:
+    def __init__(self, call: Call, start: Sequence[Any]) -> None:
+        self.call, self.start, self.outer = call, start, call.region
+        self.inner = Region(self.outer.shared)
+        program, shapes = call.function("body"), shapes_of(call.node, "output_shapes")
+        self.inputs = [typed(tf.int64, _SCALAR), typed(tf.bool, _SCALAR)]
+        # The spec of each value that changes from step to step, by its place in the state.
+        self.carried: dict[int, Any] = {}
+        self.before: list[Any] = []
+        for place, value in enumerate(start):
+            if program.passes_on(place) or value.dtype == tf.resource:
+                self.before.append(_captured(self.inner, self.outer, value))
+            elif isinstance(value, Reserved):
+                self.before.append(Growing(place))
+            else:
+                x = _tensor(value)
+                shape = shapes[place] if shapes and x is value else x.shape
+                self.carried[place] = tf.TensorSpec(shape, x.dtype)
+                self.inputs.append(typed(x.dtype, shape))
+                self.before.append(_like(value, self.inner.give(self.inputs[-1], x.dtype, shape)))
+        self.after = call.run("body", self.inner, self.before)
+
+    def results(self) -> list[Any]:
+        count, first = self._trip_count(), None
+        going = self.inner.give(self.inputs[1], tf.bool, [])
+        if count is None:
+            (first,) = self.call.run("cond", self.outer, self.start)
+            (going,) = self.call.run("cond", self.inner, self.after)
+        written = {x.place: self._written(x.place) for x in self.before if isinstance(x, Growing)}
+        rows = [item for _, item in written.values()]
+        state = [_tensor(self.after[place]) for place in self.carried]
+        body = self.inner.finish("body", self.inputs, [going, *state, *rows])
+        steps = None if count is None else tf.get_static_value(count)
+        stacked = [tf.TensorSpec(tf.TensorShape([steps]) + x.shape, x.dtype) for x in rows]
+        bounds = [None, first] if count is None else [tf.cast(count, tf.int64), tf.constant(True)]
+        inputs = [*bounds, *(_tensor(self.start[place]) for place in self.carried)]
+        specs = [*self.carried.values(), *stacked]
+        made = self.outer.ops("Loop", *inputs, like=specs, name=self.call.name, body=body)
+        final = list(self.start)
+        for place, x in zip([*self.carried, *written], made, strict=True):
+            if place in written:
+                final[place] = Filled(self._placed(place, written[place][0], x, count))
+            else:
+                final[place] = _like(self.start[place], x)
+        return final
+
+    def _stride(self, place: int) -> int | None:
+        """By how much an integer grows in each step."""
+        old, new = self.before[place], self.after[place]
+        if tf.is_tensor(new) and new.dtype.is_integer and new.op.type in ("Add", "AddV2"):
+            for x, other in (new.op.inputs, new.op.inputs[::-1]):
+                if x is old and (stride := known(other)) is not None and not stride.ndim:
+                    return int(stride)
+        return None
+
+    def _trip_count(self) -> Any:
+        """None unless the condition holds counters below limits that the loop leaves alone."""
+        probes, places = list(self.start), {}
+        for place, spec in self.carried.items():
+            x = self.outer.give(self.outer.take(_tensor(probes[place])), spec.dtype, spec.shape)
+            probes[place], places[x.name] = _like(probes[place], x), place
+        holes = len(self.outer.nodes)
+        waiting, counts = self.call.run("cond", self.outer, probes), []
+        while waiting:
+            op = waiting.pop().op
+            if op.type == "LogicalAnd":
+                waiting += op.inputs
+                continue
+            if op.type not in ("Less", "LessEqual") or len(self.outer.nodes) > holes:
+                return None
+            counter, limit = places.get(op.inputs[0].name), op.inputs[1]
+            if counter is None or limit.shape.rank != 0 or _depends_on(limit, places):
+                return None
+            if (stride := self._stride(counter) or 0) < 1:
+                return None
+            counts.append(_steps(self.start[counter], limit, stride, op.type == "LessEqual"))
+        distinct = {x.name if known(x) is None else str(known(x)): x for x in counts}
+        dtype = tf.int32 if all(x.dtype == tf.int32 for x in counts) else tf.int64
+        return reduce(tf.minimum, [tf.cast(x, dtype) for x in distinct.values()])
+
+    def _written(self, place: int) -> tuple[int | None, Any]:
+        """The constant index that each step writes, or None for its own number; and the item."""
+        after = self.after[place]
+        if isinstance(after, Growing) and after.place == place and after.written:
+            index, item = after.written
+            if (fixed := known(index)) is not None:
+                return int(fixed), item
+            for counter in self.carried:
+                is_counter = self.before[counter] is index and self._stride(counter) == 1
+                if is_counter and known(self.start[counter]) == 0:
+                    return None, item
+        raise Unsupported("step i must write item i of each TensorArray that it fills")
+
+    def _placed(self, place: int, index: int | None, rows: Any, count: Any) -> Any:
+        length = self.start[place].length
+        if index is not None:
+            if known(length) == 1:
+                return rows[-1:]
+            return with_item(self.outer, zeros_for(length, rows[-1]), index, rows[-1])
+        if count is not None and (count is length or _is_same_number(count, length)):
+            return rows
+        rest = tf.concat([[length - tf.shape(rows)[0]], tf.shape(rows)[1:]], 0)
+        return tf.concat([rows, tf.zeros(rest, rows.dtype)], 0)
+
+
+def _steps(first: Any, limit: Any, stride: int, is_inclusive: bool) -> Any:
+    if known(first) == 0 and stride == 1 and not is_inclusive:
+        return limit
+    return tf.maximum(limit - first + (stride - 1 + is_inclusive), 0) // stride
+
+
+def _is_same_number(a: Any, b: Any) -> bool:
+    return (number := known(a)) is not None and bool(number == known(b))
+
+
+def _depends_on(x: Any, names: dict[str, int]) -> bool:
+    seen, waiting = set(), [x]
+    while waiting:
+        if (x := waiting.pop()).name not in seen:
+            seen.add(x.name)
+            waiting += x.op.inputs
+    return not seen.isdisjoint(names)
+
+
+def _while(call: Call, *start: Any) -> Sequence[Any]:
+    return _While(call, start).results()
+
+
+RULES: dict[str, Callable[..., Sequence[Any]]] = {
+    "If": _if,
+    "StatelessIf": _if,
+    "While": _while,
+    "StatelessWhile": _while,
+}

@@ -1,0 +1,205 @@
+"""One ONNX graph in the making: a flat TensorFlow graph for tf2onnx, with holes in it.
+
+A hole is what tf2onnx gets wrong or should not see: control flow, weights, and some ops. What goes
+into a hole is an output of the flat graph, and what comes out of it is a placeholder. Every op is
+translated before it is used, so a rule can be written in TensorFlow ops that need rules too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import tensorflow as tf
+
+from dltypes.core.dtype_names import TENSORFLOW_CODES
+from dltypes.ir.cleanup import in_order
+from dltypes.ir.untranslatable import Refusal
+from dltypes.protocols import Array
+from dltypes.symbolic.constraint import Constraint
+from dltypes_tensorflow.to_onnx.flat import OPSET, ancestors, convert_flat
+from dltypes_tensorflow.to_onnx.programs import Library, Site
+
+_MAX_COPIED = 1024
+
+
+@dataclass
+class Shared:
+    """What all the regions of a model have in common."""
+
+    library: Library
+    # What stands for an op's results: those themselves, if tf2onnx is to convert it.
+    translate: Callable[[Region, Any], Sequence[Any]]
+    opset: int = OPSET
+    initializers: list[ir.Value] = field(default_factory=list)
+    refusals: list[Refusal] = field(default_factory=list)
+    limits: list[Constraint] = field(default_factory=list)
+    index_limits: dict[str, int] = field(default_factory=dict)
+    # The dims of each of the model's inputs.
+    dims: dict[ir.Value, Any] = field(default_factory=dict)
+    sites: dict[ir.Value, Site] = field(default_factory=dict)
+
+    def initializer(self, array: Array, name: str) -> ir.Value:
+        tensor = ir.Tensor(np.asarray(array, order="C"), name=name)
+        value = ir.Value(name=name, const_value=tensor, shape=tensor.shape)
+        value.dtype = tensor.dtype
+        self.initializers.append(value)
+        return value
+
+
+class Region:
+    def __init__(self, shared: Shared) -> None:
+        self.shared = shared
+        self.graph = tf.Graph()
+        self.nodes: list[ir.Node] = []
+        self._given: dict[str, ir.Value] = {}
+        self._taken: dict[str, ir.Value] = {}
+        self._origins: dict[str, frozenset[str]] = {}
+        self._translations: dict[str, Sequence[Any]] = {}
+        self._by_definition: dict[tuple[Any, ...], Sequence[Any]] = {}
+        self._makers: dict[str, Any] = {}
+        self._sites: dict[str, tuple[Any, Site]] = {}
+        # The names of the whole numbers that are computed from dims and small constants alone.
+        self.sizes: set[str] = set()
+
+    def translated(self, x: Any) -> Any:
+        """A tensor with the same values, made only of holes and of ops that tf2onnx gets right."""
+        if x.name in self._given:
+            return x
+        if x.op.name not in self._translations:
+            with self.graph.as_default():
+                self._translations[x.op.name] = self._translation(x.op)
+        result = self._translations[x.op.name][x.value_index]
+        if result is not x and result.shape.is_compatible_with(x.shape):
+            result.set_shape(x.shape)
+        return result
+
+    def _translation(self, op: Any) -> Sequence[Any]:
+        inputs, attributes = [*map(self.translated, op.inputs)], op.node_def.attr
+        settings = sorted((k, v.SerializeToString()) for k, v in attributes.items())
+        definition = op.type, *(x.name for x in inputs), *settings
+        if definition in self._by_definition and not op.op_def.is_stateful:
+            return self._by_definition[definition]
+        if any(new is not old for new, old in zip(inputs, op.inputs, strict=True)):
+            with self.graph.name_scope(None):
+                op = self.graph.create_op(op.type, inputs, name=op.name, attrs=dict(attributes))
+        self._translations[op.name] = op.outputs
+        results = [*map(self.translated, self.shared.translate(self, op))]
+        self._translations[op.name] = self._by_definition[definition] = results
+        self._makers |= {x.name: op for x in results[:1] if x.name not in definition}
+        return results
+
+    def maker(self, x: Any) -> Any:
+        """The op that a translated tensor stands for the first result of."""
+        return self._makers.get(x.name, x.op)
+
+    def note_site(self, x: Any, site: Site) -> None:
+        self._sites.setdefault(x.name, (x, site))
+
+    def give(self, value: ir.Value, dtype: Any, shape: Any) -> Any:
+        """An ONNX value as a TensorFlow tensor."""
+        with self.graph.as_default():
+            x = tf.compat.v1.placeholder(dtype, shape, "given")
+        self._given[x.name] = value
+        return x
+
+    def take(self, x: Any) -> ir.Value:
+        """A TensorFlow tensor as an ONNX value."""
+        x = self.translated(x)
+        if x.name in self._given:
+            return self._given[x.name]
+        if x.name not in self._taken:
+            self._taken[x.name] = typed(x.dtype, x.shape)
+        return self._taken[x.name]
+
+    def capture(self, x: Any, outer: Region) -> Any:
+        """A tensor of the enclosing graph. A small constant stays one, since it may be an axis."""
+        if (array := known(x := outer.translated(x))) is not None:
+            with self.graph.as_default():
+                return tf.constant(array, x.dtype)
+        inner = self.give(outer.take(x), x.dtype, x.shape)
+        self.set_origins(inner, outer.origins(x))
+        if x.name in outer.sizes:
+            self.sizes.add(inner.name)
+        return inner
+
+    def op(self, op_type: str, *inputs: Any, like: Any, **attributes: Any) -> Any:
+        """An ONNX node on TensorFlow tensors. `like` has the dtype and shape of its result."""
+        return self.ops(op_type, *inputs, like=[like], **attributes)[0]
+
+    def ops(
+        self,
+        op_type: str,
+        *inputs: Any,
+        like: Sequence[Any],
+        name: str | None = None,
+        **attributes: Any,
+    ) -> list[Any]:
+        """The same, for a node with several results."""
+        values = [None if x is None else self.take(x) for x in inputs]
+        results = [typed(x.dtype, x.shape) for x in like]
+        name = name or f"{self.graph.get_name_scope()}/{op_type}".lstrip("/")
+        self.nodes.append(ir.node(op_type, values, attributes, outputs=results, name=name))
+        return [self.give(v, x.dtype, x.shape) for v, x in zip(results, like, strict=True)]
+
+    def origins(self, x: Any) -> frozenset[str]:
+        """The inputs of the model whose values the tensor still has."""
+        return self._origins.get(x.name, frozenset())
+
+    def set_origins(self, x: Any, names: frozenset[str]) -> None:
+        self._origins[x.name] = names
+
+    def note_index(self, x: Any, rows: int) -> None:
+        """The tensor indexes a table, and so do the inputs that it comes from."""
+        limits = self.shared.index_limits
+        for name in self.origins(x):
+            limits[name] = min(rows, limits.get(name, rows))
+
+    def finish(self, name: str, inputs: Sequence[ir.Value], results: Sequence[Any]) -> ir.Graph:
+        outputs = [typed(x.dtype, x.shape) for x in results]
+        for x, output in zip(results, outputs, strict=True):
+            self.nodes.append(ir.node("Identity", [self.take(x)], outputs=[output]))
+        needed = ancestors([self.graph.get_tensor_by_name(name) for name in self._taken])
+        used = {*self._given, *self._taken, *(x.name for op in needed.values() for x in op.inputs)}
+        for x, site in self._sites.values():
+            if x.name in used:
+                self.shared.sites[self.take(x)] = site
+        if self._taken:
+            flat = convert_flat(self.graph, [*self._given], [*self._taken], self.shared.refusals)
+            if flat is not None:
+                made = self.splice(flat, [self._given[str(x.name)] for x in flat.inputs])
+                for value, stand_in in zip(made, self._taken.values(), strict=True):
+                    self.nodes.append(ir.node("Identity", [value], outputs=[stand_in]))
+        return ir.Graph(inputs, outputs, nodes=in_order(self.nodes), name=name)
+
+    def splice(self, graph: ir.Graph, arguments: Sequence[ir.Value]) -> list[ir.Value]:
+        """Move a graph's nodes and weights here, and return its outputs."""
+        replaced = dict(zip(graph.inputs, arguments, strict=True))
+        results = [replaced.get(value, value) for value in graph.outputs]
+        graph.outputs.clear()
+        for old, new in replaced.items():
+            old.replace_all_uses_with(new)
+        self.shared.initializers += graph.initializers.values()
+        graph.initializers.clear()
+        self.nodes += (nodes := list(graph))
+        graph.remove(nodes)
+        return results
+
+
+def typed(dtype: Any, shape: Any, name: str | None = None) -> ir.Value:
+    value = ir.Value(name=name, shape=None if shape.rank is None else ir.Shape(shape.as_list()))
+    own = TENSORFLOW_CODES.get(dtype.as_datatype_enum)
+    if own is not None and not dtype.is_quantized:
+        value.dtype = ir.DataType(own.to("onnx"))
+    return value
+
+
+def known(x: Any) -> Array | None:
+    """The values of a small constant."""
+    count = x.shape.num_elements()
+    if x.op.type != "Const" or count > _MAX_COPIED:
+        return None
+    return np.asarray(tf.get_static_value(x))

@@ -1,6 +1,0 @@
-"""How near a narrow model's outputs are to its source's: by row, by channel and as logits."""
-
-from dltypes.casting.fidelity.comparison import of_output, of_outputs, random_among
-from dltypes.casting.fidelity.measures import Fidelity, OutputFidelity, total
-
-__all__ = ["Fidelity", "OutputFidelity", "of_output", "of_outputs", "random_among", "total"]

@@ -1,0 +1,1 @@
+"""Serialized `jax.export` modules."""

@@ -1,0 +1,148 @@
+"""The signature of whatever stands for a model: a file, a live model, or specs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from dltypes import formats
+from dltypes.annotations.signatures import annotated_signature
+from dltypes.core.declare import check_limits, declare
+from dltypes.core.ports import UNKNOWN_PORTS, Port, Ports, leaves, ports_of
+from dltypes.core.signature import Signature
+from dltypes.core.spec import TensorSpec
+from dltypes.errors import DLTypesError, UsageError
+from dltypes.exchange.specs import is_tensor, spec, spec_of
+from dltypes.files import read_signatures
+from dltypes.files.detect import is_document
+from dltypes.formats.contract import read_document
+from dltypes.formats.safetensors import weights_signature
+from dltypes.protocols import Tracing, registry
+from dltypes.symbolic.constraint import Constraint, conjuncts
+from dltypes.symbolic.expression import parse_limits
+
+
+def signature(
+    model: Any = None,
+    *,
+    name: str | None = None,
+    inputs: Any = None,
+    outputs: Any = None,
+    require: str | Iterable[str] = (),
+    dynamic_shapes: Any = None,
+) -> Signature:
+    """The signature of a model file, a contract, a live model, a state dict or a typed function.
+
+    `name` picks one of several. `inputs` holds specs or example tensors, by name or in order: a
+    live model that needs tracing is traced with them, and any other takes its dim names from them.
+    With no model, the signature is made of `inputs`, `outputs` and `require` alone.
+    """
+    if model is None:
+        return _from_parts(inputs, outputs, require, dynamic_shapes)
+    if outputs is not None:
+        raise UsageError("a model has its own outputs", "pass `outputs` only without a model")
+    tracing = with_hints(model, tracing_from(inputs, require, dynamic_shapes))
+    found = all_signatures(model, tracing)
+    with formats.about(model):
+        return declare(formats.pick(found, name), tracing.declared, tracing.require)
+
+
+def all_signatures(model: Any, tracing: Tracing | None = None) -> list[Signature]:
+    """Every signature of the model, the default one first."""
+    if isinstance(model, Signature):
+        return [model]
+    if isinstance(model, str | os.PathLike):
+        if is_document(Path(model)):
+            return [read_document(Path(model))]
+        return read_signatures(model)
+    for owner in registry.owners(model, "models"):
+        from dltypes.system.worker import in_process
+
+        with in_process:
+            found = registry.models(owner).signatures(
+                model, with_hints(model, tracing or Tracing())
+            )
+        if found:
+            return formats.ranked(found)
+    if annotated := annotated_signature(model):
+        return [annotated]
+    if isinstance(model, Mapping) and model and all(is_tensor(leaf) for _, leaf in leaves(model)):
+        ports = (Port(path, spec_of(tensor)) for path, tensor in leaves(model))
+        return [weights_signature(ports, "state-dict")]
+    raise UsageError(
+        f"a {type(model).__name__} is not a model that dltypes knows",
+        "pass a path, a torch, JAX, TensorFlow, Keras or ONNX model, or a dict of tensors",
+    )
+
+
+def with_hints(model: Any, tracing: Tracing) -> Tracing:
+    """Where the caller gave no inputs, a module is traced with the specs on its `forward`."""
+    is_open = tracing.declared is None and tracing.examples is None
+    try:
+        annotated = annotated_signature(getattr(model, "forward", None)) if is_open else None
+    except DLTypesError:
+        if hasattr(model.forward, "__dltypes_checker__"):
+            raise
+        annotated = None  # Its hints are for some other tool.
+    if annotated is None or not annotated.inputs:
+        return tracing
+    needed = (port for port in annotated.inputs.entries if not port.spec.optional)
+    return replace(tracing, declared=Signature(Ports(needed)))
+
+
+def tracing_from(inputs: Any, require: str | Iterable[str], dynamic_shapes: Any) -> Tracing:
+    """Sort what a caller passed into what it declares and what it shows by example."""
+    limits = _parse_limits(require)
+    if isinstance(inputs, Signature):
+        declared: Signature | None = inputs
+    elif any(isinstance(leaf, str | TensorSpec) for _, leaf in leaves(inputs)) and not any(
+        is_tensor(leaf) for _, leaf in leaves(inputs)
+    ):
+        declared = Signature(ports_of(inputs, "input", spec))
+    else:
+        return Tracing(None, limits, inputs, dynamic_shapes)
+    if dynamic_shapes is not None:
+        raise UsageError("`dynamic_shapes` goes with example tensors", "name the dims in the specs")
+    return Tracing(declared, limits)
+
+
+def _parse_limits(require: str | Iterable[str]) -> tuple[Constraint, ...]:
+    texts = (
+        list(require)
+        if isinstance(require, Iterable) and not isinstance(require, str)
+        else [require]
+    )
+    if not all(isinstance(text, str) for text in texts):
+        raise UsageError("`require` is not text", 'pass limits such as "seq <= 512"')
+    return parse_limits(texts)
+
+
+def _from_parts(
+    inputs: Any, outputs: Any, require: str | Iterable[str], dynamic_shapes: Any
+) -> Signature:
+    if inputs is None and outputs is None:
+        raise UsageError("there is nothing to describe", "pass a model, or `inputs` and `outputs`")
+    made = Signature(_ports(inputs, "input"), _ports(outputs, "output"))
+    if dynamic_shapes is not None:
+        made = registry.dynamic_shapes().with_dynamic_shapes(made, dynamic_shapes)
+    limits = [*made.constraints, *_parse_limits(require)]
+    for _, leaf in leaves([inputs, outputs]):
+        for owner in registry.owners(leaf, "specs"):
+            limits += registry.specs(owner).limits_of(leaf)
+    made = replace(made, constraints=conjuncts(limits))
+    check_limits(made)
+    return made
+
+
+def _ports(tree: Any, stem: str) -> Ports:
+    if tree is None:
+        return UNKNOWN_PORTS
+    ports = ports_of(tree, stem, spec)
+    # A value info, a tf.TensorSpec or a keras.Input in a list brings its own name.
+    names = [getattr(leaf, "name", None) if is_tensor(leaf) else None for _, leaf in leaves(tree)]
+    if isinstance(tree, Mapping) or not all(names) or len(set(names)) < len(names):
+        return ports
+    return Ports(Port((str(n),), port.spec) for n, port in zip(names, ports.entries, strict=True))

@@ -1,0 +1,1 @@
+"""ONNX as the intermediate representation: building, rewriting and writing graphs."""

@@ -1,0 +1,90 @@
+"""What can be said of a graph before it runs: what has no lowering, and what depends on what."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+
+from dltypes.core.dtype import DType
+from dltypes.core.dtype_names import ONNX_CODES
+from dltypes.inference.walk import RANDOM_OPS
+from dltypes.lowering import functions
+from dltypes.lowering.graph import Graph, Node
+from dltypes.lowering.rules import RULES
+
+_MEASURING = ("Shape", "Size", "SequenceLength", "OptionalHasElement")
+
+
+def all_nodes(graph: Graph) -> Iterator[Node]:
+    """With those of subgraphs, and of each of the model's functions once."""
+    pending, seen = [graph], set()
+    while pending:
+        for node in pending.pop().nodes:
+            yield node
+            pending += node.graphs
+            if (key := (node.domain, node.op, node.overload)) not in seen:
+                seen.add(key)
+                pending += filter(None, [functions.local_body(node)])
+
+
+def has_lowering(node: Node, custom: Collection[tuple[str, str]]) -> bool:
+    is_ours = not node.domain and node.op in RULES
+    # Before opset 7, elementwise ops broadcast by other rules.
+    is_ours &= "broadcast" not in node.stored
+    is_local = (node.domain, node.op, node.overload) in node.context.functions
+    is_defined = node.op not in RULES and functions.has_standard_body(node)
+    return is_ours or is_local or is_defined or (node.domain, node.op) in custom
+
+
+def dtypes_made(node: Node) -> Iterator[DType]:
+    """Those that its attributes name."""
+    for key in ("to", "dtype", "output_dtype") if not node.domain else ():
+        if key in node.stored and node.stored[key].i in ONNX_CODES:
+            yield ONNX_CODES[node.stored[key].i]
+
+
+def _shaping_inputs(node: Node, *, only_fixed: bool = False) -> list[str]:
+    rule = None if node.domain else RULES.get(node.op)
+    places = () if rule is None else rule.fixed if only_fixed else rule.shaping
+    if node.op == "Resize" and node.opset >= 11:
+        places = tuple(place for place in places if place != 1)  # The region shapes nothing.
+    return [node.inputs[place] for place in places if place < len(node.inputs)]
+
+
+def settings(graph: Graph) -> set[str]:
+    """The values from which shapes and axes are computed. They are not weights."""
+    found: set[str] = set()
+    for node in reversed(graph.nodes):
+        found.update(_shaping_inputs(node), *map(settings, node.graphs))
+        is_opaque = not node.graphs and (node.domain or node.op not in RULES)
+        if node.op in ("NonZero", "Compress"):
+            found.difference_update(node.inputs)
+        elif node.op not in _MEASURING and found.intersection(node.outputs) and not is_opaque:
+            found.update(node.inputs)
+    return found
+
+
+def _spread(graph: Graph, marked: set[str]) -> set[str]:
+    """Mark every value whose elements are random, or depend on a marked one's."""
+    for node in graph.nodes:
+        if is_random(node) or (node.op not in _MEASURING and marked.intersection(node.reads)):
+            marked.update(filter(None, node.outputs))
+    return marked
+
+
+def shaped_by_values(
+    graph: Graph, *, only_fixed: bool, data: Collection[str] = ()
+) -> Iterator[Node]:
+    """The nodes that take a shape, or with `only_fixed` an axis, from the values of an input."""
+    marked = _spread(graph, {*data, *graph.inputs})
+    for node in graph.nodes:
+        if marked.intersection(_shaping_inputs(node, only_fixed=only_fixed)):
+            yield node
+        # A loop that carries a sequence is unrolled, and then its counter is known.
+        for inner in node.graphs if node.op == "If" else ():
+            yield from shaped_by_values(inner, only_fixed=only_fixed, data=marked)
+
+
+def is_random(node: Node) -> bool:
+    bodies = [*node.graphs, *filter(None, [functions.local_body(node)])]
+    nodes = [node, *(inner for body in bodies for inner in all_nodes(body))]
+    return any(not inner.domain and inner.op in RANDOM_OPS for inner in nodes)

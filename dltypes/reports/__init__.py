@@ -1,0 +1,1 @@
+"""A report as text, GitHub annotations, SARIF or HTML."""

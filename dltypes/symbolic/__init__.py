@@ -1,0 +1,1 @@
+"""Symbolic dims and constraints, and the solver that decides them."""

@@ -1,0 +1,1 @@
+"""Child processes, atomic writes, installed packages and progress."""

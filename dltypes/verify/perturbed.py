@@ -1,0 +1,100 @@
+"""Run altered copies of an ONNX file, to explain a difference. Call this in a worker process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from dltypes.errors import RunError, root_cause
+from dltypes.ir.rewriter import Rewrite
+from dltypes.ir.workarounds import MIN_OPSET, apply_rules, apply_workarounds
+from dltypes.protocols import Array, Feeds, Session, registry
+
+_NUDGE, _PATTERN = "dltypes.nudge", "dltypes.pattern"
+# Those whose last bit differs from one runtime to the next, or with the order of operations.
+_INEXACT = "Cos Div Erf Exp Gemm Log MatMul Mul Pow Sigmoid Sin Softmax Sqrt Tanh".split()
+
+
+def all_tensors(path: Path, feeds: Feeds) -> dict[str, Array]:
+    return _session(path, _return_all).run(feeds)
+
+
+def run_with_workarounds(path: Path, feeds: Feeds) -> list[Array]:
+    return list(_session(path, _work_around).run(feeds).values())
+
+
+def run_nudged(path: Path, feeds: Feeds, by: float, seed: int) -> list[Array]:
+    """Token ids cannot be nudged, but the rows that they look up can."""
+    scalars = {_NUDGE: np.array(by, np.float32), _PATTERN: np.array(7919 + 101 * seed, np.float32)}
+    return list(_session(path, _nudge_tables).run({**feeds, **scalars}).values())
+
+
+def run_rounded(path: Path, feeds: Feeds, by: float) -> list[Array]:
+    """With each inexact float32 result off by that share."""
+    factor = {_NUDGE: np.array(1 + by, np.float32)}
+    return list(_session(path, _round_otherwise).run({**feeds, **factor}).values())
+
+
+@lru_cache(maxsize=1)
+def _session(path: Path, alter: Callable[[ir.Model], None]) -> Session:
+    try:
+        alter(model := ir.load(path, format="protobuf"))
+        message = ir.to_proto(model).SerializeToString()
+        return registry.runtime().open_model(message, path.parent)
+    except RunError:
+        raise
+    except Exception as error:
+        raise RunError(root_cause(error)) from error
+
+
+def _return_all(model: ir.Model) -> None:
+    sequences = ("SequenceConstruct", "SequenceEmpty", "SequenceInsert", "SplitToSequence")
+    made = [
+        value for node in model.graph if node.op_type not in sequences for value in node.outputs
+    ]
+    model.graph.outputs.clear()
+    model.graph.outputs.extend(value for value in made if value.name)
+
+
+def _work_around(model: ir.Model) -> None:
+    if model.opset_imports.get("", 0) < MIN_OPSET:
+        raise RunError("its opset is too old")
+    apply_workarounds(model)
+
+
+def _round_otherwise(model: ir.Model) -> None:
+    model.graph.inputs.append(factor := ir.val(_NUDGE, ir.DataType.FLOAT, []))
+
+    def scaled(new: Rewrite) -> ir.Value | None:
+        return new("Mul", new.again(new.x), factor) if new.dtype == ir.DataType.FLOAT else None
+
+    apply_rules(model, {op: [scaled] for op in _INEXACT})
+
+
+def _nudge_tables(model: ir.Model) -> None:
+    graph = model.graph
+    lookups = [
+        node
+        for node in graph
+        if node.op_type == "Gather"
+        and (table := node.inputs[0])
+        and table.is_initializer()
+        and table.dtype == ir.DataType.FLOAT
+    ]
+    if not lookups:
+        raise RunError("it has no tables")
+    nudge, pattern = (ir.val(name, ir.DataType.FLOAT, []) for name in (_NUDGE, _PATTERN))
+    graph.inputs.extend([nudge, pattern])
+    for node in lookups:
+        rows, readers, tape = node.outputs[0], node.outputs[0].uses(), ir.tape.Tape()
+        shares = tape.op("Mul", [tape.op("Sin", [tape.op("Mul", [rows, pattern])]), nudge])
+        nudged = tape.op("Add", [rows, tape.op("Mul", [rows, shares])])
+        for number, added in enumerate(tape.nodes):
+            added.name = added.outputs[0].name = f"{rows.name}.{_NUDGE}.{number}"
+        graph.insert_after(node, tape.nodes)
+        for reader, index in readers:
+            reader.replace_input_with(index, nudged)
