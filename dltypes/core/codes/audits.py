@@ -5,32 +5,35 @@ from dltypes.core.codes.code import Code
 CODES: dict[str, Code] = {
     "refused-op": Code(
         "error",
-        "The target framework refuses an op with the dtypes that it has on this line.",
-        "Cast the operands to one dtype that the op takes there.",
+        "In the target framework, the op on this line does not accept these dtypes.",
+        "Cast the operands to one dtype that the target's op accepts.",
     ),
     "other-value": Code(
         "error",
-        "On these inputs the target framework gives a result that rounding does not explain.",
+        "On these inputs, the target framework's result differs by more than rounding explains.",
         "Cast the operands to the dtype that the source computes in.",
     ),
     "other-dtype": Code(
         "warning",
-        "The target framework gives this line another dtype.",
+        "In the target framework, this line returns a different dtype.",
         "Cast the operands or the result, or state the dtype.",
     ),
     "other-accumulator": Code(
         "warning",
-        "A long sum is kept in float32 in the source, and may be kept in 16 bits in the target.",
+        "The source accumulates a long sum in float32, and the target may accumulate it in 16 "
+        "bits.",
         "Cast to float32 before the sum.",
     ),
     "narrower-integer": Code(
         "note",
-        "An integer has 64 bits in the source and 32 in the target, which these inputs fit.",
-        "Keep the values within 32 bits, or ask the target for 64.",
+        "An integer has 64 bits in the source and 32 in the target. On these inputs, its values "
+        "fit in 32 bits.",
+        "Keep the values within 32 bits, or request a 64-bit dtype in the target.",
     ),
     "narrowing": Code(
         "error",
-        "On these inputs a narrow dtype overflows, wraps, or drops a fraction or an epsilon.",
+        "On these inputs, a dtype is too small: a value overflows or wraps, or a fraction or an "
+        "epsilon is lost.",
         "Cast to a wider dtype first.",
     ),
     "zero-division": Code(
@@ -45,17 +48,18 @@ CODES: dict[str, Code] = {
     ),
     "narrow-sum": Code(
         "warning",
-        "A sum that is kept in 16 bits is off by more than a few roundings on these inputs.",
+        "On these inputs, a sum that is accumulated in 16 bits is off by more than a few rounding "
+        "errors.",
         "Cast to float32 before the sum.",
     ),
     "gradient-underflow": Code(
         "warning",
-        "In a float16 training step, gradients are rounded to zero.",
-        "Scale the loss as the finding says, or train in bfloat16.",
+        "In a float16 training step, gradients underflow to zero.",
+        "Use the loss scale that the finding gives, or train in bfloat16.",
     ),
     "audit-unchecked": Code(
         "note",
-        "The audit has no rule for an op, could not read its values, or saw no op at all.",
-        "Run that line in the target framework.",
+        "The audit has no rule for an op, could not read an op's values, or saw no op at all.",
+        "Run that line in the target framework, and compare the results.",
     ),
 }

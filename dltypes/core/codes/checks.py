@@ -30,7 +30,7 @@ CODES: dict[str, Code] = {
     ),
     "changed-argument": Code(
         "error",
-        "An argument that is not a tensor is fixed to another value than in the older model.",
+        "A non-tensor argument was fixed at a different value than in the older model.",
         "Export the model with the value that callers pass.",
     ),
     "missing-weights": Code(
@@ -40,24 +40,25 @@ CODES: dict[str, Code] = {
     ),
     "dtype-mismatch": Code(
         "error",
-        "The model refuses a dtype that the contract allows, or returns one that it does not.",
+        "The model refuses an input dtype that the contract allows, or returns a dtype that the "
+        "contract does not allow.",
         "Cast inside the model and export it again, or correct the contract.",
     ),
     "rank-mismatch": Code(
         "error",
-        "A tensor has another number of dims than the contract says.",
+        "A tensor has a different number of axes than the contract says.",
         "Reshape inside the model and export it again, or correct the contract.",
     ),
     "dim-mismatch": Code(
         "error",
-        "For some input that the contract allows, the model needs or returns another size of a "
-        "dim than the contract says.",
+        "For some input that the contract allows, the model needs or returns a different size for "
+        "a dim than the contract says.",
         "Export the model with the right size, or correct the contract.",
     ),
     "static-dim": Code(
         "error",
-        "The contract lets an input dim vary, but the model was exported for one size.",
-        "Export the model with that dim dynamic, or fix the size in the contract.",
+        "The contract has a dynamic axis where the model was exported for one size.",
+        "Export the model with that axis dynamic, or give its size in the contract.",
     ),
     "dim-range": Code(
         "error",
@@ -66,28 +67,30 @@ CODES: dict[str, Code] = {
     ),
     "sequence-mismatch": Code(
         "error",
-        "One side has a single tensor where the other has a sequence of tensors.",
+        "Either the model or the contract has a single tensor where the other has a sequence of "
+        "tensors.",
         "Export the model with the other type, or set `sequence` in the contract.",
     ),
     "quantization-mismatch": Code(
         "error",
-        "A tensor's scale, zero point or axis is not the one that the contract pins.",
+        "A tensor's quantization scale, zero point or axis differs from the contract's.",
         "Use the model's values in the calling code and in the contract.",
     ),
     "frozen-dim": Code(
         "error",
-        "A dim is declared dynamic, but the graph runs at only one or two sizes of it.",
-        "Export with the dim dynamic throughout, or declare its size.",
+        "An axis is declared dynamic, but the graph runs at only one or two sizes of that axis.",
+        "Export so that the axis stays dynamic in every node, or declare its size.",
     ),
     "hidden-limit": Code(
         "warning",
-        "The graph has a maximum, a minimum or a divisibility on its dims that nothing declares.",
-        "Keep inputs within it, and state it in the contract's `require`.",
+        "The graph needs a dim to be below a maximum, above a minimum or a multiple of a number, "
+        "and the model does not declare that limit.",
+        "Keep inputs within the limit, and state the limit in the contract's `require`.",
     ),
     "hidden-tie": Code(
         "warning",
-        "The graph needs several dims to be equal or related, and nothing declares that.",
-        "Give dims that agree one name, or state the relation in the contract's `require`.",
+        "The graph needs several dims to be equal or related, and the model does not declare that.",
+        "Give equal dims the same name, or state the relation in the contract's `require`.",
     ),
     "shape-conflict": Code(
         "error",
@@ -97,52 +100,58 @@ CODES: dict[str, Code] = {
     "false-declaration": Code(
         "error",
         "The file declares a dtype, a rank or a dim that the graph does not produce.",
-        "Correct it; `dltypes convert` to another ONNX file writes the inferred output shapes.",
+        "Correct the declaration. Converting to another ONNX file with `dltypes convert` writes "
+        "the inferred output shapes.",
     ),
     "mixed-types": Code(
         "error",
-        "A node gets two dtypes where its op takes one.",
-        "Cast one input, or convert the weight that was left behind.",
+        "A node's inputs have two different dtypes, but its op needs them to be the same.",
+        "Cast one input, or convert the weight that still has the old dtype.",
     ),
     "stale-cast": Code(
         "error",
-        "A Cast gives another dtype than the graph around it has, as after a change to float16.",
+        "A Cast produces a different dtype than the nodes around it use, as can happen after a "
+        "conversion to float16.",
         "Set the Cast's `to` to the new dtype.",
     ),
     "unsupported-dtype": Code(
         "error",
-        "An op does not admit a dtype at the model's opset.",
-        "Export at a later opset, or cast around the node.",
+        "At the model's opset, an op does not accept the dtype that it is given.",
+        "Export at a later opset, or add casts around the node.",
     ),
     "invalid-graph": Code(
         "error",
-        "The graph has an op that its opset lacks, or reads a value that nothing provides.",
-        "Export the model again, at an opset that has its ops.",
+        "The graph uses an op that its opset lacks, or reads a value that no node, input or "
+        "weight provides.",
+        "Export the model again, at an opset that has all its ops.",
     ),
     "too-new": Code(
         "error",
         "The model's opset or IR version is newer than dltypes or the installed onnx knows.",
-        "Export with an older one, or upgrade dltypes.",
+        "Export with an older opset or IR version, or upgrade dltypes.",
     ),
     "float64": Code(
         "warning",
-        "A model with narrower inputs and outputs computes on its data in float64.",
+        "The model computes on its data in float64, although its inputs and outputs are less "
+        "precise.",
         "Remove the float64 constant or cast from the source model.",
     ),
     "runtime-unsupported": Code(
         "warning",
-        "The installed ONNX Runtime cannot load the model on the CPU, as where it lacks a kernel.",
-        "Change the node or its dtype, or make sure that your own runtime supports it.",
+        "The installed ONNX Runtime cannot load the model on the CPU, for example because it "
+        "lacks a kernel.",
+        "Change the node or its dtype, or make sure that the runtime you deploy to supports it.",
     ),
     "runtime-aborted": Code(
         "warning",
-        "ONNX Runtime ended its process while it ran the model on a made-up input.",
-        "Keep such inputs from it, as a divisor of 0, and try another version of the runtime.",
+        "ONNX Runtime crashed while it ran the model on a generated input.",
+        "Keep such inputs, like a divisor of 0, away from the model, and try another version of "
+        "the runtime.",
     ),
     "not-checked": Code(
         "error",
         "A model or a contract could not be read, or its check needs a package that is missing.",
-        "Correct the file or install the package; the other models are still checked.",
+        "Correct the file, or install the package. The other models are still checked.",
     ),
     "value-dependent": Code(
         "note",
@@ -157,8 +166,8 @@ CODES: dict[str, Code] = {
     ),
     "graph-unchecked": Code(
         "note",
-        "The graph, or a part of it, was not held to the declared signature. "
-        "It may accept fewer sizes, or return other types.",
+        "All or part of the graph was not checked against the declared signature. The model may "
+        "accept fewer sizes, or return other types, than it declares.",
         "Run the model at the smallest and largest sizes that you need.",
     ),
 }

@@ -15,8 +15,8 @@ CODES: dict[str, Code] = {
     ),
     "output-mismatch": Code(
         "error",
-        "The converted model returned another dtype, shape or value than its source.",
-        "Find the op that differs; if the difference is acceptable, state it with `--max-error`.",
+        "The converted model returned a different dtype, shape or value than its source.",
+        "Find the op that differs. If the difference is acceptable, allow it with `--max-error`.",
     ),
     "lost-state": Code(
         "error",
@@ -25,60 +25,63 @@ CODES: dict[str, Code] = {
     ),
     "overflow": Code(
         "error",
-        "A weight is beyond the range of the dtype that it was to be cast to.",
-        "Leave the tensor alone with `--keep`, choose a wider dtype, or use `--casting saturate`.",
+        "A weight is outside the range of the requested dtype.",
+        "Exclude the tensor with `--keep`, choose a wider dtype, or use `--casting saturate`.",
     ),
     "inexact": Code(
         "error",
-        "With `--casting exact`, a weight would be rounded.",
-        "Leave the tensor alone with `--keep`, or use `--casting checked`.",
+        "A weight would be rounded, which `--casting exact` forbids.",
+        "Exclude the tensor with `--keep`, or use `--casting checked`.",
     ),
     "quantized-weight": Code(
         "error",
         "A cast would change a quantized weight or its scales, which have meaning only together.",
-        "Leave out `--dtype`, dequantize the checkpoint first, or leave both alone with `--keep`.",
+        "Leave out `--dtype`, dequantize the checkpoint first, or exclude the weight and its "
+        "scales with `--keep`.",
     ),
     "out-of-range": Code(
         "warning",
-        "Weights beyond the dtype's range were clamped by `--casting saturate`, or became infinite "
-        "or NaN by `--casting native`.",
-        "Leave those tensors alone with `--keep`.",
+        "Weights outside the dtype's range were clamped by `--casting saturate`, or became "
+        "infinite or NaN with `--casting native`.",
+        "Exclude those tensors with `--keep`.",
     ),
     "not-carried": Code(
         "warning",
-        "The checkpoint has metadata, ties or other entries that the result has no place for.",
-        "Write the source's own format, or keep the source.",
+        "The checkpoint has metadata, tied weights or other entries that the result's format "
+        "cannot hold.",
+        "Convert to the source's own format, or keep the source file.",
     ),
     "untested-size": Code(
         "warning",
-        "A dynamic dim was compared at fewer sizes than planned, as where the source failed "
-        "or a run would be too large.",
-        "Pass inputs of those sizes with `--data`, or narrow the dim's range in the export.",
+        "A dynamic axis was compared at fewer sizes than planned, for example because the source "
+        "failed or a run would be too large.",
+        "Pass inputs of those sizes with `--data`, or export with a smaller range for that axis.",
     ),
     "inconclusive": Code(
         "warning",
-        "An output matched only weakly: its values are smaller than the tolerance or than their "
-        "own rounding noise, or it agrees only where no values tie, or nearly.",
+        "An output matched, but the match means little. Its values are smaller than the tolerance "
+        "or than their own rounding noise, or it matches only away from ties and near ties.",
         "State a tolerance with `--max-error`, or do not rely on the order of ties.",
     ),
     "lost-limit": Code(
         "note",
         "The source enforces limits on its dims, and the target format cannot.",
-        "Keep callers inside the limits; `dltypes inspect` shows them for the converted file.",
+        "Keep callers within the limits. `dltypes inspect` shows the limits that the converted "
+        "file records.",
     ),
     "fixed-argument": Code(
         "note",
-        "An argument that is not a tensor was fixed at export, and is not an input of the result.",
-        "To keep it variable, pass it as a tensor and export again.",
+        "A non-tensor argument was fixed at export, so it is not an input of the result.",
+        "To keep the argument variable, pass it as a tensor and export again.",
     ),
     "renamed-output": Code(
         "warning",
-        "An output has the name of an input, which ONNX does not allow, so it was renamed.",
+        "An output was renamed because it had the name of an input, which ONNX does not allow.",
         "Give the output another key in the model.",
     ),
     "eval-mode": Code(
         "note",
-        "The module was in training mode. It was converted in eval mode and then put back.",
+        "The module was in training mode. It was converted in eval mode and then switched back.",
         "Call `.eval()` on the module first.",
     ),
     "unverified": Code(
@@ -93,23 +96,26 @@ CODES: dict[str, Code] = {
     ),
     "value-shaped": Code(
         "error",
-        "A shape or an axis depends on a tensor's values, which the target's file cannot hold.",
-        "Compute it from constants and shapes, or convert to a live model, which runs eagerly.",
+        "A shape or an axis depends on a tensor's values, which the target's file format cannot "
+        "express.",
+        "Compute it from constants and shapes, or convert to a model in memory, which runs "
+        "eagerly.",
     ),
     "eager-only": Code(
         "warning",
-        "The converted model runs eagerly, and cannot be traced, compiled or saved.",
-        "Change what the message names, if you need `jit` or a file.",
+        "The converted model runs eagerly, but cannot be traced, compiled or saved.",
+        "If you need `jit` or a file, change the part of the model that the message names.",
     ),
     "narrowed": Code(
         "warning",
-        "64-bit tensors have 32 bits in the result, as JAX has them by default.",
+        "Tensors that have 64 bits in the source have 32 bits in the result, because that is "
+        "JAX's default.",
         "Convert to `jax-x64`, or keep the values within 32 bits.",
     ),
     "lost-name": Code(
         "note",
         "The target format cannot hold the name of an input, an output or a dim.",
-        "Use the name that the message gives, or go by position.",
+        "Use the name that the message gives, or refer to the tensor or axis by its position.",
     ),
     "random-output": Code(
         "warning",

@@ -5,38 +5,41 @@ from dltypes.core.codes.code import Code
 CODES: dict[str, Code] = {
     "precision-overflow": Code(
         "error",
-        "On the data, a node's values pass the largest of their dtype, and an output is wrong.",
-        "Keep that node in float32, as `dltypes convert --dtype` does with the same data.",
+        "On the data, a node's values overflow their dtype, and an output is wrong.",
+        "Keep that node in float32. `dltypes convert --dtype` does so if you pass the same data.",
     ),
     "precision-nan": Code(
         "error",
-        "On the data, a node gives NaN in its narrow dtype and a number in float32.",
-        "Keep that node and those before it in float32, as `dltypes convert --dtype` does.",
+        "On the data, a node returns NaN in 16 bits where it returns a number in float32.",
+        "Keep that node and the nodes before it in float32, as `dltypes convert --dtype` does.",
     ),
     "precision-collapse": Code(
         "error",
-        "On the data, all of a node's values become zero, and an output is wrong.",
-        "Keep that node in float32, as `dltypes convert --dtype` does with the same data.",
+        "On the data, all of a node's values become zero in 16 bits, and an output is wrong.",
+        "Keep that node in float32. `dltypes convert --dtype` does so if you pass the same data.",
     ),
     "constant-overflow": Code(
         "error",
-        "A weight or a constant that is no mask is infinite or NaN in the narrow dtype.",
-        "Convert from float32 with `dltypes convert --dtype`, which keeps it wide.",
+        "A weight, or a constant other than a mask value, is infinite or NaN in the "
+        "lower-precision dtype.",
+        "Convert the float32 model with `dltypes convert --dtype`, which keeps that tensor in "
+        "float32.",
     ),
     "infinite-mask": Code(
         "error",
-        "A mask value is infinite in the narrow dtype and gets multiplied, so that 0 gives NaN.",
+        "A mask value is infinite in 16 bits and gets multiplied, and 0 times infinity is NaN.",
         "Use a finite value such as -10000, as `dltypes convert --dtype` does.",
     ),
     "precision-risk": Code(
         "warning",
-        "Something overflows or collapses, but on generated inputs or with no harm to the outputs.",
+        "A node overflows or becomes all zeros, but only on generated inputs, or without harming "
+        "the outputs.",
         "Check with `--data`, or keep the node in float32.",
     ),
     "precision-loss": Code(
         "warning",
-        "Some integers of an output changed, as few as the fidelity budget allows.",
-        "To allow fewer, convert with a higher `--min-cosine`.",
+        "Some integers in an output changed, but no more than the accuracy budget allows.",
+        "To allow fewer changes, convert with a higher `--min-cosine`.",
     ),
     "not-finite": Code(
         "warning",
@@ -45,32 +48,35 @@ CODES: dict[str, Code] = {
     ),
     "no-reference": Code(
         "error",
-        "The data or the source's own output has NaN, so no loss of precision can be measured.",
-        "Fill in or drop those samples, or guard the node that makes the NaN.",
+        "The data or the source's own output contains NaN, so the loss of accuracy cannot be "
+        "measured.",
+        "Fill in or drop those samples, or guard the node that produces the NaN.",
     ),
     "budget-missed": Code(
         "error",
-        "In the dtype, or with a fair share of its weights in it, a model misses its budget.",
-        "Lower `--min-cosine`, raise `--max-error`, or choose a wider dtype.",
+        "The model misses its accuracy budget in the requested dtype. For a conversion, it misses "
+        "the budget even with only a quarter of its weights in that dtype.",
+        "Lower `--min-cosine`, raise `--max-error`, or choose a more precise dtype.",
     ),
     "mostly-wide": Code(
         "warning",
         "Over half of the weights had to stay in float32.",
-        "Allow more error, or choose bfloat16 where the range is the cause.",
+        "Allow more error, or choose bfloat16 if the values are out of float16's range.",
     ),
     "few-samples": Code(
         "warning",
-        "The precision was chosen on generated inputs, or on too few samples to hold some out.",
-        "Pass real inputs with `--data`.",
+        "Calibration used generated inputs, or had too few samples to hold some out for "
+        "validation.",
+        "Pass real calibration data with `--data`.",
     ),
     "precision-unchecked": Code(
         "note",
-        "The narrow arithmetic was not run, or only on generated inputs.",
+        "The model was not run in 16-bit arithmetic, or was run only on generated inputs.",
         "Pass real inputs with `--data`, and install onnxruntime.",
     ),
     "wide-interface": Code(
         "note",
-        "The model computes in float32, and an input or an output is still float64.",
-        "Pass `--cast-io` to change those too.",
+        "The model now computes in float32, but an input or an output is still float64.",
+        "Pass `--cast-io` to change the inputs and outputs too.",
     ),
 }

@@ -5,7 +5,8 @@ from dltypes.core.codes.code import Code
 CODES: dict[str, Code] = {
     "target-unsupported": Code(
         "error",
-        "The target cannot run a node, or the model: it lacks the op, the dtype or the opset.",
+        "The target cannot run a node or the whole model, because it lacks the op, the dtype or "
+        "the opset.",
         "Change the node as the finding says, or choose another target.",
     ),
     "cpu-fallback": Code(
@@ -15,22 +16,23 @@ CODES: dict[str, Code] = {
     ),
     "target-risk": Code(
         "warning",
-        "The target may take the model, but narrows a dtype or goes beyond what its vendor lists.",
+        "The target may accept the model, but it would compute in a less precise dtype, or the "
+        "model needs more than the vendor documents.",
         "Change the model as the finding says, or build it and compare the results.",
     ),
     "target-unchecked": Code(
         "note",
-        "The model, or a part of it, could not be held to the target. This fails `--strict`.",
-        "Convert the model to ONNX and check that, or load it in the target.",
+        "All or part of the model could not be checked for the target. This fails `--strict`.",
+        "Convert the model to ONNX and check that file, or load the model in the target.",
     ),
     "unbounded-dim": Code(
         "error",
-        "A TensorRT profile needs a largest size for every dim, and nothing gives this one any.",
-        "State its maximum in the contract's `require`.",
+        "A TensorRT profile needs a maximum for every dynamic axis, and this axis has none.",
+        "State the axis's maximum in the contract's `require`.",
     ),
     "partial-profile": Code(
         "warning",
-        "The dims limit each other, so no one TensorRT profile holds every input that is allowed.",
+        "Several dims share a limit, so no single TensorRT profile covers every allowed input.",
         "Give each dim a range of its own in the contract, or build several profiles.",
     ),
 }
