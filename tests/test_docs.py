@@ -15,6 +15,21 @@ from dltypes.verify.compare import TOLERANCES
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+GUIDES = sorted((ROOT / "docs" / "how-to").glob("*.md"))
+# A page, and terms that a reader who knows the field would search for to find it.
+TERMS = {
+    "precision": "calibration, SmoothQuant, per-channel, QDQ, mixed precision, sensitivity, "
+    "post-training quantization, dynamic quantization, static quantization, weight-only, "
+    "cosine similarity, KL divergence",
+    "converting": "dynamic axes, dynamic_axes, dynamic_shapes, KV cache, opset, custom op",
+    "graphs": "shape inference, dynamic axes, opset, data-dependent",
+    "contracts": "dynamic axes, KV cache, backward compatibility",
+    "targets": "opset, execution provider, optimization profile, CPU fallback",
+    "translations": "constant folding",
+    "tensors": "zero-copy, DLPack, per-tensor, per-channel, zero point",
+    "promotion": "type promotion, autocast, mixed precision",
+    "weights": "checkpoint, safetensors, tied weights",
+}
 
 
 def blocks(language):
@@ -25,6 +40,19 @@ def blocks(language):
             re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
         )
     ]
+
+
+def run_commands(text, run):
+    for example in text.split("$ dltypes ")[1:]:
+        command, _, shown = example.partition("\n")
+        printed = run(*shlex.split(command)).stdout
+        assert doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS), printed
+
+
+def anchors(page):
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+    headings = re.findall(r"^#+ (.*)", prose, re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 @pytest.fixture(scope="module")
@@ -48,10 +76,21 @@ def test_a_python_example_holds(text, demo_folder, monkeypatch):
 @pytest.mark.parametrize("text", blocks("console"))
 def test_a_command_prints_what_the_page_shows(text, demo_folder, monkeypatch, run):
     monkeypatch.chdir(demo_folder)
-    for example in text.split("$ dltypes ")[1:]:
-        command, _, shown = example.partition("\n")
-        printed = run(*shlex.split(command)).stdout
-        assert doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS), printed
+    run_commands(text, run)
+
+
+@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.stem)
+def test_a_guide_works_from_top_to_bottom_in_an_empty_folder(page, tmp_path, monkeypatch, run):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for language, text in re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.S):
+        if language == "python":
+            assert "assert" in text
+            exec(text, names)
+        elif language == "console":
+            run_commands(text, run)
+        elif file := re.match(r"# (\w+\.toml)\n", text):
+            Path(file[1]).write_text(text)
 
 
 @pytest.mark.parametrize("text", blocks("toml"))
@@ -90,7 +129,21 @@ def test_the_table_of_tolerances_is_current():
     assert {name: (float(a), float(b)) for name, a, b in rows} == TOLERANCES
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+@pytest.mark.parametrize("page", PAGES + GUIDES, ids=lambda page: page.stem)
+def test_links_lead_to_a_file_and_a_heading(page):
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+
+
+def test_the_readme_links_to_every_page_and_example():
+    readme = (ROOT / "README.md").read_text()
+    files = [*(ROOT / "docs").rglob("*.md"), *(ROOT / "examples").glob("*.py")]
+    assert [f.name for f in files if f"({f.relative_to(ROOT).as_posix()}" not in readme] == []
+
+
+@pytest.mark.parametrize("name", TERMS)
+def test_a_search_for_the_usual_term_finds_the_page(name):
+    page = (ROOT / "docs" / f"{name}.md").read_text().lower()
+    assert [term for term in TERMS[name].split(", ") if term.lower() not in page] == []
