@@ -11,8 +11,7 @@ if TYPE_CHECKING:
     from dltypes import testing
     from dltypes.annotations import typed
     from dltypes.casting.survey import CastReport
-    from dltypes.checking import check
-    from dltypes.converting import Conversion, convert_model
+    from dltypes.converting.request import Conversion
     from dltypes.core.dtype import DType
     from dltypes.core.finding import ConversionError, Finding, Report
     from dltypes.core.signature import Signature
@@ -20,11 +19,12 @@ if TYPE_CHECKING:
     from dltypes.errors import DLTypesError, LossWarning
     from dltypes.exchange.converter import cast_report, convert
     from dltypes.exchange.quantizing import dequantize, quantize
-    from dltypes.exchange.specs import dtype, spec, spec_of
-    from dltypes.inference.signatures import signature
+    from dltypes.exchange.specs import dtype, spec_of
     from dltypes.lowering.custom import register_lowering
+    from dltypes.models import check, convert_model, signature
     from dltypes.promotion.audit import audit
     from dltypes.promotion.diff import PromotionDiff, promote, promotion_diff
+    from dltypes.tensors import spec
 
 __all__ = [
     "CastReport",
@@ -60,8 +60,7 @@ __all__ = [
 _HOMES = {
     "annotations": ("typed",),
     "casting.survey": ("CastReport",),
-    "checking": ("check",),
-    "converting": ("Conversion", "convert_model"),
+    "converting.request": ("Conversion",),
     "lowering.custom": ("register_lowering",),
     "core.dtype": ("DType",),
     "errors": ("DLTypesError", "LossWarning"),
@@ -70,10 +69,11 @@ _HOMES = {
     "core.spec": ("Quantization", "TensorSpec"),
     "exchange.converter": ("cast_report", "convert"),
     "exchange.quantizing": ("dequantize", "quantize"),
-    "inference.signatures": ("signature",),
+    "models": ("check", "convert_model", "signature"),
     "promotion.audit": ("audit",),
     "promotion.diff": ("PromotionDiff", "promote", "promotion_diff"),
-    "exchange.specs": ("dtype", "spec", "spec_of"),
+    "exchange.specs": ("dtype", "spec_of"),
+    "tensors": ("spec",),
 }
 
 if not TYPE_CHECKING:

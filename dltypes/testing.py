@@ -6,12 +6,13 @@ from typing import Any
 
 from dltypes.annotations.matching import Bindings, match
 from dltypes.annotations.patterns import leaf_of
-from dltypes.checking import check
 from dltypes.core.finding import Report
 from dltypes.core.ports import leaves
 from dltypes.errors import MismatchError
 from dltypes.exchange.converter import convert
-from dltypes.exchange.specs import is_tensor, spec
+from dltypes.exchange.specs import is_tensor
+from dltypes.models import check
+from dltypes.tensors import spec
 
 __all__ = ["assert_close", "assert_model", "assert_spec"]
 

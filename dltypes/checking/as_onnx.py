@@ -19,8 +19,8 @@ def exported(
     source: Any, signature: Signature, trust: bool, stack: ExitStack
 ) -> tuple[Path, Proof] | Finding:
     """Of another framework's model, with its proof; or why there is none."""
-    from dltypes.converting import convert
-    from dltypes.converting.jobs import Request
+    from dltypes.converting.pipeline import convert
+    from dltypes.converting.request import Request
 
     path = stack.enter_context(temporary_folder()) / "model.onnx"
     tracing = with_hints(source, Tracing(name=signature.name))

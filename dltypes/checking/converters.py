@@ -21,8 +21,8 @@ def refusals(
     source: Any, signature: Signature, contract: Signature | None, data: Any, to: str
 ) -> list[Finding]:
     """Convert an ONNX model for the contract's sizes and, where it can be, run the result."""
-    from dltypes.converting import convert
-    from dltypes.converting.jobs import Request
+    from dltypes.converting.pipeline import convert
+    from dltypes.converting.request import Request
     from dltypes.converting.targets import named_target
     from dltypes.lowering.custom import lowerings_for
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
-from dltypes.checking import Options, check_against, real_signatures
+from dltypes.checking.checker import Options, check_against, real_signatures
 from dltypes.checking.config import Group
 from dltypes.core.finding import Finding, Report
 from dltypes.errors import DLTypesError

@@ -29,7 +29,7 @@ from dltypes.files.detect import identify_checkpoint
 
 if TYPE_CHECKING:
     from dltypes.casting.weights import Summary
-    from dltypes.converting import Conversion
+    from dltypes.converting.request import Conversion
 
 _MODEL_OPTIONS = {
     "inputs": "--input",
@@ -122,9 +122,9 @@ def command(source: str, destination: str, output_format: str, **options: Any) -
 
 
 def _convert_model(source: str, destination: str, options: dict[str, Any]) -> _Result:
-    from dltypes.converting import convert
-    from dltypes.converting.jobs import Request
-    from dltypes.converting.narrow_options import narrowing_from
+    from dltypes.converting.pipeline import convert
+    from dltypes.converting.precision_options import narrowing_from
+    from dltypes.converting.request import Request
     from dltypes.inference.signatures import tracing_from
 
     tracing = tracing_from(specs_by_name(options["inputs"]) or None, options["require"], None)

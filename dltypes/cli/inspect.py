@@ -31,7 +31,7 @@ def command(model: str, contract: bool, name: str | None, output_format: str) ->
     if contract and output_format == "json":
         raise UsageError("a contract is TOML", "leave out --contract or --format json")
     if contract:
-        from dltypes.checking import real_signatures
+        from dltypes.checking.checker import real_signatures
     signatures = real_signatures(model) if contract else all_signatures(model)
     with formats.about(model):
         signature = formats.pick(signatures, name)

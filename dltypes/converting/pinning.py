@@ -8,13 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from dltypes import formats
-from dltypes.converting.jobs import Job, Outcome, has_error
+from dltypes.converting.state import Job, State
 from dltypes.core.declare import declare
+from dltypes.core.finding import Finding, has_error
 from dltypes.core.signature import Signature, input_domain, name_anonymous_dims, substitute_symbols
 from dltypes.core.sizes import nearest_sizes
 from dltypes.errors import DLTypesError
 from dltypes.inference.signatures import all_signatures
 from dltypes.system.progress import progress
+from dltypes.verify.remedies import pinning
 
 # A missing op is missing at every size, and verification finds the sizes of a mismatch itself.
 _MAY_BE_SIZES = ("export-failed", "run-failed", "value-shaped")
@@ -23,14 +25,12 @@ _SIZE = 32
 _MAX_FREED = 3
 
 
-def with_pins_to_try(failed: Outcome, job: Job, convert: Callable[[Job], Outcome]) -> Outcome:
-    """The same outcome, whose first error has the pins as its fix if they were seen to work."""
-    from dltypes.verify.remedies import pinning
-
+def with_pins_to_try(failed: State, job: Job, convert: Callable[[Job], State]) -> list[Finding]:
+    """The findings, whose first error has the pins as its fix if they were seen to work."""
     error = next(finding for finding in failed.findings if finding.severity == "error")
     is_open = error.code in _MAY_BE_SIZES and not failed.trials and job.verify and job.data is None
     if not is_open or (signature := _free_signature(job)) is None:
-        return failed
+        return failed.findings
 
     def converts(pins: Mapping[str, int]) -> bool:
         progress(f"trying again with {', '.join(pins)} pinned")
@@ -47,12 +47,12 @@ def with_pins_to_try(failed: Outcome, job: Job, convert: Callable[[Job], Outcome
     wanted = {name: _SIZE if index else 1 for index, name in enumerate(signature.symbols)}
     pins = nearest_sizes(wanted, input_domain(signature, with_assumed=False))
     if not pins or not converts(pins):
-        return failed
+        return failed.findings
     for name in list(pins)[:_MAX_FREED]:
         if (fewer := {n: size for n, size in pins.items() if n != name}) and converts(fewer):
             pins = fewer
     fixed = replace(error, hint=f"it converts with {pinning(pins, signature)}, or your own sizes")
-    return replace(failed, findings=tuple(fixed if f is error else f for f in failed.findings))
+    return [fixed if finding is error else finding for finding in failed.findings]
 
 
 def _free_signature(job: Job) -> Signature | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dltypes import formats
-from dltypes.converting.jobs import Request
+from dltypes.converting.request import Request
 from dltypes.core.declare import declare
 from dltypes.core.signature import name_anonymous_dims
 from dltypes.errors import UsageError, listing
@@ -16,6 +16,8 @@ from dltypes.files import read_signatures
 from dltypes.files.detect import identify, is_torchscript
 from dltypes.formats.torch.screen import screen
 from dltypes.protocols import Feeds, Tracing, registry
+from dltypes.verify.data import sources
+from dltypes.verify.samples import as_saved, split
 
 _SOURCES = (
     "dltypes converts ONNX, .pt2, JAX exports, SavedModel and .keras, and live models of those "
@@ -55,17 +57,12 @@ def check_source(request: Request, file: str | None) -> tuple[str, Tracing]:
     if signature.format == "pt2" and not request.trust:
         screen(Path(file))
     if request.data is not None:
-        from dltypes.verify.samples import split
-
         split(request.data, signature)[0].load()
     return adapter.name, tracing
 
 
 def _example(data: Any, framework: str, tracing: Tracing) -> Feeds | None:
     """The first batch, which shows the tracer what the caller has not declared."""
-    from dltypes.verify.data import sources
-    from dltypes.verify.samples import as_saved
-
     _, columns = next(sources(data))
     if framework not in ("torch", "jax") or tracing.examples is not None:
         return None

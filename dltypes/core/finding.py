@@ -175,3 +175,7 @@ class ConversionError(DLTypesError):
 
     def __reduce__(self) -> tuple[type[ConversionError], tuple[Report]]:
         return ConversionError, (self.report,)
+
+
+def has_error(findings: Iterable[Finding]) -> bool:
+    return any(finding.severity == "error" for finding in findings)

@@ -7,7 +7,7 @@ from typing import Any
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import ONNX_CODES, TENSORFLOW_CODES, from_code, parse_dtype
 from dltypes.core.parse import parse_spec
-from dltypes.core.spec import TensorSpec, extra_fields, tensor_spec, with_extra_fields
+from dltypes.core.spec import TensorSpec, tensor_spec
 from dltypes.errors import SpecError
 from dltypes.protocols import registry
 
@@ -38,38 +38,6 @@ def dtype(x: Any, framework: str | None = None) -> DType:
     return described.dtype
 
 
-def spec(
-    text: Any,
-    framework: str | None = None,
-    *,
-    scale: Any = None,
-    zero_point: Any = None,
-    axis: int | None = None,
-) -> TensorSpec:
-    """A spec from text such as `float32[batch, 3]`, or from a framework's own kind of spec.
-
-    `scale` and `zero_point` are numbers, or lists or tensors with one for each index of `axis`.
-    """
-    if isinstance(text, str):
-        found = parse_spec(text, framework)
-    else:
-        found = tensor_spec(text, None) if isinstance(text, DType) else spec_of(text)
-    given = {"scale": scale, "zero_point": zero_point, "axis": axis}
-    stated = {key: _plain(value) for key, value in given.items() if value is not None}
-    return with_extra_fields(found, extra_fields(found) | stated) if stated else found
-
-
-def _plain(numbers: Any) -> Any:
-    """As Python's own numbers, or a list of those."""
-    if isinstance(numbers, list | tuple):
-        return list(map(_plain, numbers))
-    if not is_tensor(numbers):
-        return numbers
-    from dltypes.exchange.converter import convert
-
-    return convert(numbers, "numpy").tolist()
-
-
 def spec_of(tensor: Any) -> TensorSpec:
     """The spec of any framework's tensor. Its values are not read."""
     found = tensor if isinstance(tensor, TensorSpec) else _native_spec(tensor)
@@ -98,3 +66,10 @@ def _from_integer(code: int, framework: str | None) -> DType:
         f"the bare number {code} is ambiguous" + (f": {', '.join(readings)}" if readings else ""),
         'pass framework="onnx" or framework="tensorflow"',
     )
+
+
+def as_spec(text: Any, framework: str | None = None) -> TensorSpec:
+    """A spec from text, a dtype, a tensor or a framework's own kind of spec."""
+    if isinstance(text, str):
+        return parse_spec(text, framework)
+    return tensor_spec(text, None) if isinstance(text, DType) else spec_of(text)

@@ -10,12 +10,12 @@ from typing import Any
 
 from dltypes import formats
 from dltypes.annotations.signatures import annotated_signature
-from dltypes.core.declare import check_limits, declare
+from dltypes.core.declare import check_limits
 from dltypes.core.ports import UNKNOWN_PORTS, Port, Ports, leaves, ports_of
 from dltypes.core.signature import Signature
 from dltypes.core.spec import TensorSpec
 from dltypes.errors import DLTypesError, UsageError
-from dltypes.exchange.specs import is_tensor, spec, spec_of
+from dltypes.exchange.specs import as_spec, is_tensor, spec_of
 from dltypes.files import read_signatures
 from dltypes.files.detect import is_document
 from dltypes.formats.contract import read_document
@@ -23,31 +23,6 @@ from dltypes.formats.safetensors import weights_signature
 from dltypes.protocols import Tracing, registry
 from dltypes.symbolic.constraint import Constraint, conjuncts
 from dltypes.symbolic.expression import parse_limits
-
-
-def signature(
-    model: Any = None,
-    *,
-    name: str | None = None,
-    inputs: Any = None,
-    outputs: Any = None,
-    require: str | Iterable[str] = (),
-    dynamic_shapes: Any = None,
-) -> Signature:
-    """The signature of a model file, a contract, a live model, a state dict or a typed function.
-
-    `name` picks one of several. `inputs` holds specs or example tensors, by name or in order: a
-    live model that needs tracing is traced with them, and any other takes its dim names from them.
-    With no model, the signature is made of `inputs`, `outputs` and `require` alone.
-    """
-    if model is None:
-        return _from_parts(inputs, outputs, require, dynamic_shapes)
-    if outputs is not None:
-        raise UsageError("a model has its own outputs", "pass `outputs` only without a model")
-    tracing = with_hints(model, tracing_from(inputs, require, dynamic_shapes))
-    found = all_signatures(model, tracing)
-    with formats.about(model):
-        return declare(formats.pick(found, name), tracing.declared, tracing.require)
 
 
 def all_signatures(model: Any, tracing: Tracing | None = None) -> list[Signature]:
@@ -101,7 +76,7 @@ def tracing_from(inputs: Any, require: str | Iterable[str], dynamic_shapes: Any)
     elif any(isinstance(leaf, str | TensorSpec) for _, leaf in leaves(inputs)) and not any(
         is_tensor(leaf) for _, leaf in leaves(inputs)
     ):
-        declared = Signature(ports_of(inputs, "input", spec))
+        declared = Signature(ports_of(inputs, "input", as_spec))
     else:
         return Tracing(None, limits, inputs, dynamic_shapes)
     if dynamic_shapes is not None:
@@ -120,7 +95,7 @@ def _parse_limits(require: str | Iterable[str]) -> tuple[Constraint, ...]:
     return parse_limits(texts)
 
 
-def _from_parts(
+def from_parts(
     inputs: Any, outputs: Any, require: str | Iterable[str], dynamic_shapes: Any
 ) -> Signature:
     if inputs is None and outputs is None:
@@ -140,7 +115,7 @@ def _from_parts(
 def _ports(tree: Any, stem: str) -> Ports:
     if tree is None:
         return UNKNOWN_PORTS
-    ports = ports_of(tree, stem, spec)
+    ports = ports_of(tree, stem, as_spec)
     # A value info, a tf.TensorSpec or a keras.Input in a list brings its own name.
     names = [getattr(leaf, "name", None) if is_tensor(leaf) else None for _, leaf in leaves(tree)]
     if isinstance(tree, Mapping) or not all(names) or len(set(names)) < len(names):

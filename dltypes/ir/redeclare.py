@@ -30,7 +30,7 @@ def write_as_it_is(source: Any, path: Path) -> None:
     _save(_message(source), path)
 
 
-def write_restated(
+def write_redeclared(
     source: Any, signature: Signature, limits: Sequence[str], path: Path, weights_name: str
 ) -> None:
     model = _message(source)

@@ -60,8 +60,8 @@ def _parsed(text: str) -> Operand:
         except (ArithmeticError, TypeError, ValueError):
             raise SpecError(f"{value} is not a value of {dtype}") from None
     if not text.startswith("weak-"):
-        return read_operand(specs.spec(text))
-    operand = read_operand(specs.spec(text.removeprefix("weak-")))
+        return read_operand(specs.as_spec(text))
+    operand = read_operand(specs.as_spec(text.removeprefix("weak-")))
     if operand.dtype.name not in "int32 int64 float32 float64 complex64 complex128".split():
         raise SpecError(f"JAX has no weak {operand.dtype}", "write weak-int32 or weak-float32")
     return replace(operand, weak=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import itertools
 import json
 import os
 import pickle
@@ -14,6 +15,8 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
 from typing import IO, Any, ParamSpec, TypeVar, cast
 
 from dltypes.errors import DLTypesError, FileError, RunError, excerpt, root_cause
@@ -35,48 +38,114 @@ _SHARING_THE_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLO
 # settings that are changed around them (warnings, logging, random state) belong to all threads.
 in_process = threading.RLock()
 
+# In a child, the objects that it hosts.
+_objects: dict[int, object] = {}
+
 
 class Worker:
-    """One child process. `title` names what runs in it, for the error if it dies."""
+    """One child process, which starts when it is first needed.
+
+    `title` names what runs in it, for the error if it dies.
+    """
 
     def __init__(self, title: str) -> None:
         self._title = title
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115  (closed in __exit__)
-        self._process = subprocess.Popen(
-            # -P keeps files in the current folder from standing in for a package.
-            [sys.executable, "-P", "-c", _BOOTSTRAP, json.dumps(list(map(str, sys.path)))],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=None if debug.is_on() else self._log,
-            env=_SHARING_THE_GPU | dict(os.environ),
-        )
-        self._requests = cast("IO[bytes]", self._process.stdin)
-        self._replies = cast("IO[bytes]", self._process.stdout)
+        self._process: subprocess.Popen[bytes] | None = None
+        self._unanswered = 0
+        self._hosted: set[int] = set()
+        self._keys = itertools.count()
+        # Why the process ended, once a call has found it gone.
+        self.death: RunError | None = None
 
     def __enter__(self) -> Worker:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """End the process. A later call starts a new one."""
+        if self._process is None:
+            return
         self._process.kill()
         self._process.wait()
         for stream in (self._requests, self._replies, self._log):
             with contextlib.suppress(OSError):
                 stream.close()
+        self._process, self._unanswered, self._hosted, self.death = None, 0, set(), None
 
     def call(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Call a module-level function there. Whatever goes wrong is raised as a DLTypesError."""
         try:
-            _send(self._requests, (function, args, kwargs))
-            while (reply := pickle.load(self._replies))[0] == "progress":
-                progress(reply[1])
+            while self._unanswered:
+                self._receive()
+            self._request(function, args, kwargs)
+            kind, value = self._receive()
         except (EOFError, OSError, pickle.UnpicklingError):
-            raise self._death() from None
-        if reply[0] == "error":
-            raise reply[1]
-        return cast("T", reply[1])
+            if self._process is None:
+                raise
+            self.death = self._cause_of_death(self._process.wait())
+            raise self.death from None
+        if kind == "error":
+            raise value
+        return cast("T", value)
 
-    def _death(self) -> RunError:
-        status = self._process.wait()
+    def warm_up(self, function: Callable[..., object], *args: object) -> None:
+        """Start a call that imports what will be needed, and do not wait for it."""
+        if self._process is None:
+            with contextlib.suppress(OSError):  # The next call reports it.
+                self._request(_discarding, (function, *args), {})
+
+    def host(self, make: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """An object that is made there when it is first used. Only its methods can be used."""
+        key = next(self._keys)
+
+        def call(method: str, *given: object) -> object:
+            if key not in self._hosted:
+                self.call(_make, key, partial(make, *args, **kwargs))
+                self._hosted.add(key)
+            return self.call(_call_method, key, method, given)
+
+        return cast("T", _Proxy(call, ()))
+
+    def host_now(self, make: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """The same, but made at once, so that a failure is raised here."""
+        hosted = self.host(make, *args, **kwargs)
+        _Proxy.__getattr__(cast("_Proxy", hosted), "__sizeof__")()
+        return hosted
+
+    def release(self) -> None:
+        """Free the objects that it hosts, and replace the process if it has died."""
+        if self._hosted:
+            with contextlib.suppress(RunError):
+                self.call(_release)
+        self._hosted.clear()
+        if self.death:
+            self.close()
+
+    def _request(self, *request: object) -> None:
+        if self._process is None:
+            self._log = tempfile.TemporaryFile()  # noqa: SIM115  (see `close`)
+            self._process = subprocess.Popen(
+                # -P keeps files in the current folder from standing in for a package.
+                [sys.executable, "-P", "-c", _BOOTSTRAP, json.dumps(list(map(str, sys.path)))],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=None if debug.is_on() else self._log,
+                env=_SHARING_THE_GPU | dict(os.environ),
+            )
+            self._requests = cast("IO[bytes]", self._process.stdin)
+            self._replies = cast("IO[bytes]", self._process.stdout)
+        _send(self._requests, request)
+        self._unanswered += 1
+
+    def _receive(self) -> tuple[str, Any]:
+        while (reply := pickle.load(self._replies))[0] == "progress":
+            progress(reply[1])
+        self._unanswered -= 1
+        return reply[0], reply[1]
+
+    def _cause_of_death(self, status: int) -> RunError:
         self._log.seek(0)
         lines = self._log.read().decode(errors="replace").strip().splitlines()
         how = (
@@ -87,6 +156,35 @@ class Worker:
         said = f": {excerpt(lines[-1], 300)}" if lines else ""
         hint = "it may have run out of memory" if status == -9 else ""
         return RunError(f"the process running {self._title} {how}{said}", hint)
+
+
+class _Proxy:
+    """Stands for a hosted object, or for one of its attributes."""
+
+    def __init__(self, call: Callable[..., object], path: tuple[str, ...]) -> None:
+        self._call, self._path = call, path
+
+    def __getattr__(self, name: str) -> _Proxy:
+        return _Proxy(self._call, (*self._path, name))
+
+    def __call__(self, *args: object) -> object:
+        return self._call(".".join(self._path), *args)
+
+
+def _make(key: int, make: Callable[[], object]) -> None:
+    _objects[key] = make()
+
+
+def _call_method(key: int, method: str, args: tuple[object, ...]) -> object:
+    return attrgetter(method)(_objects[key])(*args)
+
+
+def _release() -> None:
+    _objects.clear()
+
+
+def _discarding(function: Callable[..., object], *args: object) -> None:
+    function(*args)
 
 
 def serve() -> None:

@@ -10,7 +10,7 @@ from onnx.reference import ReferenceEvaluator
 
 from dltypes import dtype as dtype_of
 from dltypes import precision, signature
-from dltypes.converting.narrow_options import narrowing_from
+from dltypes.converting.precision_options import narrowing_from
 from dltypes.precision.options import GraphFile
 from dltypes.verify.samples import hold_out, split
 

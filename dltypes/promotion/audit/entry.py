@@ -19,7 +19,7 @@ from dltypes.core.ports import Ports
 from dltypes.core.signature import Signature, name_anonymous_dims
 from dltypes.errors import DLTypesError, UsageError, closest, did_you_mean, root_cause
 from dltypes.exchange.converter import convert
-from dltypes.inference.signatures import signature
+from dltypes.inference.signatures import all_signatures, from_parts
 from dltypes.promotion import rules
 from dltypes.promotion.audit import audit
 from dltypes.protocols import Array, Feeds, WithoutHints, registry
@@ -41,7 +41,7 @@ class Request:
 
 
 def audit_entry(request: Request) -> Report:
-    declared = signature(inputs=dict(request.inputs)) if request.inputs else None
+    declared = from_parts(dict(request.inputs), None, (), None) if request.inputs else None
     progress(f"importing {request.function}")
     module, function = _find(request.function)
     runs = _Runs(function, module, request)
@@ -120,7 +120,7 @@ def _find(name: str) -> tuple[ModuleType, Callable[..., Any]]:
 
 def _annotated(function: Any) -> Signature | None:
     try:
-        found = signature(getattr(function, "forward", function))
+        found = all_signatures(getattr(function, "forward", function))[0]
     except DLTypesError:
         return None
     return found if found.inputs else None

@@ -1,4 +1,4 @@
-"""Make a target's model from the ONNX graph. Each class here may live in a worker process."""
+"""Build a target's model from the ONNX graph. Each class here may live in a worker process."""
 
 from __future__ import annotations
 
@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
-from dltypes.converting.jobs import has_error
 from dltypes.core.device import CPU, Device
-from dltypes.core.finding import Finding
+from dltypes.core.finding import Finding, has_error
 from dltypes.core.signature import Signature
 from dltypes.errors import DLTypesError, RunError, root_cause
 from dltypes.lowering.custom import lowerings_for
 from dltypes.precision.options import Narrowing
 from dltypes.protocols import Array, Built, registry
 from dltypes.protocols.manifest import Target
+from dltypes.protocols.models import Loader
 from dltypes.protocols.precision import Measured
 from dltypes.system.progress import progress
 
@@ -38,13 +38,13 @@ class Plan:
     narrowing: Narrowing | None = None
 
 
-class Maker:
+class Builder:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self.built: Built | None = None
 
-    def make(self) -> Measured:
-        """The model is made, and its file written, unless there is an error among the findings."""
+    def build(self) -> Measured:
+        """Build the model and write its file, unless there is an error among the findings."""
         plan, target = self._plan, self._plan.target
         findings = self._lower(target.framework) if target.framework else []
         if has_error(findings) or plan.file is None:
@@ -56,17 +56,12 @@ class Maker:
             _guarded(self.built.save, source)
         if target.runtime:
             progress(f"compiling it for {target.name}")
-            runtime = registry.compiler(target.runtime)
+            given = source, plan.signature, plan.file
             if plan.narrowing and plan.narrowing.dtype:
-                found, precision = _guarded(
-                    registry.quantizer(target.runtime).write_quantized,
-                    source,
-                    plan.signature,
-                    plan.file,
-                    plan.narrowing,
-                )
+                write = registry.quantizer(target.runtime).write_quantized
+                found, precision = _guarded(write, *given, plan.narrowing)
                 return Measured([*findings, *found], precision)
-            findings += _guarded(runtime.write, source, plan.signature, plan.file, plan.device)
+            findings += _guarded(registry.compiler(target.runtime).write, *given, plan.device)
         return Measured(findings)
 
     def _lower(self, framework: str) -> list[Finding]:
@@ -100,18 +95,25 @@ class Maker:
         return _guarded(self.built.tensors, inputs) if self.built else {}
 
 
+def import_builder(target: Target) -> None:
+    import dltypes.lowering.program  # noqa: F401
+
+    _ = registry.builder(target.framework) if target.framework else loader_of(target)
+
+
+def loader_of(target: Target) -> Loader:
+    if target.runtime:
+        return registry.compiler(target.runtime)
+    return registry.builder(str(target.framework))
+
+
 class Reloaded:
     """The file that was written, as its own framework loads it."""
 
     def __init__(self, plan: Plan) -> None:
         assert plan.file is not None
         progress("loading the result")
-        adapter = (
-            registry.compiler(plan.target.runtime)
-            if plan.target.runtime
-            else registry.builder(str(plan.target.framework))
-        )
-        self._call = adapter.load(plan.file, plan.signature, plan.device)
+        self._call = loader_of(plan.target).load(plan.file, plan.signature, plan.device)
 
     def call(self, inputs: Sequence[Array]) -> list[Array]:
         return _guarded(self._call, inputs)
