@@ -32,6 +32,10 @@ class SpecError(DLTypesError, ValueError):
     """A dtype, dim, constraint or spec that has no meaning, or none in the asked framework."""
 
 
+class AmbiguousDTypeError(SpecError):
+    """A name such as `float`, which frameworks read as different dtypes."""
+
+
 class FileError(DLTypesError):
     """A file that cannot be read or written."""
 

@@ -64,3 +64,22 @@ def test_a_command_shows_its_traceback_only_when_debugging(run, monkeypatch, set
     monkeypatch.setenv("DLTYPES_DEBUG", setting)
     result = run("inspect", "absent.onnx")
     assert (result.exit_code, "Traceback" in result.stderr) == (2, is_shown)
+
+
+def test_a_hosted_object_keeps_its_state_until_it_is_released():
+    with Worker("a test") as worker:
+        worker.warm_up(int, "a failure here is left to the call that needs it")
+        numbers = worker.host(list, [1])
+        numbers.append(2)
+        assert numbers.copy() == [1, 2]
+        worker.release()
+        assert numbers.copy() == [1]
+
+
+def test_a_dead_worker_stays_dead_until_it_is_released():
+    with Worker("a test") as worker:
+        for function in (os.abort, os.getpid):
+            with pytest.raises(DLTypesError, match="SIGABRT"):
+                worker.call(function)
+        worker.release()
+        assert worker.call(int, "7") == 7

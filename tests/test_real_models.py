@@ -253,7 +253,7 @@ def test_a_published_model_converts_with_the_default_tolerances(name, sizes, lim
     model, arguments = published.live(name)
     result = convert_model(model, path := tmp_path / "m.onnx", **arguments)
     assert [f.code for f in result.report.findings if f.severity != "note"] == []
-    assert sorted(map(str, result.signature.constraints)) == limits
+    assert sorted(map(str, result.signature.assumed)) == limits
     feeds = dict(unseen_inputs(result.signature, batch=3, **sizes))
     with torch.no_grad():
         expected = pytree.tree_leaves(published.call(model, feeds))

@@ -55,7 +55,7 @@ def as_received(fn: Any, arguments: Any) -> Any:
     if not isinstance(fn, _JITTED):
         return arguments
     (args, kwargs), info = arguments, fn._jit_info
-    static = {place + len(args) * (place < 0) for place in info.static_argnums}
+    static = {place + len(args) if place < 0 else place for place in info.static_argnums}
     return (
         tuple(x if place in static else _arrays(x) for place, x in enumerate(args)),
         {name: x if name in info.static_argnames else _arrays(x) for name, x in kwargs.items()},

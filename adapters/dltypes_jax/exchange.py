@@ -48,7 +48,7 @@ def _place_of(sharding: Any) -> Device | None:
     return None if others else _neutral(first)
 
 
-def identity(x: Any) -> Hashable:
+def identity(x: jax.Array) -> Hashable:
     return id(x)
 
 
@@ -100,7 +100,7 @@ def find(wanted: Device) -> Device:
     return _neutral(native(wanted))
 
 
-def to_host(x: Any, dtype: DType) -> tuple[Array, str | None]:
+def to_host(x: jax.Array, dtype: DType) -> tuple[Array, str | None]:
     if dtype.kind == "opaque":
         raise ExchangeError(f"an array of {dtype} has no values to hand over")
     array = np.asarray(x)
@@ -138,7 +138,7 @@ def _host(device: Device) -> tuple[Any, Any]:
     return native(device), jax.sharding.SingleDeviceSharding(native(device))
 
 
-def compact(x: Any) -> tuple[Any, str | None]:
+def compact(x: jax.Array) -> tuple[Any, str | None]:
     if (resident := kernels.in_device_memory(x)) is not x:
         return resident, "it is kept in host memory"
     # An array may have a layout of its own, and one that came by DLPack has its source's address.
@@ -149,7 +149,7 @@ def compact(x: Any) -> tuple[Any, str | None]:
     return copy(x, _dtype_of(x.dtype)), reason
 
 
-def capsule(x: Any, stream: int | None) -> Any:
+def capsule(x: jax.Array, stream: int | None) -> Any:
     if stream is None:
         synchronize(x)
     return x.__dlpack__(stream=stream)
@@ -161,12 +161,12 @@ def from_dlpack(producer: Any, dtype: DType) -> Any:
         return jax.dlpack.from_dlpack(producer)
 
 
-def synchronize(x: Any) -> None:
+def synchronize(x: jax.Array) -> None:
     if not kernels.is_traced(x):
         x.block_until_ready()
 
 
-def move(x: Any, device: Device, non_blocking: bool) -> Any:
+def move(x: jax.Array, device: Device, non_blocking: bool) -> jax.Array:
     with kernels.computing_on(x):
         result = jax.device_put(x, native(device))
     if not non_blocking:
@@ -174,21 +174,21 @@ def move(x: Any, device: Device, non_blocking: bool) -> Any:
     return result
 
 
-def copy(x: Any, dtype: DType) -> Any:
+def copy(x: jax.Array, dtype: DType) -> jax.Array:
     if dtype is STRING or dtype.bits == 1:
         return jax.device_put(np.array(x), x.sharding)
     with kernels.computing_on(x):
         return x.copy()
 
 
-def cast_natively(x: Any, dtype: DType) -> Any:
+def cast_natively(x: jax.Array, dtype: DType) -> jax.Array:
     if not (kernels.has(dtype) and kernels.has(_dtype_of(x.dtype))):
         return None
     with kernels.computing_on(x):
         return x.astype(dtype.to(NAME))
 
 
-def with_plain_dtype(x: Any, dtype: DType) -> tuple[Any, str | None]:
+def with_plain_dtype(x: jax.Array, dtype: DType) -> tuple[Any, str | None]:
     """What JAX makes of a Python number gives way to the dtype of whatever it meets."""
     if not getattr(x, "weak_type", False):
         return x, None

@@ -47,15 +47,15 @@ def flushes(source: DType, target: DType) -> bool:
     return meets_subnormals(source, target) or (source is FLOAT32 and target is BFLOAT16)
 
 
-def is_traced(x: Any) -> bool:
+def is_traced(x: jax.Array) -> bool:
     return isinstance(x, jax.core.Tracer)
 
 
-def is_readable(x: Any) -> bool:
+def is_readable(x: jax.Array) -> bool:
     return not is_traced(x) or x.to_concrete_value() is not None
 
 
-def _concrete(x: Any) -> Any:
+def _concrete(x: jax.Array) -> jax.Array:
     if not is_traced(x):
         return x
     with jax.core.eval_context():  # `grad` leaves a Python or NumPy argument as it is.
@@ -63,7 +63,7 @@ def _concrete(x: Any) -> Any:
 
 
 @contextmanager
-def computing_on(x: Any) -> Iterator[Any]:
+def computing_on(x: jax.Array) -> Iterator[Any]:
     if is_traced(x):
         yield x
         return
@@ -77,7 +77,7 @@ def computing_on(x: Any) -> Iterator[Any]:
         yield x
 
 
-def in_device_memory(x: Any) -> Any:
+def in_device_memory(x: jax.Array) -> jax.Array:
     """An array that is offloaded to pinned host memory still names its GPU as its device."""
     kind = next(iter(x.devices())).default_memory().kind
     if x.sharding.memory_kind == kind:
@@ -91,26 +91,26 @@ def fuse(function: Callable[..., Any]) -> Callable[..., Any]:
     return jax.jit(function, static_argnums=(0, 1))  # type: ignore[no-any-return]
 
 
-def cast(x: Any, dtype: DType) -> Any:
+def cast(x: jax.Array, dtype: DType) -> jax.Array:
     return lax.convert_element_type(x, _NATIVE[dtype])
 
 
-def view(x: Any, dtype: DType) -> Any:
+def view(x: jax.Array, dtype: DType) -> jax.Array:
     return lax.bitcast_convert_type(x, _NATIVE[dtype])
 
 
-def where(condition: Any, a: Any, b: Any) -> Any:
+def where(condition: jax.Array, a: Any, b: Any) -> jax.Array:
     if isinstance(a, float) and math.isnan(a):
         a = np.array(a, b.dtype)  # A GPU that narrows a NaN sets all of its bits.
     return jnp.where(condition, a, b)
 
 
-def detach(x: Any) -> Any:
+def detach(x: jax.Array) -> jax.Array:
     return jnp.asarray(lax.stop_gradient(x)) if is_traced(x) else x
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(2,))
-def _with_gradient(x: Any, result: Any, limit: float) -> Any:
+def _with_gradient(x: jax.Array, result: Any, limit: float) -> jax.Array:
     return result
 
 
@@ -125,20 +125,20 @@ def _tangent(limit: float, primals: Any, tangents: Any) -> Any:
 _with_gradient.defjvp(_tangent)
 
 
-def with_gradient(x: Any, result: Any, limit: float) -> Any:
+def with_gradient(x: jax.Array, result: Any, limit: float) -> jax.Array:
     return _with_gradient(x, result, limit) if is_traced(x) else result
 
 
-def parts(x: Any) -> tuple[Any, Any]:
+def parts(x: jax.Array) -> tuple[Any, Any]:
     return x.real, x.imag
 
 
-def complex_of(real: Any, imaginary: Any = None) -> Any:
+def complex_of(real: jax.Array, imaginary: Any = None) -> jax.Array:
     real = lax.convert_element_type(real, real.dtype)  # A weak type would stay weak.
     return lax.complex(real, jnp.zeros_like(real) if imaginary is None else imaginary)
 
 
-def first(mask: Any) -> Any:
+def first(mask: jax.Array) -> Any:
     # By its coordinates, since a sharded array cannot always be flattened.
     shape, dtype = mask.shape, np.int32 if mask.size <= _SMALL else np.int64
     places = (
@@ -148,11 +148,11 @@ def first(mask: Any) -> Any:
     return jnp.min(jnp.where(mask, sum(places), mask.size))
 
 
-def pieces(x: Any) -> Sequence[Any]:
+def pieces(x: jax.Array) -> Sequence[Any]:
     return [x]  # Fused code has no temporaries.
 
 
-def join(pieces: Iterator[Any], like: Any) -> Any:
+def join(pieces: Iterator[Any], like: jax.Array) -> jax.Array:
     return next(pieces)
 
 
@@ -177,7 +177,7 @@ def _anywhere(predicate: Callable[..., Any], dtype: DType, loops: bool, *tensors
     return lax.fori_loop(0, -(-tensors[0].size // _ROW), step, np.float32(0)) > 0
 
 
-def element(x: Any, index: tuple[int, ...]) -> Any:
+def element(x: jax.Array, index: tuple[int, ...]) -> Any:
     x = _concrete(x)
     for shard in x.addressable_shards:
         spans = [range(size)[part] for size, part in zip(x.shape, shard.index, strict=True)]
@@ -187,22 +187,22 @@ def element(x: Any, index: tuple[int, ...]) -> Any:
     return np.asarray(x[index])[()]
 
 
-def all_finite(x: Any) -> bool:
+def all_finite(x: jax.Array) -> bool:
     if x.dtype == np.float16:  # Its sum overflows too easily.
         return not anywhere(_is_special, DTYPES["float16"], x)
     return math.isfinite(jnp.sum(detach(x)))
 
 
-def is_between(x: Any, low: float, high: float) -> bool:
+def is_between(x: jax.Array, low: float, high: float) -> bool:
     lowest, highest = (value.item() for value in _extremes(detach(x)))
     # A backend's fast `max` may pass over a NaN.
     return low <= lowest and highest <= high and (x.dtype.kind in "iu" or all_finite(x))
 
 
 @jax.jit
-def _extremes(x: Any) -> Any:
+def _extremes(x: jax.Array) -> jax.Array:
     return jnp.min(x), jnp.max(x)
 
 
-def _is_special(ops: Any, dtype: DType, x: Any) -> Any:
+def _is_special(ops: Any, dtype: DType, x: jax.Array) -> jax.Array:
     return lax.bitcast_convert_type(x, np.int16) & 0x7C00 == 0x7C00

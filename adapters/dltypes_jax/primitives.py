@@ -28,7 +28,7 @@ def _held(dtype: DType) -> Any:
     return jax.dtypes.canonicalize_dtype(dtype.to("jax"))
 
 
-def _with_dims(x: Any, dims: Sequence[Size]) -> Any:
+def _with_dims(x: jax.Array, dims: Sequence[Size]) -> jax.Array:
     """Restate symbolic dims by other expressions. Where their values are equal, XLA drops it."""
     if tuple(dims) == x.shape:
         return x
@@ -36,7 +36,7 @@ def _with_dims(x: Any, dims: Sequence[Size]) -> Any:
     return lax.pad(x, jnp.zeros((), x.dtype), widths)
 
 
-def _pool(name: str, x: Any, *window: Sequence[int]) -> Any:
+def _pool(name: str, x: jax.Array, *window: Sequence[int]) -> jax.Array:
     if not jnp.issubdtype(x.dtype, jnp.floating):
         return None
     start, combine = (-jnp.inf, lax.max) if name == "max" else (0.0, lax.add)
@@ -64,7 +64,7 @@ def _whole_power(base: Any, exponent: Any) -> Any:
     return lax.fori_loop(0, 8 * base.itemsize, step, (jnp.ones_like(base), base, exponent))[0]
 
 
-def _poisoned(is_sound: Any, x: Any) -> Any:
+def _poisoned(is_sound: Any, x: jax.Array) -> jax.Array:
     """Unless it is sound, as far from an answer as its dtype allows, also once it is narrowed."""
     if jnp.issubdtype(x.dtype, jnp.floating):
         return jnp.where(is_sound, x, np.array(np.nan, x.dtype))
@@ -99,7 +99,7 @@ class JaxPrimitives:
             return results
         return tuple(jax.tree.map(partial(_poisoned, self._is_sound), results))
 
-    def _require(self, x: Any, holds: Any, fault: str) -> Any:
+    def _require(self, x: jax.Array, holds: Any, fault: str) -> jax.Array:
         if self.is_traced(is_sound := jnp.all(holds)):
             self._has_checks = True
             self._note(is_sound)
@@ -137,25 +137,25 @@ class JaxPrimitives:
     def from_size(self, size: Size, dtype: DType) -> Any:
         return jnp.asarray(size).astype(_held(dtype))
 
-    def is_traced(self, x: Any) -> bool:
+    def is_traced(self, x: jax.Array) -> bool:
         return isinstance(x, jax.core.Tracer)
 
-    def read(self, x: Any) -> Array | None:
+    def read(self, x: jax.Array) -> Array | None:
         return None if self.is_traced(x) else np.asarray(x)
 
-    def sizes_in(self, x: Any) -> list[Size] | None:
+    def sizes_in(self, x: jax.Array) -> list[Size] | None:
         return None
 
-    def shape(self, x: Any) -> tuple[Size, ...]:
+    def shape(self, x: jax.Array) -> tuple[Size, ...]:
         return tuple(x.shape)
 
-    def dtype(self, x: Any) -> DType:
+    def dtype(self, x: jax.Array) -> DType:
         return from_array_dtype(x.dtype)
 
-    def refine(self, x: Any, dims: Sequence[int | None]) -> None:
+    def refine(self, x: jax.Array, dims: Sequence[int | None]) -> None:
         """JAX loses no size."""
 
-    def unary(self, x: Any, name: str) -> Any:
+    def unary(self, x: jax.Array, name: str) -> jax.Array:
         return (_UNARY.get(name) or getattr(jnp, name))(x)
 
     def binary(self, a: Any, b: Any, name: str) -> Any:
@@ -163,16 +163,16 @@ class JaxPrimitives:
             return _whole_power(a, b)
         return getattr(jnp, name)(a, b)
 
-    def where(self, condition: Any, a: Any, b: Any) -> Any:
+    def where(self, condition: jax.Array, a: Any, b: Any) -> jax.Array:
         return jnp.where(condition, a, b)
 
-    def cast(self, x: Any, dtype: DType) -> Any:
+    def cast(self, x: jax.Array, dtype: DType) -> jax.Array:
         return x.astype(_held(dtype))
 
-    def view(self, x: Any, dtype: DType) -> Any:
+    def view(self, x: jax.Array, dtype: DType) -> jax.Array:
         return lax.bitcast_convert_type(x, _held(dtype))
 
-    def reshape(self, x: Any, shape: Sequence[Size]) -> Any:
+    def reshape(self, x: jax.Array, shape: Sequence[Size]) -> jax.Array:
         try:
             return jnp.reshape(x, shape)
         except jax.errors.InconclusiveDimensionOperation:
@@ -201,16 +201,16 @@ class JaxPrimitives:
                 return dims
         return None
 
-    def broadcast(self, x: Any, shape: Sequence[Size]) -> Any:
+    def broadcast(self, x: jax.Array, shape: Sequence[Size]) -> jax.Array:
         return jnp.broadcast_to(x, shape)
 
-    def transpose(self, x: Any, order: Sequence[int]) -> Any:
+    def transpose(self, x: jax.Array, order: Sequence[int]) -> jax.Array:
         return jnp.transpose(x, order)
 
     def concat(self, *parts: Any, axis: int) -> Any:
         return jnp.concatenate(parts, axis)
 
-    def slice(self, x: Any, axis: int, start: Size, stop: Size, step: int) -> Any:
+    def slice(self, x: jax.Array, axis: int, start: Size, stop: Size, step: int) -> jax.Array:
         bounds = ((start, 0), (stop, start), (x.shape[axis], stop))
         if all(self.is_at_least(*pair) for pair in bounds):
             return lax.slice_in_dim(x, start, stop, step, axis)
@@ -218,43 +218,45 @@ class JaxPrimitives:
         places = jnp.arange(self.larger((stop - start + step - 1) // step, 0)) * step + start
         return self.take(x, places, axis)
 
-    def flip(self, x: Any, axis: int) -> Any:
+    def flip(self, x: jax.Array, axis: int) -> jax.Array:
         return lax.rev(x, [axis])
 
-    def pad(self, x: Any, widths: Sequence[tuple[Size, Size]], value: float) -> Any:
+    def pad(self, x: jax.Array, widths: Sequence[tuple[Size, Size]], value: float) -> jax.Array:
         return lax.pad(x, jnp.asarray(value, x.dtype), [(*pair, 0) for pair in widths])
 
-    def _pad_or_cut(self, x: Any, widths: Sequence[tuple[Size, Size]], value: float) -> Any:
+    def _pad_or_cut(
+        self, x: jax.Array, widths: Sequence[tuple[Size, Size]], value: float
+    ) -> jax.Array:
         """In one op, so that each new dim is a plain sum, whatever the signs of the widths."""
         dims = [size + sum(pair) for size, pair in zip(x.shape, widths, strict=True)]
         return self.pad(x, widths, value) if all(self.is_at_least(n, 0) for n in dims) else None
 
-    def take(self, x: Any, indices: Any, axis: int) -> Any:
+    def take(self, x: jax.Array, indices: Any, axis: int) -> jax.Array:
         size = x.shape[axis]
         if jax.export.is_symbolic_dim(size) and not self.is_at_least(size, 1):
             # JAX gathers only from an axis that it knows not to be empty.
             x = _with_dims(x, [*x.shape[:axis], self.larger(size, 1), *x.shape[axis + 1 :]])
         return jnp.take(x, indices, axis)
 
-    def scatter(self, x: Any, rows: Any, updates: Any, how: str) -> Any:
+    def scatter(self, x: jax.Array, rows: Any, updates: jax.Array, how: str) -> jax.Array:
         return getattr(x.at[rows], _SCATTERS.get(how, how))(updates)
 
     def arange(self, count: Size) -> Any:
         return lax.iota(jax.dtypes.canonicalize_dtype(np.int64), count)
 
-    def nonzero(self, x: Any) -> Any:
+    def nonzero(self, x: jax.Array) -> jax.Array:
         return jnp.flatnonzero(x)
 
-    def reduce(self, x: Any, name: str, axes: Sequence[int]) -> Any:
+    def reduce(self, x: jax.Array, name: str, axes: Sequence[int]) -> jax.Array:
         return getattr(jnp, name)(x, tuple(axes), keepdims=True).astype(x.dtype)
 
-    def argmax(self, x: Any, axis: int) -> Any:
+    def argmax(self, x: jax.Array, axis: int) -> jax.Array:
         return jnp.argmax(x, axis)
 
-    def accumulate(self, x: Any, name: str, axis: int) -> Any:
+    def accumulate(self, x: jax.Array, name: str, axis: int) -> jax.Array:
         return getattr(lax, f"cum{name}")(x, axis)
 
-    def top_indices(self, x: Any, count: Size) -> Any:
+    def top_indices(self, x: jax.Array, count: Size) -> jax.Array:
         if jnp.issubdtype(x.dtype, jnp.floating):  # XLA ranks zeros and NaNs by their signs.
             x = jnp.where(x == 0, 0, jnp.where(jnp.isnan(x), np.nan, x))
         return lax.top_k(x, count)[1].astype(jax.dtypes.canonicalize_dtype(np.int64))
@@ -267,14 +269,14 @@ class JaxPrimitives:
 
     def conv(
         self,
-        x: Any,
-        weights: Any,
+        x: jax.Array,
+        weights: jax.Array,
         *bias: Any,
         strides: Sequence[int],
         pads: Sequence[int],
         dilations: Sequence[int],
         groups: int,
-    ) -> Any:
+    ) -> jax.Array:
         widths = [(pad, pad) for pad in pads]
         result = lax.conv_general_dilated(
             x, weights, strides, widths, None, dilations, None, groups, precision=_PRECISION
@@ -287,7 +289,7 @@ class JaxPrimitives:
         return getattr(jax.random, name)(key, tuple(shape), _held(dtype))
 
     def cond(
-        self, condition: Any, branches: Sequence[Callable[[Flat], Flat]], captured: Flat
+        self, condition: jax.Array, branches: Sequence[Callable[[Flat], Flat]], captured: Flat
     ) -> Flat:
         traced = (partial(self._nested, True, partial(branch, captured)) for branch in branches)
         results, is_sound = lax.cond(condition, *traced)

@@ -19,7 +19,7 @@ Kernel = Callable[..., Any]
 _MAX_XNNPACK_RANK = 6
 
 
-def _bounded(x: Any) -> Any:
+def _bounded(x: tf.Tensor) -> tf.Tensor:
     """Finite, unless it is NaN. To fuse a relu6, the converter would copy the layer before it."""
     return tf.tanh(x)
 
@@ -34,20 +34,20 @@ def _elementwise(kernel: Kernel, *operands: Any) -> Any:
     return _with_nan_of(sum(others, first), kernel(*operands))
 
 
-def _reduction(kernel: Kernel, x: Any, axes: Any) -> Any:
+def _reduction(kernel: Kernel, x: tf.Tensor, axes: Any) -> tf.Tensor:
     return _with_nan_of(kernel(_bounded(x), axes, op="Sum"), kernel(x, axes))
 
 
-def _max_pool(kernel: Kernel, x: Any) -> Any:
+def _max_pool(kernel: Kernel, x: tf.Tensor) -> tf.Tensor:
     return _with_nan_of(kernel(_bounded(x), op="AvgPool"), kernel(x))
 
 
-def _average_pool(kernel: Kernel, x: Any) -> Any:
+def _average_pool(kernel: Kernel, x: tf.Tensor) -> tf.Tensor:
     """XNNPACK gives -inf for NaN. It does so for both signs of x, and the difference is NaN."""
     return kernel(x) * 0.5 - kernel(-x) * 0.5
 
 
-def _root(x: Any) -> Any:
+def _root(x: tf.Tensor) -> tf.Tensor:
     """The relu keeps a division by it from becoming an rsqrt, which is NaN at 0 and at infinity."""
     return tf.nn.relu(tf.sqrt(x))
 
@@ -59,13 +59,13 @@ def _overflowing(kernel: Kernel, *operands: Any) -> Any:
     return tf.where(tf.equal(larger - larger, 0), result, larger)
 
 
-def _periodic(kernel: Kernel, x: Any) -> Any:
+def _periodic(kernel: Kernel, x: tf.Tensor) -> tf.Tensor:
     """XNNPACK's is wrong far from 0. With this many dims, LiteRT's own kernel runs."""
     lifted = tf.reshape(x, [*[1] * _MAX_XNNPACK_RANK, -1])
     return tf.reshape(kernel(lifted), tf.shape(x))
 
 
-def _times_zero(kernel: Kernel, x: Any, y: Any) -> Any:
+def _times_zero(kernel: Kernel, x: tf.Tensor, y: Any) -> tf.Tensor:
     """The converter would fold it to 0."""
     return (x - x) + (y - y)
 
@@ -73,7 +73,7 @@ def _times_zero(kernel: Kernel, x: Any, y: Any) -> Any:
 def _instead(function: Callable[[Any], Any]) -> Callable[..., Any]:
     """A guard that needs only the first operand."""
 
-    def guard(kernel: Kernel, x: Any, *others: Any) -> Any:
+    def guard(kernel: Kernel, x: tf.Tensor, *others: Any) -> tf.Tensor:
         return function(x)
 
     return guard

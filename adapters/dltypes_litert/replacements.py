@@ -18,14 +18,14 @@ _ERF_SERIES = [
 ]
 
 
-def _erf(x: Any) -> Any:
+def _erf(x: tf.Tensor) -> tf.Tensor:
     size = tf.abs(x)
     far = 1 - tf.math.polyval([*_ERF_TERMS], 1 / (1 + _ERF_SCALE * size)) * tf.exp(-x * x)
     near = x * tf.math.polyval(_ERF_SERIES[::-1], x * x)
     return tf.where(size < 0.5, near, tf.where(x < 0, -far, far))
 
 
-def _floor_divide(x: Any, y: Any) -> Any:
+def _floor_divide(x: tf.Tensor, y: Any) -> tf.Tensor:
     """Exact for int64: each round takes some 22 more bits of the quotient from a float32."""
 
     def estimate(rest: Any) -> Any:
@@ -39,31 +39,31 @@ def _floor_divide(x: Any, y: Any) -> Any:
     return first + second + estimate(rest - second * y)
 
 
-def log(x: Any) -> Any:
+def log(x: tf.Tensor) -> tf.Tensor:
     """XNNPACK's is near 88 for an infinity or a NaN. Their root is their logarithm."""
     return tf.where(tf.equal(x - x, 0), tf.math.log(x), tf.sqrt(x))
 
 
-def _log1p(x: Any) -> Any:
+def _log1p(x: tf.Tensor) -> tf.Tensor:
     """Near 0 it is the series of `2 * atanh(x / (2 + x))`."""
     ratio = x / (2 + x)
     near = ratio * tf.math.polyval([2 / 7, 2 / 5, 2 / 3, 2.0], ratio * ratio)
     return tf.where(tf.abs(x) < 0.25, near, log(1 + x))
 
 
-def _expm1(x: Any) -> Any:
+def _expm1(x: tf.Tensor) -> tf.Tensor:
     """A NaN takes the branch with `tanh`, which keeps it."""
     return tf.where(tf.abs(x) >= 0.5, tf.exp(x) - 1, tf.tanh(x / 2) * (tf.exp(x) + 1))
 
 
-def _scatter_update(x: Any, rows: Any, updates: Any) -> Any:
+def _scatter_update(x: tf.Tensor, rows: Any, updates: tf.Tensor) -> tf.Tensor:
     """The converter multiplies by a mask, which keeps a NaN, and adds up what goes to one row."""
     count, numbers = tf.shape(x)[0], tf.range(tf.shape(updates)[0])
     last = tf.math.unsorted_segment_max(numbers + count, tf.cast(rows[:, 0], tf.int32), count)
     return tf.gather(tf.concat([x, updates], 0), tf.maximum(last, tf.range(count)))
 
 
-def _scatter_add(x: Any, rows: Any, updates: Any) -> Any:
+def _scatter_add(x: tf.Tensor, rows: Any, updates: tf.Tensor) -> tf.Tensor:
     """The converter's mask turns an infinity into NaN."""
     return x + tf.scatter_nd(tf.cast(rows, tf.int32), updates, tf.shape(x))
 
@@ -71,7 +71,7 @@ def _scatter_add(x: Any, rows: Any, updates: Any) -> Any:
 def _in_int32(order: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     """LiteRT takes a short integer for a quantized one, and ends the process without its scale."""
 
-    def widened(x: Any, y: Any) -> Any:
+    def widened(x: tf.Tensor, y: Any) -> tf.Tensor:
         result = order(tf.cast(x, tf.int32), tf.cast(y, tf.int32))
         return result if result.dtype == tf.bool else tf.cast(result, x.dtype)
 

@@ -39,7 +39,7 @@ def write(source: Path, signature: Signature, destination: Path, device: Device)
 def write_quantized(
     source: Path, signature: Signature, destination: Path, narrowing: Narrowing
 ) -> Measured:
-    from dltypes_litert.quantizing import Search
+    from dltypes_litert.quantization import Search
 
     def search(new_converter: Callable[[], Any]) -> tuple[bytes, Measured]:
         return Search(new_converter, signature, narrowing, progress).run()
@@ -56,7 +56,7 @@ def _written(
     """`convert` is given a function that makes a converter."""
     import tensorflow as tf
 
-    from dltypes_litert.rewriting import write_rewritten
+    from dltypes_litert.rewriter import write_rewritten
 
     def new_converter() -> Any:
         converter = tf.lite.TFLiteConverter.from_saved_model(folder, [_SIGNATURE])
@@ -111,7 +111,13 @@ def _refused_ops(errors: Sequence[Any]) -> list[Finding]:
             places.setdefault(op, {}).update(dict.fromkeys(map(excerpt, place or [op])))
     message = "LiteRT has no builtin op for this use of TensorFlow's `{}`, at {}"
     return [
-        Finding("no-lowering", message.format(op, listing(nodes, 4)), _HINT, next(iter(nodes)))
+        Finding(
+            "no-lowering",
+            message.format(op, listing(nodes, 4)),
+            _HINT,
+            next(iter(nodes)),
+            missing_native_op=op,
+        )
         for op, nodes in places.items()
     ]
 

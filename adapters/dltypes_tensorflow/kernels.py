@@ -46,7 +46,7 @@ def flushes(source: DType, target: DType) -> bool:
     return meets_subnormals(source, target)
 
 
-def is_readable(x: Any) -> bool:
+def is_readable(x: tf.Tensor) -> bool:
     if type(x) is EagerTensor:
         return True
     if isinstance(x, WeakTensor):
@@ -55,7 +55,7 @@ def is_readable(x: Any) -> bool:
 
 
 @contextmanager
-def computing_on(x: Any) -> Iterator[Any]:
+def computing_on(x: tf.Tensor) -> Iterator[Any]:
     try:
         if not is_readable(x):
             yield tf.convert_to_tensor(x)
@@ -73,7 +73,7 @@ def computing_on(x: Any) -> Iterator[Any]:
         ) from error
 
 
-def _place(x: Any) -> Any:
+def _place(x: tf.Tensor) -> Any:
     """A GPU's op may leave its result in host memory, and that is then a CPU tensor."""
     return x.backing_device if type(x) is EagerTensor and "GPU" in x.device else x.device
 
@@ -82,7 +82,7 @@ def fuse(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def cast(x: Any, dtype: DType) -> Any:
+def cast(x: tf.Tensor, dtype: DType) -> tf.Tensor:
     native = _NATIVE[dtype]
     # Its float8 types are cast only to and from floats.
     if not x.dtype.is_floating and native.is_floating and native.size == 1:
@@ -90,24 +90,24 @@ def cast(x: Any, dtype: DType) -> Any:
     return tf.cast(x, native)
 
 
-def view(x: Any, dtype: DType) -> Any:
+def view(x: tf.Tensor, dtype: DType) -> tf.Tensor:
     return tf.bitcast(x, _NATIVE[dtype])
 
 
-def detach(x: Any) -> Any:
+def detach(x: tf.Tensor) -> tf.Tensor:
     """What is computed from it is made of integers, which carry no gradient."""
     return x
 
 
-def copy(x: Any) -> Any:
+def copy(x: tf.Tensor) -> tf.Tensor:
     result = tf.raw_ops.DeepCopy(x=tf.stop_gradient(x))
     return (
         with_gradient(x, result, math.inf) if x.dtype.is_floating or x.dtype.is_complex else result
     )
 
 
-def with_gradient(x: Any, result: Any, limit: float) -> Any:
-    def attached(x: Any, result: Any) -> Any:
+def with_gradient(x: tf.Tensor, result: Any, limit: float) -> tf.Tensor:
+    def attached(x: tf.Tensor, result: Any) -> tf.Tensor:
         def gradient(upstream: Any) -> Any:
             upstream = tf.cast(upstream, x.dtype)
             if limit < math.inf:
@@ -120,37 +120,37 @@ def with_gradient(x: Any, result: Any, limit: float) -> Any:
     return tf.custom_gradient(attached)(x, result)
 
 
-def where(condition: Any, a: Any, b: Any) -> Any:
+def where(condition: tf.Tensor, a: Any, b: Any) -> tf.Tensor:
     dtype = (a if tf.is_tensor(a) else b).dtype
     a, b = (value if tf.is_tensor(value) else tf.constant(value, dtype) for value in (a, b))
     return tf.where(condition, a, b)
 
 
-def clip(x: Any, low: int, high: int) -> Any:
+def clip(x: tf.Tensor, low: int, high: int) -> tf.Tensor:
     return tf.minimum(tf.maximum(x, low), high)
 
 
-def parts(x: Any) -> tuple[Any, Any]:
+def parts(x: tf.Tensor) -> tuple[Any, Any]:
     return tf.math.real(x), tf.math.imag(x)
 
 
-def complex_of(real: Any, imaginary: Any = None) -> Any:
+def complex_of(real: tf.Tensor, imaginary: Any = None) -> tf.Tensor:
     return tf.complex(real, tf.zeros_like(real) if imaginary is None else imaginary)
 
 
-def first(mask: Any) -> Any:
+def first(mask: tf.Tensor) -> Any:
     places = tf.range(tf.size(mask, tf.int64))
     return tf.reduce_min(tf.where(tf.reshape(mask, [-1]), places, tf.int64.max))
 
 
-def pieces(x: Any) -> Iterator[Any]:
+def pieces(x: tf.Tensor) -> Iterator[Any]:
     flat, size = tf.reshape(x, [-1]), _CPU_PIECE if "CPU" in x.device else _GPU_PIECE
     if flat.shape[0] <= size:
         return iter([flat])
     return (flat[start : start + size] for start in range(0, flat.shape[0], size))
 
 
-def join(pieces: Iterator[Any], like: Any) -> Any:
+def join(pieces: Iterator[Any], like: tf.Tensor) -> tf.Tensor:
     head, *rest = pieces
     return tf.reshape(tf.concat([head, *rest], 0) if rest else head, like.shape)
 
@@ -160,19 +160,19 @@ def anywhere(predicate: Callable[..., Any], dtype: DType, *tensors: Any) -> bool
     return any(any_of(predicate(sys.modules[__name__], dtype, *group)) for group in groups)
 
 
-def element(x: Any, index: tuple[int, ...]) -> Any:
+def element(x: tf.Tensor, index: tuple[int, ...]) -> Any:
     if x.dtype.is_floating and x.dtype.size == 1:
         x = tf.cast(x, tf.float32)
     return tf.gather_nd(x, [index])[0].numpy() if index else x.numpy()
 
 
-def all_finite(x: Any) -> bool:
+def all_finite(x: tf.Tensor) -> bool:
     if x.dtype == tf.float16:  # Its sum overflows too easily.
         return is_between(x, x.dtype.min, x.dtype.max)
     return math.isfinite(tf.reduce_sum(x).numpy())
 
 
-def is_between(x: Any, low: float, high: float) -> bool:
+def is_between(x: tf.Tensor, low: float, high: float) -> bool:
     if not x.dtype.is_floating:
         return bool(low <= int(tf.reduce_min(x)) and int(tf.reduce_max(x)) <= high)
     # As integers, sizes keep their order with NaN on top. A reduction of floats may miss a NaN.

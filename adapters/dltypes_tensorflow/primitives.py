@@ -37,11 +37,11 @@ _HALVES = (tf.float16, tf.bfloat16)
 _MAX_BROADCAST_RANK = 5
 
 
-def _channels_last(x: Any) -> Any:
+def _channels_last(x: tf.Tensor) -> tf.Tensor:
     return tf.transpose(x, [0, *range(2, x.shape.rank), 1])
 
 
-def _channels_first(x: Any) -> Any:
+def _channels_first(x: tf.Tensor) -> tf.Tensor:
     return tf.transpose(x, [0, x.shape.rank - 1, *range(1, x.shape.rank - 1)])
 
 
@@ -54,17 +54,17 @@ def _in_float32(compute: Callable[..., Any], *operands: Any) -> Any:
 
 def _pool(
     pool: Callable[..., Any],
-    x: Any,
+    x: tf.Tensor,
     kernel: Sequence[int],
     strides: Sequence[int],
     dilations: Sequence[int],
-) -> Any:
+) -> tf.Tensor:
     if x.dtype != tf.float32 or len(kernel) > 3 or set(dilations) != {1}:
         return None
     return _channels_first(pool(_channels_last(x), kernel, strides))
 
 
-def _shaped(x: Any, shape: Sequence[Size]) -> Any:
+def _shaped(x: tf.Tensor, shape: Sequence[Size]) -> tf.Tensor:
     if tf.is_symbolic_tensor(x):
         x.set_shape(fixed(shape))
     return x
@@ -98,28 +98,28 @@ class TensorFlowPrimitives:
     def from_size(self, size: Size, dtype: DType) -> Any:
         return tf.cast(scalar(size), dtype.to("tensorflow"))
 
-    def is_traced(self, x: Any) -> bool:
+    def is_traced(self, x: tf.Tensor) -> bool:
         return not tf.executing_eagerly()
 
-    def read(self, x: Any) -> Array | None:
+    def read(self, x: tf.Tensor) -> Array | None:
         return None if self.is_traced(x) else to_numpy(x)
 
-    def sizes_in(self, x: Any) -> list[Size] | None:
+    def sizes_in(self, x: tf.Tensor) -> list[Size] | None:
         return None if x.shape[0] is None else [Measured(item) for item in tf.unstack(x)]
 
-    def shape(self, x: Any) -> tuple[Size, ...]:
+    def shape(self, x: tf.Tensor) -> tuple[Size, ...]:
         dims = x.shape.as_list()
         measured = tf.shape(x, tf.int64) if None in dims else ()
         return tuple(Measured(measured[i], 0) if n is None else n for i, n in enumerate(dims))
 
-    def dtype(self, x: Any) -> DType:
+    def dtype(self, x: tf.Tensor) -> DType:
         return TENSORFLOW_CODES[x.dtype.as_datatype_enum]
 
-    def refine(self, x: Any, dims: Sequence[int | None]) -> None:
+    def refine(self, x: tf.Tensor, dims: Sequence[int | None]) -> None:
         if tf.is_symbolic_tensor(x) and x.shape.is_compatible_with(dims):
             x.set_shape(dims)
 
-    def unary(self, x: Any, name: str) -> Any:
+    def unary(self, x: tf.Tensor, name: str) -> tf.Tensor:
         return (_FUNCTIONS.get(name) or getattr(tf.math, name))(x)
 
     def binary(self, a: Any, b: Any, name: str) -> Any:
@@ -127,29 +127,29 @@ class TensorFlowPrimitives:
         a, b = _broadcastable(a, b)
         return _in_float32(function, a, b) if name == "fmod" else function(a, b)
 
-    def where(self, condition: Any, a: Any, b: Any) -> Any:
+    def where(self, condition: tf.Tensor, a: Any, b: Any) -> tf.Tensor:
         return tf.where(*_broadcastable(condition, a, b))
 
-    def cast(self, x: Any, dtype: DType) -> Any:
+    def cast(self, x: tf.Tensor, dtype: DType) -> tf.Tensor:
         return tf.cast(x, dtype.to("tensorflow"))
 
-    def view(self, x: Any, dtype: DType) -> Any:
+    def view(self, x: tf.Tensor, dtype: DType) -> tf.Tensor:
         return tf.bitcast(x, dtype.to("tensorflow"))
 
-    def reshape(self, x: Any, shape: Sequence[Size]) -> Any:
+    def reshape(self, x: tf.Tensor, shape: Sequence[Size]) -> tf.Tensor:
         return _shaped(tf.reshape(x, vector(shape)), shape)
 
-    def broadcast(self, x: Any, shape: Sequence[Size]) -> Any:
+    def broadcast(self, x: tf.Tensor, shape: Sequence[Size]) -> tf.Tensor:
         spread = tf.broadcast_to(x, vector(shape)) if x.shape.rank else tf.fill(vector(shape), x)
         return _shaped(spread, shape)
 
-    def transpose(self, x: Any, order: Sequence[int]) -> Any:
+    def transpose(self, x: tf.Tensor, order: Sequence[int]) -> tf.Tensor:
         return tf.transpose(x, order)
 
     def concat(self, *parts: Any, axis: int) -> Any:
         return tf.concat(parts, axis)
 
-    def slice(self, x: Any, axis: int, start: Size, stop: Size, step: int) -> Any:
+    def slice(self, x: tf.Tensor, axis: int, start: Size, stop: Size, step: int) -> tf.Tensor:
         whole = (1 << axis) - 1
         begin, end, steps = ([*[n] * axis, last] for n, last in ((0, start), (0, stop), (1, step)))
         result = tf.strided_slice(x, vector(begin), vector(end), steps, whole, whole)
@@ -157,20 +157,20 @@ class TensorFlowPrimitives:
         dims[axis] = (stop - start + step - 1) // step if None not in fixed([start, stop]) else None
         return _shaped(result, dims)
 
-    def flip(self, x: Any, axis: int) -> Any:
+    def flip(self, x: tf.Tensor, axis: int) -> tf.Tensor:
         return tf.reverse(x, [axis])
 
-    def pad(self, x: Any, widths: Sequence[tuple[Size, Size]], value: float) -> Any:
+    def pad(self, x: tf.Tensor, widths: Sequence[tuple[Size, Size]], value: float) -> tf.Tensor:
         amounts = tf.reshape(vector([n for pair in widths for n in pair]), [-1, 2])
         fill = np.array(value).astype(x.dtype.as_numpy_dtype)
         parts = (fixed([size, *pair]) for size, pair in zip(x.shape, widths, strict=True))
         dims = [None if None in part else sum(filter(None, part)) for part in parts]
         return _shaped(tf.pad(x, amounts, constant_values=fill), dims)
 
-    def take(self, x: Any, indices: Any, axis: int) -> Any:
+    def take(self, x: tf.Tensor, indices: Any, axis: int) -> tf.Tensor:
         return tf.gather(x, indices, axis=axis)
 
-    def scatter(self, x: Any, rows: Any, updates: Any, how: str) -> Any:
+    def scatter(self, x: tf.Tensor, rows: Any, updates: tf.Tensor, how: str) -> tf.Tensor:
         if how == "mul":
             return x * tf.math.unsorted_segment_prod(updates, rows, tf.shape(x)[0])
         scatter = getattr(tf, f"tensor_scatter_nd_{'update' if how == 'none' else how}")
@@ -184,19 +184,19 @@ class TensorFlowPrimitives:
     def arange(self, count: Size) -> Any:
         return tf.cast(tf.range(tf.cast(scalar(count), tf.int32)), tf.int64)
 
-    def nonzero(self, x: Any) -> Any:
+    def nonzero(self, x: tf.Tensor) -> tf.Tensor:
         return tf.where(x)[:, 0]
 
-    def reduce(self, x: Any, name: str, axes: Sequence[int]) -> Any:
+    def reduce(self, x: tf.Tensor, name: str, axes: Sequence[int]) -> tf.Tensor:
         return _in_float32(partial(getattr(tf, f"reduce_{name}"), axis=axes, keepdims=True), x)
 
-    def argmax(self, x: Any, axis: int) -> Any:
+    def argmax(self, x: tf.Tensor, axis: int) -> tf.Tensor:
         return tf.argmax(x, axis)
 
-    def accumulate(self, x: Any, name: str, axis: int) -> Any:
+    def accumulate(self, x: tf.Tensor, name: str, axis: int) -> tf.Tensor:
         return _in_float32(partial(getattr(tf.math, f"cum{name}"), axis=axis), x)
 
-    def top_indices(self, x: Any, count: Size) -> Any:
+    def top_indices(self, x: tf.Tensor, count: Size) -> tf.Tensor:
         return tf.cast(tf.math.top_k(x, tf.cast(scalar(count), tf.int32)).indices, tf.int64)
 
     def matmul(self, a: Any, b: Any) -> Any:
@@ -209,14 +209,14 @@ class TensorFlowPrimitives:
 
     def conv(
         self,
-        x: Any,
-        weights: Any,
+        x: tf.Tensor,
+        weights: tf.Tensor,
         *bias: Any,
         strides: Sequence[int],
         pads: Sequence[int],
         dilations: Sequence[int],
         groups: int,
-    ) -> Any:
+    ) -> tf.Tensor:
         x = _channels_last(x)
         x = tf.pad(x, [(0, 0), *((n, n) for n in pads), (0, 0)]) if any(pads) else x
         kernel = tf.transpose(weights, [*range(2, x.shape.rank), 1, 0])
@@ -229,7 +229,7 @@ class TensorFlowPrimitives:
         return _shaped(getattr(tf.random, name)(vector(shape), dtype=dtype.to("tensorflow")), shape)
 
     def cond(
-        self, condition: Any, branches: Sequence[Callable[[Flat], Flat]], captured: Flat
+        self, condition: tf.Tensor, branches: Sequence[Callable[[Flat], Flat]], captured: Flat
     ) -> Flat:
         return list(tf.nest.flatten(tf.cond(condition, *(partial(b, captured) for b in branches))))
 
@@ -280,7 +280,7 @@ class TensorFlowPrimitives:
         return list(tf.while_loop(lambda held: held[0], step, [state])[0])
 
 
-def _first(x: Any) -> Any:
+def _first(x: tf.Tensor) -> tf.Tensor:
     """The first item, or zeros if there is none."""
     blank = tf.zeros(tf.concat([[1], tf.shape(x)[1:]], 0), x.dtype)
     return _shaped(tf.concat([x[:1], blank], 0)[0], x.shape[1:])
@@ -301,6 +301,6 @@ def _broadcastable(*operands: Any) -> Sequence[Any]:
     return [_shaped(_spread(x, shape, known.rank), known.as_list()) for x in operands]
 
 
-def _spread(x: Any, shape: Any, rank: int) -> Any:
+def _spread(x: tf.Tensor, shape: Any, rank: int) -> tf.Tensor:
     lifted = x[(None,) * (rank - x.shape.rank)] if x.shape.rank < rank else x
     return tf.tile(lifted, shape // tf.maximum(tf.shape(lifted), 1))

@@ -53,7 +53,7 @@ def describe(value: Any) -> Description | None:
     return structure, dtype, CPU if value.is_cpu else read_device(value.device)
 
 
-def identity(x: Any) -> Hashable:
+def identity(x: torch.Tensor) -> Hashable:
     is_plain = not (x.requires_grad or x.is_nested) and kernels.is_readable(x)
     return view_of(x) if is_plain and not _is_transforming() else id(x)
 
@@ -86,7 +86,7 @@ def find(wanted: Device) -> Device:
     return choose(wanted, present, NAME)
 
 
-def _detached(x: Any) -> Any:
+def _detached(x: torch.Tensor) -> torch.Tensor:
     may_be_traced = type(x) is not _Tensor or _dispatch_modes() or _is_jit_tracing()
     if _is_transforming() or _is_compiling() or (may_be_traced and not kernels.is_readable(x)):
         raise ExchangeError(
@@ -96,7 +96,7 @@ def _detached(x: Any) -> Any:
     return x.detach() if x.requires_grad else x
 
 
-def to_host(x: Any, dtype: DType) -> tuple[Array, str | None]:
+def to_host(x: torch.Tensor, dtype: DType) -> tuple[Array, str | None]:
     x, reason = _detached(x), None
     if x.is_conj() or x.is_neg():
         x, reason = x.resolve_conj().resolve_neg(), "it is a lazily conjugated or negated view"
@@ -149,7 +149,7 @@ def from_host(array: Array, dtype: DType, device: Device | None) -> Any:
     return _from_numpy(carried).view(_NATIVE[dtype])
 
 
-def compact(x: Any) -> tuple[Any, str | None]:
+def compact(x: torch.Tensor) -> tuple[Any, str | None]:
     x = _detached(x)
     if x.is_contiguous() and not (x.is_conj() or x.is_neg() or x.data_ptr() % buffers.ALIGNMENT):
         # torch allows any stride for an axis of size 1, and JAX reads a layout from the strides.
@@ -158,7 +158,7 @@ def compact(x: Any) -> tuple[Any, str | None]:
     return result, f"it is not contiguous, aligned to {buffers.ALIGNMENT} bytes and resolved"
 
 
-def capsule(x: Any, stream: int | None) -> Any:
+def capsule(x: torch.Tensor, stream: int | None) -> Any:
     if stream is None:
         synchronize(x)
     # torch exports only from the current device.
@@ -170,22 +170,22 @@ def from_dlpack(producer: Any, dtype: DType) -> Any:
     return torch.from_dlpack(producer)
 
 
-def synchronize(x: Any) -> None:
+def synchronize(x: torch.Tensor) -> None:
     if x.is_cuda:
         torch.cuda.current_stream(x.device).synchronize()
 
 
-def move(x: Any, device: Device, non_blocking: bool) -> Any:
+def move(x: torch.Tensor, device: Device, non_blocking: bool) -> torch.Tensor:
     kind = "xla" if device.kind == "tpu" else device.kind
     native = torch.device(kind) if kind in ("cpu", "meta") else torch.device(kind, device.number)
     return _bytewise(x, lambda plain: plain.to(native, non_blocking=non_blocking))
 
 
-def copy(x: Any, dtype: DType) -> Any:
+def copy(x: torch.Tensor, dtype: DType) -> torch.Tensor:
     return _bytewise(x, torch.clone)
 
 
-def _bytewise(x: Any, operation: Any) -> Any:
+def _bytewise(x: torch.Tensor, operation: Any) -> torch.Tensor:
     """torch cannot copy the dtypes that it cannot compute with."""
     dtype = _DTYPES[x.dtype]
     if kernels.has(dtype) or x.is_quantized:
@@ -193,11 +193,11 @@ def _bytewise(x: Any, operation: Any) -> Any:
     return operation(x.view(_CARRIERS[8 * x.element_size()][0])).view(x.dtype)
 
 
-def cast_natively(x: Any, dtype: DType) -> Any:
+def cast_natively(x: torch.Tensor, dtype: DType) -> torch.Tensor:
     return kernels.cast(x, dtype) if kernels.has(dtype) and kernels.has(_DTYPES[x.dtype]) else None
 
 
-def in_memory_format(x: Any, memory_format: Any, strict: bool) -> Any:
+def in_memory_format(x: torch.Tensor, memory_format: Any, strict: bool) -> torch.Tensor:
     if isinstance(memory_format, str):
         names = (memory_format, f"{memory_format}_format")
         memory_format = next((getattr(torch, n) for n in names if hasattr(torch, n)), None)
@@ -213,5 +213,5 @@ def in_memory_format(x: Any, memory_format: Any, strict: bool) -> Any:
     return _bytewise(x, lambda plain: plain.contiguous(memory_format=memory_format))
 
 
-def with_plain_dtype(x: Any, dtype: DType) -> tuple[Any, str | None]:
+def with_plain_dtype(x: torch.Tensor, dtype: DType) -> tuple[Any, str | None]:
     return x, None

@@ -15,7 +15,7 @@ _REARRANGING = frozenset(
 )
 
 
-def index_limits(program: Any) -> dict[str, int]:
+def index_limits(program: torch.export.ExportedProgram) -> dict[str, int]:
     """By placeholder name, the smallest table that the input indexes."""
     limits = {}
     for node in program.graph.find_nodes(op="placeholder"):
@@ -24,7 +24,7 @@ def index_limits(program: Any) -> dict[str, int]:
     return limits
 
 
-def sorts_unstably(program: Any) -> bool:
+def sorts_unstably(program: torch.export.ExportedProgram) -> bool:
     return any(
         _op_name(node) in ("topk", "sort", "argsort", "kthvalue", "median", "mode")
         and not node.kwargs.get("stable")
@@ -32,7 +32,7 @@ def sorts_unstably(program: Any) -> bool:
     )
 
 
-def written_parameters(program: Any) -> list[str]:
+def written_parameters(program: torch.export.ExportedProgram) -> list[str]:
     """The parameters that a call changes in place, as an embedding with `max_norm` does."""
     names = program.graph_signature.inputs_to_parameters
     written = []
@@ -47,16 +47,16 @@ def written_parameters(program: Any) -> list[str]:
     return list(dict.fromkeys(written))
 
 
-def _all_nodes(program: Any) -> Iterator[Any]:
+def _all_nodes(program: torch.export.ExportedProgram) -> Iterator[Any]:
     for module in program.graph_module.modules():
         yield from module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ()
 
 
-def _op_name(node: Any) -> str:
+def _op_name(node: torch.fx.Node) -> str:
     return getattr(getattr(node.target, "overloadpacket", node.target), "__name__", "")
 
 
-def _tables(node: Any, seen: set[Any]) -> Iterator[int]:
+def _tables(node: torch.fx.Node, seen: set[Any]) -> Iterator[int]:
     seen.add(node)
     for user in node.users:
         op = _op_name(user)
@@ -66,11 +66,11 @@ def _tables(node: Any, seen: set[Any]) -> Iterator[int]:
             yield rows
 
 
-def _among(node: Any, argument: Any) -> bool:
+def _among(node: torch.fx.Node, argument: Any) -> bool:
     return any(item is node for item in (argument if isinstance(argument, list) else [argument]))
 
 
-def _rows_indexed(op: str, args: tuple[Any, ...], node: Any) -> Any:
+def _rows_indexed(op: str, args: tuple[Any, ...], node: torch.fx.Node) -> Any:
     match op, args:
         case (("embedding" | "embedding_bag" | "_embedding_bag"), (table, index, *_)):
             axis = 0

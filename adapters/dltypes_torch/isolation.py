@@ -6,7 +6,6 @@ import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
-from typing import Any
 
 import torch
 
@@ -14,7 +13,7 @@ from dltypes.system.quiet import without_logging
 
 
 @contextmanager
-def evaluating(module: Any) -> Iterator[bool]:
+def evaluating(module: torch.nn.Module) -> Iterator[bool]:
     """Put the module in eval mode for a while. Yields whether any part of it was training."""
     modes = {part: part.training for part in module.modules()}
     # An unlifted export refuses `eval()`, and its graph does not read the flag.
@@ -30,7 +29,7 @@ def evaluating(module: Any) -> Iterator[bool]:
 
 
 @contextmanager
-def restoring(module: Any, *, parameters: bool) -> Iterator[None]:
+def restoring(module: torch.nn.Module, *, parameters: bool) -> Iterator[None]:
     """Undo what a call does to the module's attributes, buffers and, if asked, parameters."""
     attributes = {part: dict(vars(part)) for part in module.modules()}
     tensors = [*module.buffers(), *(module.parameters() if parameters else ())]

@@ -48,7 +48,7 @@ def flushes(source: DType, target: DType) -> bool:
     return meets_subnormals(source, target) and thread_flushes()
 
 
-def is_readable(x: Any) -> bool:
+def is_readable(x: torch.Tensor) -> bool:
     if torch.compiler.is_compiling() or torch.jit.is_tracing() or x.is_meta:
         return False
     if torch._C._len_torch_dispatch_stack() and _is_recording():
@@ -67,7 +67,7 @@ def _is_recording() -> bool:
     return any(torch._C._get_dispatch_mode(key) for key in (keys.PROXY, keys.FAKE))
 
 
-def computing_on(x: Any) -> AbstractContextManager[Any]:
+def computing_on(x: torch.Tensor) -> AbstractContextManager[Any]:
     if torch.compiler.is_compiling():
         return nullcontext(x)
     return nullcontext(x.resolve_conj().resolve_neg())
@@ -77,11 +77,11 @@ def fuse(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def cast(x: Any, dtype: DType) -> Any:
+def cast(x: torch.Tensor, dtype: DType) -> torch.Tensor:
     return x.to(_NATIVE[dtype])
 
 
-def view(x: Any, dtype: DType) -> Any:
+def view(x: torch.Tensor, dtype: DType) -> torch.Tensor:
     if torch.jit.is_tracing():
         raise ExchangeError(
             "`torch.jit.trace` cannot record this cast", 'use `torch.export`, or casting="native"'
@@ -93,7 +93,7 @@ class _WithGradient(torch.autograd.Function):  # type: ignore[misc]
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(x: Any, result: Any, clamped: Any) -> Any:
+    def forward(x: torch.Tensor, result: Any, clamped: Any) -> torch.Tensor:
         return result.clone()
 
     @staticmethod
@@ -103,7 +103,7 @@ class _WithGradient(torch.autograd.Function):  # type: ignore[misc]
         context.save_for_forward(inputs[2])
 
     @staticmethod
-    def backward(context: Any, gradient: Any) -> Any:
+    def backward(context: Any, gradient: torch.Tensor) -> torch.Tensor:
         return _masked(gradient.to(context.dtypes[0]), *context.saved_tensors), None, None
 
 
@@ -115,11 +115,11 @@ class _WithTangent(_WithGradient):
         return _masked(tangent, *context.saved_tensors).to(context.dtypes[1])
 
 
-def _masked(gradient: Any, clamped: Any) -> Any:
+def _masked(gradient: torch.Tensor, clamped: Any) -> torch.Tensor:
     return gradient if clamped is None else torch.where(clamped, 0.0, gradient)
 
 
-def with_gradient(x: Any, result: Any, limit: float) -> Any:
+def with_gradient(x: torch.Tensor, result: Any, limit: float) -> torch.Tensor:
     has_tangent = torch.autograd.forward_ad._current_level >= 0
     if not (has_tangent or (x.requires_grad and torch.is_grad_enabled())):
         return result
@@ -130,24 +130,24 @@ def with_gradient(x: Any, result: Any, limit: float) -> Any:
     return (_WithTangent if has_tangent else _WithGradient).apply(x, result, clamped)
 
 
-def parts(x: Any) -> tuple[Any, Any]:
+def parts(x: torch.Tensor) -> tuple[Any, Any]:
     return x.real, x.imag
 
 
-def complex_of(real: Any, imaginary: Any = None) -> Any:
+def complex_of(real: torch.Tensor, imaginary: Any = None) -> torch.Tensor:
     return torch.complex(real, torch.zeros_like(real) if imaginary is None else imaginary)
 
 
-def first(mask: Any) -> Any:
+def first(mask: torch.Tensor) -> Any:
     return mask.view(torch.uint8).argmax()
 
 
-def pieces(x: Any) -> Sequence[Any]:
+def pieces(x: torch.Tensor) -> Sequence[Any]:
     flat = x.reshape(-1)
     return flat.split(_CPU_PIECE if x.is_cpu else _GPU_PIECE)  # type: ignore[no-any-return]
 
 
-def join(pieces: Iterator[Any], like: Any) -> Any:
+def join(pieces: Iterator[Any], like: torch.Tensor) -> torch.Tensor:
     head, start = next(pieces), 0
     result = head.new_empty(like.numel())
     for piece in chain([head], pieces):
@@ -166,7 +166,7 @@ def anywhere(predicate: Callable[..., Any], dtype: DType, *tensors: Any) -> bool
     return any(mask.numel() and mask.view(torch.uint8).max() for mask in masks)
 
 
-def element(x: Any, index: tuple[int, ...]) -> Any:
+def element(x: torch.Tensor, index: tuple[int, ...]) -> Any:
     value = x.detach()[index]
     while _functorch.is_functorch_wrapped_tensor(value):
         value = _functorch.get_unwrapped(value)
@@ -174,16 +174,16 @@ def element(x: Any, index: tuple[int, ...]) -> Any:
         return to_numpy(value)[()]
 
 
-def all_finite(x: Any) -> bool:
+def all_finite(x: torch.Tensor) -> bool:
     return all(map(math.isfinite, _extremes(x)))
 
 
-def is_between(x: Any, low: float, high: float) -> bool:
+def is_between(x: torch.Tensor, low: float, high: float) -> bool:
     lowest, highest = _extremes(x)
     return low <= lowest and highest <= high
 
 
-def _extremes(x: Any) -> list[float]:
+def _extremes(x: torch.Tensor) -> list[float]:
     x = x.detach()
     # `aminmax` would first copy a tensor that is dense in another order.
     if not x.is_contiguous():

@@ -28,8 +28,8 @@ _MAX_SPELLED_OUT = 8
 
 
 def _max_pool(
-    x: Any, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
-) -> Any:
+    x: torch.Tensor, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
+) -> torch.Tensor:
     if not x.is_floating_point() or len(kernel) > 3:
         return None
     if len(kernel) == 1:  # The op for one dim fixes a symbolic length.
@@ -39,19 +39,19 @@ def _max_pool(
 
 
 def _sum_pool(
-    x: Any, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
-) -> Any:
+    x: torch.Tensor, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
+) -> torch.Tensor:
     if len(kernel) not in (2, 3) or set(dilations) != {1}:
         return None
     return getattr(functional, f"avg_pool{len(kernel)}d")(x, kernel, strides, divisor_override=1)
 
 
-def _linear(x: Any, weights: Any, bias: Any) -> Any:
+def _linear(x: torch.Tensor, weights: torch.Tensor, bias: Any) -> torch.Tensor:
     is_whole = statically_known_true(bias.shape[0] == weights.shape[1])
     return functional.linear(x, weights.T, bias) if is_whole else None
 
 
-def _layer_norm(x: Any, scale: Any, bias: Any, axis: int, epsilon: float) -> Any:
+def _layer_norm(x: torch.Tensor, scale: Any, bias: Any, axis: int, epsilon: float) -> torch.Tensor:
     dims = tuple(x.shape[axis:])
     if not all(type(n) is int for n in dims):
         return None
@@ -126,25 +126,25 @@ class TorchPrimitives:
     def from_size(self, size: Size, dtype: DType) -> Any:
         return self._anchor.new_full((), size, dtype=torch.int64).to(dtype.to("torch"))
 
-    def is_traced(self, x: Any) -> bool:
+    def is_traced(self, x: torch.Tensor) -> bool:
         return self._is_tracing
 
-    def read(self, x: Any) -> Array | None:
+    def read(self, x: torch.Tensor) -> Array | None:
         return None if self._is_tracing else to_numpy(x)
 
-    def sizes_in(self, x: Any) -> list[Size] | None:
+    def sizes_in(self, x: torch.Tensor) -> list[Size] | None:
         return list(x.tolist())
 
-    def shape(self, x: Any) -> tuple[Size, ...]:
+    def shape(self, x: torch.Tensor) -> tuple[Size, ...]:
         return tuple(x.shape)
 
-    def dtype(self, x: Any) -> DType:
+    def dtype(self, x: torch.Tensor) -> DType:
         return parse_dtype(str(x.dtype))
 
-    def refine(self, x: Any, dims: Sequence[int | None]) -> None:
+    def refine(self, x: torch.Tensor, dims: Sequence[int | None]) -> None:
         """torch loses no size."""
 
-    def unary(self, x: Any, name: str) -> Any:
+    def unary(self, x: torch.Tensor, name: str) -> torch.Tensor:
         return _in_int64(name, getattr(torch, _NAMES.get(name, name)), x)
 
     def binary(self, a: Any, b: Any, name: str) -> Any:
@@ -152,41 +152,43 @@ class TorchPrimitives:
             return _fmod(a, b)
         return _in_int64(name, getattr(torch, _NAMES.get(name, name)), a, b)
 
-    def where(self, condition: Any, a: Any, b: Any) -> Any:
+    def where(self, condition: torch.Tensor, a: Any, b: Any) -> torch.Tensor:
         return torch.where(condition, a, b)
 
-    def cast(self, x: Any, dtype: DType) -> Any:
+    def cast(self, x: torch.Tensor, dtype: DType) -> torch.Tensor:
         return x.to(dtype.to("torch"))
 
-    def view(self, x: Any, dtype: DType) -> Any:
+    def view(self, x: torch.Tensor, dtype: DType) -> torch.Tensor:
         return x.view(dtype.to("torch"))
 
-    def reshape(self, x: Any, shape: Sequence[Size]) -> Any:
+    def reshape(self, x: torch.Tensor, shape: Sequence[Size]) -> torch.Tensor:
         return x.reshape(shape)
 
-    def broadcast(self, x: Any, shape: Sequence[Size]) -> Any:
+    def broadcast(self, x: torch.Tensor, shape: Sequence[Size]) -> torch.Tensor:
         return x.expand(shape)
 
-    def transpose(self, x: Any, order: Sequence[int]) -> Any:
+    def transpose(self, x: torch.Tensor, order: Sequence[int]) -> torch.Tensor:
         return x.permute(order)
 
     def concat(self, *parts: Any, axis: int) -> Any:
         return torch.cat(parts, axis)
 
-    def slice(self, x: Any, axis: int, start: Size, stop: Size, step: int) -> Any:
+    def slice(self, x: torch.Tensor, axis: int, start: Size, stop: Size, step: int) -> torch.Tensor:
         return torch.ops.aten.slice(x, axis, start, stop, step)
 
-    def flip(self, x: Any, axis: int) -> Any:
+    def flip(self, x: torch.Tensor, axis: int) -> torch.Tensor:
         return _in_int64("add", lambda y: y.flip(axis), x)
 
-    def pad(self, x: Any, widths: Sequence[tuple[Size, Size]], value: float) -> Any:
+    def pad(
+        self, x: torch.Tensor, widths: Sequence[tuple[Size, Size]], value: float
+    ) -> torch.Tensor:
         return torch.constant_pad_nd(x, [n for pair in widths[::-1] for n in pair], value)
 
-    def take(self, x: Any, indices: Any, axis: int) -> Any:
+    def take(self, x: torch.Tensor, indices: Any, axis: int) -> torch.Tensor:
         shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
         return _in_int64("add", lambda y: y.index_select(axis, indices.flatten()), x).reshape(shape)
 
-    def scatter(self, x: Any, rows: Any, updates: Any, how: str) -> Any:
+    def scatter(self, x: torch.Tensor, rows: Any, updates: torch.Tensor, how: str) -> torch.Tensor:
         if how == "none":
             return _in_int64("add", lambda y, new: y.index_put((rows,), new), x, updates)
         places = rows.reshape(rows.shape[0], *[1] * (x.ndim - 1)).expand(updates.shape)
@@ -197,10 +199,10 @@ class TorchPrimitives:
     def arange(self, count: Size) -> Any:
         return self._anchor.new_ones((count,), dtype=torch.int64).cumsum(0) - 1
 
-    def nonzero(self, x: Any) -> Any:
+    def nonzero(self, x: torch.Tensor) -> torch.Tensor:
         return x.nonzero()[:, 0]
 
-    def reduce(self, x: Any, name: str, axes: Sequence[int]) -> Any:
+    def reduce(self, x: torch.Tensor, name: str, axes: Sequence[int]) -> torch.Tensor:
         def compute(y: Any) -> Any:
             if name != "prod":
                 return getattr(y, _SCATTERS.get(name, name))(axes, keepdim=True).to(y.dtype)
@@ -210,13 +212,13 @@ class TorchPrimitives:
 
         return _in_int64(name, compute, x)
 
-    def argmax(self, x: Any, axis: int) -> Any:
+    def argmax(self, x: torch.Tensor, axis: int) -> torch.Tensor:
         return _in_int64("order", lambda y: y.argmax(axis), x)
 
-    def accumulate(self, x: Any, name: str, axis: int) -> Any:
+    def accumulate(self, x: torch.Tensor, name: str, axis: int) -> torch.Tensor:
         return _in_int64(name, lambda y: getattr(y, f"cum{name}")(axis, dtype=y.dtype), x)
 
-    def top_indices(self, x: Any, count: Size) -> Any:
+    def top_indices(self, x: torch.Tensor, count: Size) -> torch.Tensor:
         order = _in_int64("order", partial(torch.argsort, dim=-1, descending=True, stable=True), x)
         return order.narrow(-1, 0, count)
 
@@ -228,14 +230,14 @@ class TorchPrimitives:
 
     def conv(
         self,
-        x: Any,
-        weights: Any,
+        x: torch.Tensor,
+        weights: torch.Tensor,
         *bias: Any,
         strides: Sequence[int],
         pads: Sequence[int],
         dilations: Sequence[int],
         groups: int,
-    ) -> Any:
+    ) -> torch.Tensor:
         convolve = getattr(functional, f"conv{len(pads)}d")
         return convolve(x, weights, bias[0] if bias else None, strides, pads, dilations, groups)
 
@@ -262,7 +264,7 @@ class TorchPrimitives:
         return lifted, lambda given: [given[place] for place in places]
 
     def cond(
-        self, condition: Any, branches: Sequence[Callable[[Flat], Flat]], captured: Flat
+        self, condition: torch.Tensor, branches: Sequence[Callable[[Flat], Flat]], captured: Flat
     ) -> Flat:
         lifted, restored = self._lifted(captured)
         dtypes: list[Any] = []
@@ -312,7 +314,7 @@ class TorchPrimitives:
         return list(while_loop(lambda *given: given[0].clone(), step, tuple(_own(state)), lifted))
 
 
-def _as_float(x: Any) -> Any:
+def _as_float(x: torch.Tensor) -> torch.Tensor:
     """float64 cannot hold every 64-bit integer, so one becomes two halves, on a new last axis."""
     if x.dtype in _LONG:
         bits = x.to(torch.int64)
@@ -320,14 +322,14 @@ def _as_float(x: Any) -> Any:
     return x if x.is_floating_point() else x.to(torch.float64)
 
 
-def _from_float(x: Any, dtype: Any) -> Any:
+def _from_float(x: torch.Tensor, dtype: Any) -> torch.Tensor:
     if dtype in _LONG:
         high, low = x.to(torch.int64).unbind(-1)
         x = high * 2**32 + low
     return x.to(dtype)
 
 
-def _differentiable(x: Any, zero: Any) -> Any:
+def _differentiable(x: torch.Tensor, zero: Any) -> torch.Tensor:
     """With gradients on, torch's `cond` and `scan` fail unless every result is a float that
     follows from an operand."""
     x = _as_float(x)

@@ -14,7 +14,7 @@ from dltypes_torch import kernels
 INDEX_DTYPES = dict.fromkeys(("coo", "csr", "ragged"), DTYPES["int64"])
 
 
-def split(x: Any) -> Parts:
+def split(x: torch.Tensor) -> Parts:
     if hasattr(x, "full_tensor"):
         return _split_sharded(x)
     if x.is_nested:
@@ -61,24 +61,24 @@ def build(kind: str, shape: tuple[int, ...], values: Any, *indices: Any) -> Any:
     return torch.sparse_coo_tensor(coordinates, values, shape, is_coalesced=True, **options)
 
 
-def how_to_densify(x: Any) -> str:
+def how_to_densify(x: torch.Tensor) -> str:
     if x.is_quantized:
         return "call `x.dequantize()`, or convert `x.int_repr()` and keep its scale and zero point"
     return "pad it with `x.to_padded_tensor(0)`" if x.is_nested else "call `x.to_dense()`"
 
 
-def gather(x: Any, device: Device) -> Any:
+def gather(x: torch.Tensor, device: Device) -> torch.Tensor:
     return x.full_tensor()
 
 
-def _require_in_bounds(x: Any) -> None:
+def _require_in_bounds(x: torch.Tensor) -> None:
     if kernels.is_readable(x):
         indices = x._indices().T
         if ((indices < 0) | (indices >= indices.new_tensor(x.shape[: x.sparse_dim()]))).any():
             raise ExchangeError("the sparse tensor has an index outside its shape")
 
 
-def _coalesced(x: Any) -> Any:
+def _coalesced(x: torch.Tensor) -> torch.Tensor:
     try:
         return x.coalesce()
     except NotImplementedError:  # torch cannot add such values, but their bytes can be sorted.
@@ -98,7 +98,7 @@ def _coalesced(x: Any) -> Any:
     return torch.sparse_coo_tensor(order.indices(), values, x.shape, is_coalesced=True, **options)
 
 
-def _split_sharded(x: Any) -> Parts:
+def _split_sharded(x: torch.Tensor) -> Parts:
     if any(placement.is_partial() for placement in x.placements):
         raise ExchangeError("its shards are partial sums", "`redistribute` it first")
 
@@ -110,7 +110,7 @@ def _split_sharded(x: Any) -> Parts:
     return Parts("sharded", tuple(x.shape), x.to_local(), (), rebuild)
 
 
-def _split_jagged(x: Any) -> Parts:
+def _split_jagged(x: torch.Tensor) -> Parts:
     if x.lengths() is not None:  # What lies between its rows is not part of it.
         x = x.contiguous()
     axis = x._ragged_idx
@@ -122,7 +122,7 @@ def _split_jagged(x: Any) -> Parts:
     return Parts(kind, (), x.values(), (x.offsets(),), rebuild)
 
 
-def _split_nested(x: Any) -> Parts:
+def _split_nested(x: torch.Tensor) -> Parts:
     rows = x.unbind()
     shapes = [row.shape for row in rows]
     is_ragged = x.dim() > 1 and len({shape[1:] for shape in shapes}) == 1

@@ -37,7 +37,7 @@ def dynamic_recurrence() -> Iterator[None]:
         yield
 
 
-def trace(module: Any, tracing: Tracing) -> Any:
+def trace(module: torch.nn.Module, tracing: Tracing) -> Any:
     device = next((t.device for t in (*module.parameters(), *module.buffers())), "cpu")
     if tracing.declared is not None:
         return _trace_from_specs(module, tracing.declared, tracing, device)
@@ -57,13 +57,13 @@ def trace(module: Any, tracing: Tracing) -> Any:
     return _export(module, *_call(module, examples), tracing.dynamic_shapes)
 
 
-def _as_module_takes(tensor: Any, module: Any) -> Any:
+def _as_module_takes(tensor: torch.Tensor, module: torch.nn.Module) -> Any:
     """NumPy saves float64 unless it is told otherwise, and few modules compute in that."""
     weights = (weight.dtype for weight in module.parameters() if weight.is_floating_point())
     return tensor.to(next(weights, tensor.dtype)) if tensor.dtype == torch.float64 else tensor
 
 
-def _call(module: Any, examples: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def _call(module: torch.nn.Module, examples: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     parameters = inspect.signature(module.forward)
     kwargs: dict[str, Any] = {}
     if not isinstance(examples, dict):
@@ -85,11 +85,13 @@ def _call(module: Any, examples: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     return args, kwargs
 
 
-def _export(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any) -> Any:
+def _export(
+    module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any
+) -> Any:
     # torch takes one tensor that is passed twice for one input, and ignores the other.
     seen: set[int] = set()
 
-    def distinct(tensor: Any) -> Any:
+    def distinct(tensor: torch.Tensor) -> Any:
         repeated = id(tensor) in seen
         seen.add(id(tensor))
         return tensor.clone() if repeated else tensor
@@ -108,7 +110,9 @@ def _export(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_
         raise RunError(f"torch.export cannot trace the module: {cause}", hint) from error
 
 
-def _trace_from_specs(module: Any, declared: Signature, tracing: Tracing, device: Any) -> Any:
+def _trace_from_specs(
+    module: torch.nn.Module, declared: Signature, tracing: Tracing, device: Any
+) -> Any:
     declared = name_anonymous_dims(declared)
     limits = [limit for limit in tracing.require if limit.symbols <= set(declared.symbols)]
     domain = [*input_domain(declared), *limits]

@@ -9,7 +9,7 @@ from tvm import relax, tirx
 
 from dltypes.lowering.primitives import Flat, Unsupported
 from dltypes.symbolic.dim import Dim, symbol
-from dltypes_tvm.building import Value
+from dltypes_tvm.builder import Value
 
 if TYPE_CHECKING:
     from dltypes_tvm.primitives import TVMPrimitives

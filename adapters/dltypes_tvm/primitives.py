@@ -22,7 +22,7 @@ from dltypes.symbolic.constraint import at_least
 from dltypes.symbolic.dim import Dim, Expr, maximum, minimum, symbol
 from dltypes.symbolic.solve import prove
 from dltypes_tvm import flow, scalars
-from dltypes_tvm.building import Builder, Value, long
+from dltypes_tvm.builder import Builder, Value, long
 from dltypes_tvm.scheduling import SUMMED, scheduled
 
 

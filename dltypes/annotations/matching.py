@@ -16,11 +16,11 @@ from dltypes.exchange.specs import spec_of
 from dltypes.symbolic.dim import Dim, Expr, calls_in, evaluate, substitute
 
 # Where a tensor is, its pattern, its dtype, and its shape if the rank is known.
-Seen: TypeAlias = tuple[str, Leaf, str, Any]
+Argument: TypeAlias = tuple[str, Leaf, str, Any]
 # For each symbol and each `*name`: its size or sizes, and the tensor and axis that gave it.
 Bindings: TypeAlias = dict[str, tuple[Any, str, int | None]]
 # Dims such as `h*w`, whose symbols nothing has given yet.
-Unsettled: TypeAlias = tuple[tuple[Seen, Axis], ...]
+Unsettled: TypeAlias = tuple[tuple[Argument, Axis], ...]
 
 _NUMBERS = (int, float, complex)
 
@@ -34,11 +34,11 @@ def match(
     entries: list[tuple[str, Pattern, Any]], bound: Bindings, unsettled: Unsettled = ()
 ) -> Unsettled:
     """Raises MismatchError, or adds to `bound`. The order of the entries decides nothing."""
-    seen: list[Seen] = []
+    arguments: list[Argument] = []
     for place, pattern, value in entries:
-        _collect(place, pattern, value, seen)
+        _collect(place, pattern, value, arguments)
     waiting = list(unsettled)
-    for tensor in seen:
+    for tensor in arguments:
         _, leaf, _, shape = tensor
         if shape is not None:
             _bind_span(tensor, bound)
@@ -53,24 +53,24 @@ def match(
     return ()
 
 
-def _collect(place: str, pattern: Pattern, value: Any, seen: list[Seen]) -> None:
+def _collect(place: str, pattern: Pattern, value: Any, arguments: list[Argument]) -> None:
     if isinstance(pattern, Leaf):
         # torch.fx traces with no types at all, and a hint such as ArrayLike allows numbers.
         is_number = type(value) in _NUMBERS and isinstance(value, pattern.classes)
         if not is_number and type(value).__name__ != "Proxy":
-            seen.append(_examine(place, pattern, value))
+            arguments.append(_examine(place, pattern, value))
     elif isinstance(pattern, Fields):
-        _collect_fields(place, pattern, value, seen)
+        _collect_fields(place, pattern, value, arguments)
     elif isinstance(pattern, Each):
         if isinstance(value, str) or not isinstance(value, Collection) or _is_tensor(value):
             raise MismatchError(f"{place} is {_kind(value)}, not a collection of tensors")
         for key, member in value.items() if isinstance(value, Mapping) else enumerate(value):
-            _collect(f"{place}[{key!r}]", pattern.member, member, seen)
+            _collect(f"{place}[{key!r}]", pattern.member, member, arguments)
     elif value is not None or not pattern.allows_none:
-        _collect_either(place, pattern, value, seen)
+        _collect_either(place, pattern, value, arguments)
 
 
-def _collect_fields(place: str, pattern: Fields, value: Any, seen: list[Seen]) -> None:
+def _collect_fields(place: str, pattern: Fields, value: Any, arguments: list[Argument]) -> None:
     if pattern.access == "position":
         if not isinstance(value, (tuple, list)) or len(value) != pattern.length:
             raise MismatchError(f"{place} is {_kind(value)}, not a tuple of {pattern.length}")
@@ -78,16 +78,16 @@ def _collect_fields(place: str, pattern: Fields, value: Any, seen: list[Seen]) -
         raise MismatchError(f"{place} is {_kind(value)}, not a dict")
     for key, label, field in pattern.fields:
         if pattern.access == "attribute":
-            _collect(place + label, field, getattr(value, key, None), seen)
+            _collect(place + label, field, getattr(value, key, None), arguments)
         else:
             member = value.get(key) if pattern.access == "key" else value[key]
-            _collect(place + label, field, member, seen)
+            _collect(place + label, field, member, arguments)
 
 
-def _collect_either(place: str, pattern: Either, value: Any, seen: list[Seen]) -> None:
+def _collect_either(place: str, pattern: Either, value: Any, arguments: list[Argument]) -> None:
     """The first choice that the value fits by itself."""
     if len(pattern.choices) == 1 and not pattern.allows_other:
-        _collect(place, pattern.choices[0], value, seen)
+        _collect(place, pattern.choices[0], value, arguments)
         return
     failures = []
     for choice in pattern.choices:
@@ -98,7 +98,7 @@ def _collect_either(place: str, pattern: Either, value: Any, seen: list[Seen]) -
         except MismatchError as error:
             failures.append(error.message)
         else:
-            _collect(place, choice, value, seen)
+            _collect(place, choice, value, arguments)
             return
     is_meant = _is_tensor(value) or isinstance(value, (tuple, list, dict))
     if failures and (is_meant or not pattern.allows_other):
@@ -115,7 +115,7 @@ def _is_of_class(value: Any, leaf: Leaf) -> bool:
     return isinstance(value, leaf.classes) if leaf.classes else _is_tensor(value)
 
 
-def _examine(place: str, leaf: Leaf, value: Any) -> Seen:
+def _examine(place: str, leaf: Leaf, value: Any) -> Argument:
     if not _is_of_class(value, leaf):
         wanted = " or ".join([_class_name(cls) for cls in leaf.classes]) or "tensor"
         raise MismatchError(f"{place} is {_kind(value)}, not a {wanted} of {leaf.spec}")
@@ -141,7 +141,7 @@ def _type_of(place: str, value: Any) -> tuple[str, Any]:
     return spec.dtype_text, spec.shape
 
 
-def _bind_span(tensor: Seen, bound: Bindings) -> None:
+def _bind_span(tensor: Argument, bound: Bindings) -> None:
     place, leaf, _, shape = tensor
     if leaf.span is None:
         return
@@ -155,7 +155,7 @@ def _bind_span(tensor: Seen, bound: Bindings) -> None:
         raise _mismatch(tensor, f"{name} is {list(sizes)} here", bound)
 
 
-def _settle(tensor: Seen, axis: Axis, bound: Bindings) -> bool:
+def _settle(tensor: Argument, axis: Axis, bound: Bindings) -> bool:
     """Bind the dim's one new symbol, and check it. False if it has more, or cannot give it."""
     place, _, _, shape = tensor
     size = shape[axis.position]
@@ -204,7 +204,7 @@ def _differ(a: Any, b: Any) -> bool:
     return bool(a != b)
 
 
-def _mismatch(tensor: Seen, cause: str, bound: Bindings) -> MismatchError:
+def _mismatch(tensor: Argument, cause: str, bound: Bindings) -> MismatchError:
     place, leaf, dtype, shape = tensor
     dims = ", ".join(["?" if size is None else str(size) for size in shape or ()])
     found = dtype if shape is None else f"{dtype}[{dims}]"

@@ -104,7 +104,13 @@ def leaf_of(spec: TensorSpec, classes: tuple[type, ...] = ()) -> Leaf:
             names = tuple(sorted(dim.symbols)) if isinstance(dim, Expr) else ()
             solutions = tuple((n, *parts) for n in names if (parts := split_linear(dim, n)))
             axes.append(
-                Axis(index - len(shape) * is_after, dim, names == (str(dim),), names, solutions)
+                Axis(
+                    index - len(shape) if is_after else index,
+                    dim,
+                    names == (str(dim),),
+                    names,
+                    solutions,
+                )
             )
     ranks = (len(shape) - 1, sys.maxsize) if is_after else (len(shape), len(shape))
     dtypes = () if spec.dtypes == ANY_DTYPE else tuple(sorted(d.name for d in spec.dtypes))

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dltypes import precision as recipes
-from dltypes.checking.as_onnx import exported
+from dltypes.checking.as_onnx import Export
 from dltypes.checking.confirm import cannot_run
 from dltypes.core.dtype import HALVES, DType
 from dltypes.core.finding import Finding
@@ -22,6 +22,9 @@ from dltypes.precision.options import GraphFile, graph_file
 from dltypes.protocols.precision import Batch, Measured
 from dltypes.system import packages
 from dltypes.system.worker import Worker
+
+if TYPE_CHECKING:
+    from dltypes.precision.loaded import LoadedModel
 
 _NEEDED = ("onnx", "onnx_ir", "onnxruntime")
 # The most weights that `check` reads, and runs, unless it is asked to.
@@ -37,7 +40,7 @@ def judge_arithmetic(
     known: Sequence[Finding],
     data: Any,
     dtype: Any,
-    trust: bool,
+    export: Export,
 ) -> Measured:
     is_asked = data is not None or dtype is not None
     narrow = None if dtype is None else specs.dtype(dtype)
@@ -57,11 +60,7 @@ def judge_arithmetic(
     elif size > MAX_READ:
         return _unchecked(f"its weights are over {MAX_READ >> 30} GiB", _PASS_DATA)
     with ExitStack() as stack:
-        found = (
-            exported(source, model, trust, stack)
-            if proof is None
-            else (as_file(source, stack), proof)
-        )
+        found = export() if proof is None else (as_file(source, stack), proof)
         if isinstance(found, Finding):
             return _unchecked(found.message, found.hint)
         path, proof = found
@@ -99,26 +98,26 @@ def _judge_there(
     """Only a model that fails on the user's own data is at fault."""
     of_constants = list[Finding]()
     try:
-        net = recipes.load(file)
+        loaded = recipes.load(file)
     except RunError as error:
         return _unchecked(error.message, error.hint)
     try:
         if batches is None:
-            return _on_generated(net, model, dtype)
-        return net.judge(dtype, batches)
+            return _on_generated(loaded, model, dtype)
+        return loaded.judge(dtype, batches)
     except RunError as error:
         with suppress(RunError):  # It has the cause that is reported below.
-            of_constants += net.judge(dtype, ()).findings
+            of_constants += loaded.judge(dtype, ()).findings
         is_asked = batches is not None or dtype is not None
         note = _unchecked(error.message, error.hint or _PASS_DATA).findings if is_asked else ()
         return Measured([*of_constants, *note])
 
 
-def _on_generated(net: Any, model: Signature, dtype: DType | None) -> Measured:
+def _on_generated(loaded: LoadedModel, model: Signature, dtype: DType | None) -> Measured:
     from dltypes.verify.generated import generated
 
-    made = generated(model, net.runnable(widen=True), _GENERATED_BATCHES)
-    findings, precision = net.judge(dtype, made)
+    made = generated(model, loaded.runnable(widen=True), _GENERATED_BATCHES)
+    findings, precision = loaded.judge(dtype, made)
     if precision is None:
         raise RunError(findings[-1].message, _PASS_DATA)
     faults = ["precision-overflow", "precision-nan", "precision-collapse", "budget-missed"]

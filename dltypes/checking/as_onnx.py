@@ -1,11 +1,14 @@
-"""Any model as an ONNX file, which lasts as long as the stack that is passed."""
+"""Another framework's model as an ONNX file, for the checks that need a graph."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
+from dltypes.converting.request import Request
 from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature
 from dltypes.errors import DLTypesError, MissingPackageError
@@ -14,21 +17,26 @@ from dltypes.inference.signatures import with_hints
 from dltypes.protocols import Tracing
 from dltypes.system.scratch import temporary_folder
 
+# Gives the file and its proof, or says why there is none.
+Export: TypeAlias = Callable[[], tuple[Path, Proof] | Finding]
 
-def exported(
-    source: Any, signature: Signature, trust: bool, stack: ExitStack
-) -> tuple[Path, Proof] | Finding:
-    """Of another framework's model, with its proof; or why there is none."""
-    from dltypes.converting.pipeline import convert
-    from dltypes.converting.request import Request
 
-    path = stack.enter_context(temporary_folder()) / "model.onnx"
-    tracing = with_hints(source, Tracing(name=signature.name))
-    try:
-        convert(Request(source, path, "onnx", tracing, verify=False, trust=trust), load=False)
-    except MissingPackageError:
-        raise
-    except DLTypesError as error:
-        message = f"that takes an ONNX graph, and this has none: {error.message}"
-        return Finding("target-unchecked", message, error.hint or "check its ONNX form")
-    return path, prove_file(path)
+def export_on_demand(source: Any, signature: Signature, trust: bool, stack: ExitStack) -> Export:
+    """The model is exported once, if at all. The file lasts as long as the stack."""
+
+    @cache
+    def export() -> tuple[Path, Proof] | Finding:
+        from dltypes.converting.pipeline import convert
+
+        path = stack.enter_context(temporary_folder()) / "model.onnx"
+        tracing = with_hints(source, Tracing(name=signature.name))
+        try:
+            convert(Request(source, path, "onnx", tracing, verify=False, trust=trust), load=False)
+        except MissingPackageError:
+            raise
+        except DLTypesError as error:
+            message = f"that takes an ONNX graph, and this has none: {error.message}"
+            return Finding("target-unchecked", message, error.hint or "check its ONNX form")
+        return path, prove_file(path)
+
+    return export

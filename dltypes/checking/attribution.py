@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -12,12 +11,11 @@ from dltypes.formats.onnx.graph import Model
 from dltypes.inference.uses import Survey, Use, every
 
 
-def blamed(refused: Finding, uses: Sequence[Use]) -> list[Finding]:
+def _attributed(refused: Finding, uses: Sequence[Use]) -> list[Finding]:
     """The finding as it is, where its nodes cannot be told for sure."""
-    cause = refused.message.partition(", at `")[0]
-    if theirs := re.search(r"TensorFlow's `(\w+)`$", cause):
+    if refused.missing_native_op:
         # LiteRT knows nothing of the nodes, but most of its ops have ONNX's names.
-        alike = [use for use in uses if use.title == theirs[1]]
+        alike = [use for use in uses if use.title == refused.missing_native_op]
         if len({use.types for use in alike}) != 1:
             return [refused]
         message = f"LiteRT has no builtin op for {alike[0].op} at opset {alike[0].opset}"
@@ -26,7 +24,7 @@ def blamed(refused: Finding, uses: Sequence[Use]) -> list[Finding]:
     named = (use for use in uses if refused.where in (use.stored.name, *use.stored.outputs[:1]))
     if (first := next(named, None)) is None:
         return [refused]
-    if not cause.endswith("has no lowering at this opset"):
+    if refused.missing_op is None:
         return [replace(refused, node=first.finding(refused.code, "", "").node)]
     message = f"{first.title} has no lowering at opset {first.opset}"
     return [
@@ -38,4 +36,4 @@ def blamed(refused: Finding, uses: Sequence[Use]) -> list[Finding]:
 
 def at_nodes(model: Model, signature: Signature, refusals: Sequence[Finding]) -> list[Finding]:
     uses = list(every(Survey(model, signature).uses))
-    return [found for refused in refusals for found in blamed(refused, uses)]
+    return [found for refused in refusals for found in _attributed(refused, uses)]

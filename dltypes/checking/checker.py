@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
 from dltypes import formats
 from dltypes.checking.arithmetic import judge_arithmetic
+from dltypes.checking.as_onnx import export_on_demand
 from dltypes.checking.compatibility import compare, omits_limits
 from dltypes.core.codes import SEVERITIES
 from dltypes.core.finding import Finding, ModelResult, Report, TargetResult, Verdict, merge
@@ -126,18 +128,20 @@ def _check_signature(
         )
         hint = "run the model at the smallest and largest sizes that you need"
         findings.append(Finding("graph-unchecked", message, hint))
-    arithmetic = judge_arithmetic(
-        source, model, proof, findings, options.data, options.dtype, options.trust
-    )
-    findings += arithmetic.findings
-    tested |= arithmetic.precision is not None and not arithmetic.precision.is_generated
     targets: tuple[TargetResult, ...] = ()
-    if options.targets:
-        from dltypes.checking.targets import Question, judge_targets
+    with ExitStack() as stack:
+        export = export_on_demand(source, model, options.trust, stack)
+        arithmetic = judge_arithmetic(
+            source, model, proof, findings, options.data, options.dtype, export
+        )
+        findings += arithmetic.findings
+        if options.targets:
+            from dltypes.checking.targets import Question, judge_targets
 
-        question = Question(source, model, proof, contract, findings, options.data, options.trust)
-        found, targets = judge_targets(options.targets, question)
-        findings += found
+            question = Question(source, model, proof, contract, findings, options.data, export)
+            found, targets = judge_targets(options.targets, question)
+            findings += found
+    tested |= arithmetic.precision is not None and not arithmetic.precision.is_generated
     findings.sort(key=lambda finding: -SEVERITIES.index(finding.severity))
     never_runs = any(finding.code == "shape-conflict" for finding in findings)
     limits = describe([FALSE] if never_runs else limits_on_inputs(model, model.constraints))

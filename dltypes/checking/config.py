@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import glob
 import os
-import re
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +13,7 @@ from dltypes import formats
 from dltypes.checking.targets import TARGETS
 from dltypes.core.codes import CODES
 from dltypes.errors import DLTypesError, FileError, UsageError, did_you_mean, excerpt
+from dltypes.formats.document import load_document
 
 _KEYS = ("models", "against", "targets", "data", "dtype", "ignore")
 _TOP_KEYS = (*_KEYS, "strict", "group")
@@ -51,7 +50,7 @@ def find_config() -> Config:
         file = Path(os.path.relpath(folder / "pyproject.toml"))
         if file.is_file():
             with formats.reading(file):
-                tools = _read(file).get("tool")
+                tools = load_document(file, "settings file", may_be_empty=True).get("tool")
                 if isinstance(tools, dict) and "dltypes" in tools:
                     return _config(tools["dltypes"], file.parent)
         if (folder / ".git").exists():
@@ -60,18 +59,6 @@ def find_config() -> Config:
         "no model is named, and no pyproject.toml here has `[tool.dltypes]`",
         f"pass a model, or {_EXAMPLE}",
     )
-
-
-def _read(file: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(text := file.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError:
-        raise FileError("it is not UTF-8 text", "save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        at = re.search(r"at line (\d+)", str(error))
-        line = excerpt(text.split("\n")[int(at[1]) - 1].strip()) if at else ""
-        message = f"it is not valid TOML: {excerpt(str(error), 200)}"
-        raise FileError(message, line and f"correct the line `{line}`") from None
 
 
 def _config(table: Any, folder: Path) -> Config:

@@ -9,6 +9,7 @@ from dltypes.core.declare import declare
 from dltypes.core.finding import ConversionError, Finding
 from dltypes.core.signature import Signature, limits_on_inputs
 from dltypes.errors import DLTypesError, MissingPackageError
+from dltypes.inference.proof import Proof
 from dltypes.protocols import Tracing
 from dltypes.system import packages
 from dltypes.system.scratch import temporary_folder
@@ -18,7 +19,7 @@ _REFUSALS = ("export-failed", "no-lowering", "output-mismatch", "run-failed", "v
 
 
 def refusals(
-    source: Any, signature: Signature, contract: Signature | None, data: Any, to: str
+    source: Any, proof: Proof, contract: Signature | None, data: Any, to: str
 ) -> list[Finding]:
     """Convert an ONNX model for the contract's sizes and, where it can be, run the result."""
     from dltypes.converting.pipeline import convert
@@ -26,6 +27,7 @@ def refusals(
     from dltypes.converting.targets import named_target
     from dltypes.lowering.custom import lowerings_for
 
+    signature = proof.signature
     ports = (*signature.inputs.values(), *signature.outputs.values())
     can_run = packages.is_installed("onnxruntime") and not any(spec.sequence for spec in ports)
     tracing = Tracing(_declared(signature, contract))
@@ -33,6 +35,8 @@ def refusals(
     with temporary_folder() as folder:
         path = folder / f"model{target.suffix}"
         request = Request(source, path, to, tracing, data=data, verify=can_run)
+        if contract is None:
+            request = replace(request, proof=proof)
         try:
             # A user's own lowerings are in this process.
             convert(request, load=bool(target.framework and lowerings_for(target.framework)))
@@ -60,7 +64,7 @@ def _declared(signature: Signature, contract: Signature | None) -> Signature | N
 
 
 def _for_target(finding: Finding, to: str) -> Finding:
-    if finding.message.startswith("the source model"):
+    if finding.blames_source:
         message = f"it converts for {to}, but the result was not run, since {finding.message}"
     elif finding.code in _REFUSALS:
         return replace(finding, code="target-unsupported")

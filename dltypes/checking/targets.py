@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from dltypes import formats
-from dltypes.checking import as_onnx, attribution, confirm, converters
+from dltypes.checking import attribution, confirm, converters
+from dltypes.checking.as_onnx import Export
 from dltypes.checking.profile import profile_of
 from dltypes.core.finding import Finding, Profile, TargetResult
 from dltypes.core.signature import Signature
@@ -33,7 +34,7 @@ class Question:
     contract: Signature | None
     known: Sequence[Finding]
     data: Any
-    trust: bool
+    export: Export
 
 
 @dataclass
@@ -78,15 +79,12 @@ def judge_targets(
 ) -> tuple[list[Finding], tuple[TargetResult, ...]]:
     findings: list[Finding] = []
     results = []
-    with ExitStack() as stack:
-        graph = _as_onnx(question, stack)
-        for name in names:
-            progress(f"holding it to {name}")
-            answer = (
-                TARGETS[name][0](graph) if isinstance(graph, _Graph) else _Answer(None, [graph])
-            )
-            findings += (replace(finding, target=name) for finding in answer.findings)
-            results.append(_result(name, answer, question.known))
+    graph = _as_onnx(question)
+    for name in names:
+        progress(f"holding it to {name}")
+        answer = TARGETS[name][0](graph) if isinstance(graph, _Graph) else _Answer(None, [graph])
+        findings += (replace(finding, target=name) for finding in answer.findings)
+        results.append(_result(name, answer, question.known))
     return findings, tuple(results)
 
 
@@ -100,11 +98,11 @@ def _result(name: str, answer: _Answer, known: Sequence[Finding]) -> TargetResul
     return replace(result, verdict="unchecked") if is_open else result
 
 
-def _as_onnx(question: Question, stack: ExitStack) -> _Graph | Finding:
+def _as_onnx(question: Question) -> _Graph | Finding:
     file = formats.label(question.source)
     if question.proof:
         return _Graph(question.source, question.proof, file or "model.onnx", question)
-    exported = as_onnx.exported(question.source, question.signature, question.trust, stack)
+    exported = question.export()
     if isinstance(exported, Finding):
         return exported
     stem = Path(Path(file or "model").resolve().name)
@@ -118,12 +116,10 @@ def _installed_kernels() -> Any:
 def _onnxruntime_cpu(graph: _Graph) -> _Answer:
     """The registry lists every node. A session has the last word, where one can be made."""
     known, kernels = graph.question.known, None
-    with ExitStack() as stack:
-        worker = stack.enter_context(Worker("ONNX Runtime"))
+    with Worker("ONNX Runtime") as worker:
         with suppress(DLTypesError):
             kernels = worker.call(_installed_kernels)
-        if kernels is None:
-            worker = stack.enter_context(Worker("ONNX Runtime"))
+        worker.release()
         version, found = registry.providers().on_cpu(graph.model, graph.proof.signature, kernels)
         outline = confirm.outline_of(graph.source, graph.proof, known)
         if outline is None:
@@ -157,7 +153,7 @@ def _by_converter(target: str, module: str) -> Callable[[_Graph], _Answer]:
     def judge(graph: _Graph) -> _Answer:
         signature, question = graph.proof.signature, graph.question
         found = converters.refusals(
-            graph.source, signature, question.contract, question.data, target
+            graph.source, graph.proof, question.contract, question.data, target
         )
         if found:
             found = attribution.at_nodes(graph.model, signature, found)

@@ -70,19 +70,19 @@ def _try_file(path: Path, trust: bool, cases: list[Sizes]) -> list[str | None]:
 
 def _try_sizes(opened: AbstractContextManager[SourceModel], cases: list[Sizes]) -> list[str | None]:
     from dltypes.verify.compare import shape_surprise
-    from dltypes.verify.inputs import InputMaker
+    from dltypes.verify.inputs import InputGenerator
 
     failures: list[str | None] = []
     with opened as source:
-        maker = InputMaker(source.signature, source)
+        generator = InputGenerator(source.signature, source)
         for sizes in cases:
             try:
-                _, outputs = maker.run_source(sizes, allow_nan=True)
+                _, outputs = generator.run_source(sizes, allow_nan=True)
                 failures.append(shape_surprise(source.signature, sizes, outputs))
             except RunError as error:
                 # If it also fails at sizes that were traced, the made-up values are at fault.
                 traced = {name: max(size, TRACED_MINIMUM) for name, size in sizes.items()}
                 inside = nearest_sizes(traced, input_domain(source.signature)) or traced
-                maker.run_source(inside, allow_nan=True)
+                generator.run_source(inside, allow_nan=True)
                 failures.append(error.message)
     return failures

@@ -79,4 +79,5 @@ def _module_file(function: str) -> str | None:
 def _summary(report: Report, function: str, to: str, *, made_up: bool) -> str:
     counts = [plural(count, name) for name, count in by_severity(report).items() if count]
     outcome = ", ".join(counts) or "no line differs"
-    return f"{mark(report)} {plain(function)} to {to}: {outcome}{', on made-up values' * made_up}"
+    remark = ", on made-up values" if made_up else ""
+    return f"{mark(report)} {plain(function)} to {to}: {outcome}{remark}"

@@ -89,7 +89,7 @@ def _print_probes(probed: list[Probed], device: str) -> None:
     print_section(f"promotion on {device}", rows, right=[1])
     for result in probed:
         shown = result.mismatches[:: 1 + len(result.mismatches) // _MAX_MISMATCHES]
-        rest = "; --format json lists all" * (len(shown) < len(result.mismatches))
+        rest = "; --format json lists all" if len(shown) < len(result.mismatches) else ""
         rows = [(m.cell, f"rules: {m.rules}", f"here: {m.real}") for m in shown]
         print_section(f"{result.mode} differs in{rest}", rows)
 

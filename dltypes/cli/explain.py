@@ -12,7 +12,7 @@ from dltypes.core.codes import CODES
 from dltypes.core.dtype import DTYPES, DType
 from dltypes.core.dtype_names import SPELLINGS, parse_dtype, substitute_in
 from dltypes.core.spec import DTYPE_KINDS
-from dltypes.errors import SpecError, UsageError, did_you_mean
+from dltypes.errors import AmbiguousDTypeError, SpecError, UsageError, did_you_mean
 
 
 @click.command("explain")
@@ -37,9 +37,9 @@ def command(topic: str | None, output_format: str) -> None:
 def _find_dtype(topic: str) -> DType:
     try:
         return parse_dtype(topic)
-    except SpecError as error:
-        if "ambiguous" in error.message:
-            raise
+    except AmbiguousDTypeError:
+        raise
+    except SpecError:
         if members := DTYPE_KINDS.get(topic.strip().lower()):
             names = " ".join(name for name, dtype in DTYPES.items() if dtype in members)
             raise UsageError(f"`{topic}` is a kind of dtype", f"name one of: {names}") from None

@@ -100,9 +100,9 @@ def _entry(mode: str, result: Outcome | None, refusal: str | None, value: str | 
 
 def _described(mode: str, result: Outcome) -> str:
     remarks = [
-        *["weak"] * result.weak,
-        *[f"summed in {result.accumulator}"] * bool(result.accumulator),
-        *[_DOCUMENTED] * (mode in DOCUMENTED_ONLY),
+        *(["weak"] if result.weak else []),
+        *([f"summed in {result.accumulator}"] if result.accumulator else []),
+        *([_DOCUMENTED] if mode in DOCUMENTED_ONLY else []),
     ]
     return ", ".join([result.dtype.name, *remarks])
 

@@ -111,6 +111,10 @@ class Reloaded:
     """The file that was written, as its own framework loads it."""
 
     def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+
+    def load(self) -> None:
+        plan = self._plan
         assert plan.file is not None
         progress("loading the result")
         self._call = loader_of(plan.target).load(plan.file, plan.signature, plan.device)

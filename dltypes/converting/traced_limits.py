@@ -91,7 +91,7 @@ def without_needless_limits(
 def _lowered(
     limit: Comparison, domain: Sequence[Constraint], works_where: Callable[[Constraint], bool]
 ) -> list[Constraint]:
-    """By how much the sizes may fall short of it: each amount if they are few, else by halving."""
+    """Lower a limit as far as the graph is right: step by step if it is near, or by bisection."""
     least = smallest_sizes(domain) or {}
     most = -evaluate(limit.expr, least) if least.keys() >= limit.symbols else 1
 

@@ -60,7 +60,10 @@ def verify_file(state: State) -> None:
 def verify_build(state: State) -> None:
     """Compare the target's model with the source. A file is loaded again, as its users will."""
     job, plan, graph = state.job, state.plan, _graph(state)
-    result = state.workers.result.host_now(Reloaded, plan) if plan.file else state.builder
+    result: Builder | Reloaded = state.builder
+    if plan.file:
+        result = state.workers.result.host(Reloaded, plan)
+        result.load()
 
     def in_order(feeds: Feeds) -> list[Array]:
         return [feeds[name] for name in state.signature.inputs]

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from dltypes.core.dtype import DTYPES, DType
-from dltypes.errors import SpecError, did_you_mean, excerpt
+from dltypes.errors import AmbiguousDTypeError, SpecError, did_you_mean, excerpt
 
 
 def numbered(names: str, start: int = 0) -> dict[int, DType]:
@@ -177,7 +177,7 @@ def parse_dtype(text: str, framework: str | None = None) -> DType:
     if name in _AMBIGUOUS:
         wide, narrow = _AMBIGUOUS[name]
         if framework is None:
-            raise SpecError(
+            raise AmbiguousDTypeError(
                 f"`{text.strip()}` is ambiguous: {wide} in NumPy, "
                 f"{narrow} in torch, JAX, TensorFlow and ONNX",
                 f"write {narrow} or {wide}",

@@ -38,6 +38,12 @@ class Finding:
     confirmed: bool = False
     line: int | None = None
     target: str | None = None
+    # The rest is for dltypes' own decisions, and is in no report.
+    # The op that a converter lacks, as ONNX or else as the converter's own framework names it.
+    missing_op: str | None = field(default=None, repr=False, compare=False)
+    missing_native_op: str | None = field(default=None, repr=False, compare=False)
+    # Whether it is the source model that failed, and not its conversion.
+    blames_source: bool = field(default=False, repr=False, compare=False)
 
     @property
     def severity(self) -> Severity:

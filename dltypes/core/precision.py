@@ -105,9 +105,9 @@ class Precision:
 
     @property
     def basis(self) -> str:
-        count, kind = self.judged or self.samples, "generated " * self.is_generated
-        held = "held-out " * (0 < self.judged < self.samples)
-        return f"{count:,} {held}{kind}sample{'s' * (count != 1)}"
+        count, kind = self.judged or self.samples, "generated " if self.is_generated else ""
+        held = "held-out " if 0 < self.judged < self.samples else ""
+        return f"{count:,} {held}{kind}sample{'' if count == 1 else 's'}"
 
     @property
     def budget_text(self) -> str:

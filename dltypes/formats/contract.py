@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import difflib
 import re
 from collections.abc import Iterator, Mapping
@@ -17,73 +16,21 @@ from dltypes.core.signature import Signature
 from dltypes.core.spec import with_extra_fields
 from dltypes.errors import DLTypesError, FileError, did_you_mean, excerpt, listing
 from dltypes.formats import reading
-from dltypes.formats.blob import open_blob, parse_json
-from dltypes.formats.header import refuse_placeholder
+from dltypes.formats.document import load_document
 from dltypes.symbolic.expression import parse_limits
-
-MAX_SIZE = 64 << 20
 
 _SECTIONS = ("inputs", "outputs", "parameters")
 _SETTINGS = ("version", "signature", "require")
 _ENTRY_KEYS = ("spec", "optional", "sequence", "scale", "zero_point", "axis")
 _ENTRY_EXAMPLE = 'write `x = "float32[batch, 4]"`, or `x = {spec = "...", optional = true}`'
 
-# The time and memory that tomllib takes grow with the square of a key's number of parts.
-_LONG_KEY = re.compile(
-    r"""(?:^|[\[{,])(?:[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.){200}""", re.M
-)
-
-# UTF-32 first: its little-endian mark starts with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-
 
 def read_document(path: FilePath) -> Signature:
     with reading(path):
-        with open_blob(path) as blob:
-            refuse_placeholder(blob.peek(0, 64))
-            if blob.size > MAX_SIZE:
-                raise FileError(
-                    f"it has {blob.size:,} bytes, and the limit for a contract is {MAX_SIZE:,}"
-                )
-            text = _decode(blob.read())
-        document = parse_json(text, "it") if text.lstrip().startswith("{") else _parse_toml(text)
+        document = load_document(path, "contract")
         if "format" in document and isinstance(document.get("inputs"), list):
             return signature_json.from_dict(document)
         return _contract(document)
-
-
-def _decode(data: bytes) -> str:
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8-sig")
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise FileError("it is not UTF-8 text, so it is not a contract", "save a contract as UTF-8")
-    return re.sub(r"\r+\n?", "\n", text)
-
-
-def _parse_toml(text: str) -> dict[str, Any]:
-    import tomllib
-
-    if _LONG_KEY.search(text):
-        raise FileError(f"a key is nested more than {MAX_NESTING} levels deep")
-    try:
-        return tomllib.loads(text)
-    except ValueError as error:
-        at = re.search(r"at line (\d+)", str(error))
-        line = text.split("\n")[int(at[1]) - 1] if at else ""
-        hint = f"correct the line `{excerpt(line.strip())}`" if line.strip() else ""
-        if odd := re.search("[\u00a0\u200b\u2018\u2019\u201c\u201d\ufeff]", line):
-            hint += f", which has U+{ord(odd[0]):04X} in place of a plain space or quote"
-        raise FileError(
-            f"the contract is not valid TOML: {excerpt(str(error), 200)}", hint
-        ) from None
 
 
 def _contract(document: Mapping[str, Any]) -> Signature:

@@ -167,7 +167,8 @@ def _on_integers(node: Node, op: str, a: Dim, *others: Dim) -> Any:
 def _on_ratios(node: Node, op: str, items: tuple[Any, ...]) -> Any:
     if op in ("Floor", "Ceil") and isinstance(items[0], Ratio):
         numerator, denominator = items[0]
-        return _ratio((numerator + (denominator - 1) * (op == "Ceil")) // denominator, 1)
+        rounded_up = numerator + denominator - 1 if op == "Ceil" else numerator
+        return _ratio(rounded_up // denominator, 1)
     if len(items) != 2 or not (left := fraction(items[0])) or not (right := fraction(items[1])):
         return None
     (a, p), (b, q) = left, right

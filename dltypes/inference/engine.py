@@ -107,7 +107,7 @@ def _case(walk: Walk, outputs: Sequence[Value], scope: Scope) -> Case:
     named = {port.name: value for port, value in zip(graph.outputs, outputs, strict=True)}
 
     def final(dim: Dim) -> Dim | None:
-        return None if facts.is_lost(dim := facts.tidy(dim)) else dim
+        return None if facts.is_lost(dim := facts.simplified(dim)) else dim
 
     specs: dict[object, TensorSpec] = {}
 

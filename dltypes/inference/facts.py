@@ -186,7 +186,7 @@ class Facts:
             return max(a, b)
         return a if self.holds(at_most(b, a)) else b if self.holds(at_most(a, b)) else maximum(a, b)
 
-    def tidy(self, dim: Dim) -> Dim:
+    def simplified(self, dim: Dim) -> Dim:
         """In the shortest form that what is known by now allows."""
         dim = self.current(dim)
         if next(calls_in(dim), None) is None:

@@ -73,7 +73,7 @@ class Node:
     def site(self) -> Site:
         node = self.scope.caller or self
         inputs = [excerpt(str(value)) for value in node.inputs[:4] if value]
-        action = f"{node.op} of {', '.join(inputs)}" + ", ..." * (len(node.inputs) > 4)
+        action = f"{node.op} of {', '.join(inputs)}" + (", ..." if len(node.inputs) > 4 else "")
         return Site(node.stored.label, action if inputs else node.op, node.stored.source_line())
 
     def require(self, condition: Constraint, reason: str) -> None:

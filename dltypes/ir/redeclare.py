@@ -55,7 +55,7 @@ def write_redeclared(
     _save(model, path)
 
 
-def _message(source: Any) -> Any:
+def _message(source: Any) -> onnx.ModelProto:
     """One of its own, so that the caller's model stays as it is."""
     if isinstance(source, Path):
         try:
@@ -65,13 +65,14 @@ def _message(source: Any) -> Any:
     if not isinstance(source, onnx.ModelProto):
         import onnx_ir
 
-        return onnx_ir.to_proto(source)
+        converted: onnx.ModelProto = onnx_ir.to_proto(source)
+        return converted
     model = onnx.ModelProto()
     model.CopyFrom(source)
     return model
 
 
-def _save(model: Any, path: Path) -> None:
+def _save(model: onnx.ModelProto, path: Path) -> None:
     try:
         path.write_bytes(model.SerializeToString())
     except (EncodeError, ValueError):
@@ -109,7 +110,7 @@ def _state(kind: Any, spec: TensorSpec, texts: Mapping[str, str]) -> None:
             stored.dim_param = texts.get(str(dim), str(dim))
 
 
-def _copy_weights(tensors: Sequence[Any], folder: Path, path: Path) -> None:
+def _copy_weights(tensors: Sequence[onnx.TensorProto], folder: Path, path: Path) -> None:
     with path.open("wb") as file:
         for tensor in tensors:
             place = {entry.key: entry.value for entry in tensor.external_data}

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -71,5 +70,5 @@ def _stream(model: ir.Model, path: Path) -> None:
             file.write(tensor.tobytes())
 
 
-def load(path: Path) -> Any:
+def load(path: Path) -> onnx.ModelProto:
     return onnx.load(path, format="protobuf")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -120,6 +121,8 @@ class Program:
             "has no lowering at this opset",
             f"replace it in the model, or {OWN_LOWERING}",
         )
+        titles = {node.name: node.title for node in nodes}
+        found = [replace(each, missing_op=titles[str(each.where)]) for each in found]
         places = list(self.dtypes.items())
         places += [(n.name, dtype) for n in nodes for dtype in preflight.dtypes_made(n)]
         places += [

@@ -61,7 +61,7 @@ class Operand:
             return repr(self.value)
         if self.form == "numpy":
             return f"np.{self.dtype}({'' if self.value is None else format(self.value, 'g')})"
-        return f"{'weak-' * self.weak}{self.dtype}{'[]' * (self.form == '0-d')}"
+        return f"{'weak-' if self.weak else ''}{self.dtype}{'[]' if self.form == '0-d' else ''}"
 
 
 def number(value: Number) -> Operand:

@@ -152,7 +152,7 @@ def describe(result: Outcome | Refusal) -> str:
     if isinstance(result, Refusal):
         return f"refused: {result.reason}"
     summed = f", summed in {result.accumulator}" if result.accumulator else ""
-    return f"{'weak-' * result.weak}{result.dtype}{summed}"
+    return f"{'weak-' if result.weak else ''}{result.dtype}{summed}"
 
 
 def enter(mode: str, device: str) -> None:

@@ -88,7 +88,8 @@ def _inputs(op: str, operands: Sequence[Operand]) -> Iterator[tuple[Array, ...]]
         for pair in itertools.combinations_with_replacement(_candidates(operands[0]), 2):
             yield (converted(np.array(pair), operands[0].dtype),)
         return
-    shapes = [(1,) * (o.form == "tensor") * (1 + (op == "matmul")) for o in operands]
+    shape = (1, 1) if op == "matmul" else (1,)
+    shapes = [shape if operand.form == "tensor" else () for operand in operands]
     for chosen in itertools.product(*map(_candidates, operands)):
         yield tuple(
             converted(np.full(shape, value), operand.dtype)

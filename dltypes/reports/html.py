@@ -63,7 +63,7 @@ def _finding(finding: Finding) -> str:
     head = f"<b>{finding.severity} [{finding.code}]</b> {charts.text(finding.file or '')}"
     lines = [(None, finding.message), ("node", finding.node), ("fix", finding.hint)]
     rows = (
-        f"<p>{f'<span class=dim>{label}</span> ' * bool(label)}{charts.text(line)}</p>"
+        f"<p>{f'<span class=dim>{label}</span> ' if label else ''}{charts.text(line)}</p>"
         for label, line in lines
         if line
     )

@@ -32,7 +32,7 @@ def details(finding: Finding, alike: Sequence[Finding] = ()) -> list[tuple[str, 
     remark = ", confirmed in ONNX Runtime" if finding.confirmed else ""
     if finding.example:
         inputs = [f"{name} = {spec}" for name, spec in finding.example.items()]
-        shown = [*inputs[:_MAX_EXAMPLES], *["..."] * (len(inputs) > _MAX_EXAMPLES)]
+        shown = [*inputs[:_MAX_EXAMPLES], "..."] if len(inputs) > _MAX_EXAMPLES else inputs
         parts.append(
             ("input" if finding.severity == "note" else "fails", ", ".join(shown) + remark)
         )

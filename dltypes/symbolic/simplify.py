@@ -181,7 +181,8 @@ def _period(n: Dim, works: dict[int, bool]) -> Iterator[Constraint]:
 def _within(rest: Dim, low: int, high: int, period: int) -> Constraint:
     if low == high:
         return equal(rest, low)
-    return all_of([at_least(rest, low)] * (low > 0) + [at_most(rest, high)] * (high < period - 1))
+    lower = [at_least(rest, low)] if low > 0 else []
+    return all_of([*lower, at_most(rest, high)] if high < period - 1 else lower)
 
 
 def _offset(pair: tuple[int, int]) -> int:

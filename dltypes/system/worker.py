@@ -108,12 +108,6 @@ class Worker:
 
         return cast("T", _Proxy(call, ()))
 
-    def host_now(self, make: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """The same, but made at once, so that a failure is raised here."""
-        hosted = self.host(make, *args, **kwargs)
-        _Proxy.__getattr__(cast("_Proxy", hosted), "__sizeof__")()
-        return hosted
-
     def release(self) -> None:
         """Free the objects that it hosts, and replace the process if it has died."""
         if self._hosted:

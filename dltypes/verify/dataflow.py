@@ -44,7 +44,7 @@ class Dataflow:
     rounded: frozenset[str] = frozenset()
     # The type of each tensor that the nodes make, and which node makes it, in their order.
     tensors: Mapping[str, TensorSpec] = field(default_factory=dict)
-    makers: Mapping[str, Node] = field(default_factory=dict)
+    producers: Mapping[str, Node] = field(default_factory=dict)
     # Whether the shapes of its tensors tell what a run costs.
     is_measurable: bool = False
     weights: int = 0
@@ -53,10 +53,12 @@ class Dataflow:
 
     def behind(self, output: str) -> set[str]:
         """The tensors that an output is computed from, and itself."""
-        return _reached([output], lambda n: names_read(self.makers[n]) if n in self.makers else ())
+        return _reached(
+            [output], lambda n: names_read(self.producers[n]) if n in self.producers else ()
+        )
 
     def site(self, tensor: str) -> Site:
-        node = self.makers[tensor]
+        node = self.producers[tensor]
         module = node.module_path()
         return Site(
             node.label, f"{node.op} in `{module}`" if module else node.op, node.source_line()
@@ -84,7 +86,7 @@ def dataflow_of(source: Any, proof: Proof) -> Dataflow:
         return any(_is_structure(*reader) for each in reached for reader in readers[each])
 
     def outputs_after(is_cause: Callable[[Node], bool]) -> frozenset[str]:
-        causes = (node.outputs[node.op == "TopK"] for node in nodes if is_cause(node))
+        causes = (node.outputs[1 if node.op == "TopK" else 0] for node in nodes if is_cause(node))
         reached = downstream(causes, _by_value)
         return frozenset(output.name for output in graph.outputs if output.name in reached)
 

@@ -11,7 +11,7 @@ from dltypes.core.signature import Signature
 from dltypes.errors import RunError
 from dltypes.exchange.specs import dtype as dtype_of
 from dltypes.protocols import Array, Feeds, Runnable, WithoutHints
-from dltypes.verify.inputs import InputMaker
+from dltypes.verify.inputs import InputGenerator
 from dltypes.verify.plan import plan
 from dltypes.verify.samples import Batch, hold_out
 
@@ -32,10 +32,10 @@ def generated(signature: Signature, source: Runnable, count: int) -> list[Batch]
     refusals, spoiled = list[str](), list[Feeds]()
 
     def accepted(flags: Feeds) -> Iterator[Feeds]:
-        maker = InputMaker(signature, _WithFlags(source, flags))
+        generator = InputGenerator(signature, _WithFlags(source, flags))
         for case in islice(cycle(small or cases[:1]), 2 * max(count, share)):
             try:
-                feeds, outputs = maker.run_source(case.sizes)
+                feeds, outputs = generator.run_source(case.sizes)
             except RunError as error:
                 refusals.append(error.message)
                 continue

@@ -55,7 +55,7 @@ _WITHOUT_TIES = Style(cautious=True, distinct=True)
 _MAX_SWITCHES = 4
 
 
-class InputMaker:
+class InputGenerator:
     """Seeded, so that a conversion gives the same verdict every time."""
 
     def __init__(
@@ -111,7 +111,7 @@ class InputMaker:
         """Inputs on which the source runs, and its outputs. NaN is a poor thing to agree on."""
         has_masks = any(self._is_mask(name, spec.dtype) for name, spec in self._inputs.items())
         refusal, fallback = None, None
-        for style in _STYLES + _FLIPPED_STYLES * has_masks:
+        for style in _STYLES + _FLIPPED_STYLES if has_masks else _STYLES:
             feeds = self.make(sizes, style)
             try:
                 outputs = self._source.run(feeds)

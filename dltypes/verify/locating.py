@@ -33,7 +33,7 @@ def located(
     """Held to the first of the references that shows its tensors."""
     output = mismatch.where or ""
     behind = dataflow.behind(output)
-    names = [name for name in dataflow.makers if name in behind]
+    names = [name for name in dataflow.producers if name in behind]
     if not names:
         return mismatch
     remark = "it makes that output; the nodes before it were not compared"

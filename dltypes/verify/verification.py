@@ -22,7 +22,7 @@ from dltypes.verify.budgeted import Budgeted
 from dltypes.verify.compare import shape_surprise
 from dltypes.verify.data import batches, fit
 from dltypes.verify.dataflow import Dataflow
-from dltypes.verify.inputs import InputMaker, Style, is_all_nan
+from dltypes.verify.inputs import InputGenerator, Style, is_all_nan
 from dltypes.verify.judge import Judge, Mismatch, Run
 from dltypes.verify.noise import Perturbable
 from dltypes.verify.plan import Case, Planner
@@ -57,7 +57,7 @@ class Verification:
     ) -> None:
         self.source, self.signature, self.result = source, signature, result
         self.budgeted = budgeted
-        self.maker = InputMaker(signature, source, None, result.dataflow)
+        self.generator = InputGenerator(signature, source, None, result.dataflow)
         self.judge = Judge(source, result.run, result.dataflow, max_error, budgeted)
         self.trials: list[Trial] = []
         self.last_feeds: Feeds = {}
@@ -74,14 +74,14 @@ class Verification:
         `required` are the limits that the caller stated."""
         if failure := self._on_data(data(self.signature) if callable(data) else data):
             return [failure]
-        shapes = {name: array.shape for name, array in self.maker.samples.items()}
+        shapes = {name: array.shape for name, array in self.generator.samples.items()}
         self._traced = sizes_from_shapes(self.signature.inputs, shapes)
         planner, refusals = self._planner(self.result.limits), []
         cases = planner.cases()
         # Just beyond a limit of the result, the source must fail as well.
         for case in (*cases[:1], *self._planner(()).beyond(self.result.limits), *cases[1:]):
             try:
-                feeds, expected = self.maker.run_source(case.sizes)
+                feeds, expected = self.generator.run_source(case.sizes)
             except RunError as error:
                 refusals.append((case, error))
                 continue
@@ -90,7 +90,7 @@ class Verification:
         if not self.trials:
             refusal = refusals[0][1] if refusals else RunError("no sizes meet its limits")
             message = f"the source model fails on every generated input: {refusal.message}"
-            return [Finding("run-failed", message, refusal.hint or _PASS_DATA)]
+            return [Finding("run-failed", message, refusal.hint or _PASS_DATA, blames_source=True)]
         if self.budgeted:
             return [*self.budgeted.findings(), *self._untested(refusals), *self._doubts()]
         if failure := self._on_edge_values():
@@ -104,7 +104,7 @@ class Verification:
             if not self._planner(()).is_affordable(sizes):
                 return False
             try:
-                self._trial(sizes, *self.maker.run_source(sizes))
+                self._trial(sizes, *self.generator.run_source(sizes))
             except RunError:
                 self._agrees[key] = False
         return self._agrees[key]
@@ -117,12 +117,15 @@ class Verification:
         for number, (label, batch) in enumerate(batches(data) if data is not None else ()):
             feeds, sizes = fit(label, batch, self.signature)
             if number == 0:
-                self.maker = InputMaker(self.signature, self.source, feeds, self.result.dataflow)
+                self.generator = InputGenerator(
+                    self.signature, self.source, feeds, self.result.dataflow
+                )
             try:
                 expected = self.source.run(feeds)
             except RunError as error:
                 message = f"the source model fails on {label}: {error.message}"
-                return _at(Finding("run-failed", message, error.hint or _PASS_DATA), sizes, feeds)
+                hint = error.hint or _PASS_DATA
+                return _at(Finding("run-failed", message, hint, blames_source=True), sizes, feeds)
             if is_all_nan(expected):
                 message = f"on {label}, the source returns nothing but NaN, so a match says nothing"
                 hint = "pass --data on which the source gives numbers"
@@ -142,13 +145,13 @@ class Verification:
         )
         # Runtimes differ in which float16 values they round, and so in where those overflow.
         is_half = str(self.result.dataflow.coarsest_float) == "float16"
-        for style in self.maker.edge_styles(has_64_bits=not self.result.may_narrow):
+        for style in self.generator.edge_styles(has_64_bits=not self.result.may_narrow):
             if style.wide and is_half:
                 continue
             is_cheap = style.wide and self.result.dataflow.weights < _FEW_WEIGHTS
             for draw in range(_WIDE_DRAWS if is_cheap else 1):
                 try:
-                    feeds, expected = self.maker.run_at_edge(sizes, style)
+                    feeds, expected = self.generator.run_at_edge(sizes, style)
                 except RunError:  # It need not take them.
                     break
                 if failure := self._trial(sizes, feeds, expected, None, style, is_listed=not draw):
@@ -197,7 +200,7 @@ class Verification:
             return Finding("run-failed", message, error.hint or "change the op that it names")
         names, result = list(self.signature.outputs), self.result
         run = Run(names, feeds, expected, actual, is_real, style, result.may_narrow)
-        outcome = self.judge.compare(run, result.graph, lambda: self.maker.untied(sizes))
+        outcome = self.judge.compare(run, result.graph, lambda: self.generator.untied(sizes))
         if isinstance(outcome, Mismatch):
             message = f"output `{outcome.output}`{where} {outcome.problem}"
             return Finding("output-mismatch", message, remedies.for_error(outcome), outcome.output)

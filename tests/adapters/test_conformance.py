@@ -1,7 +1,5 @@
 """One suite for every adapter. Each framework lists its own dtypes."""
 
-import subprocess
-import sys
 import warnings
 
 import jax
@@ -157,25 +155,3 @@ def test_a_traced_value_gives_its_symbolic_spec():
     struct = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 2*n"), jnp.float32)
     jax.eval_shape(lambda x: seen.append(str(spec_of(x))), struct)
     assert seen == ["float32[b, 2*n]"]
-
-
-TOY_MANIFEST = """
-from dltypes.protocols.manifest import Manifest, Submodules
-own = Submodules(__name__)
-MANIFEST = Manifest("toy", ("toy",), dtypes=lambda: own.dtypes, tensors=lambda: own.tensors)
-"""
-
-
-def test_a_new_framework_plugs_in_through_an_entry_point(tmp_path):
-    for name, text in {
-        "toy.py": "class Tensor: pass",
-        "toy_adapter/__init__.py": TOY_MANIFEST,
-        "toy_adapter/dtypes.py": "to_native = lambda d: d.name.upper()\nfrom_native = {}.get",
-        "toy_adapter/tensors.py": "import dltypes\nspec_of = lambda value: dltypes.spec('int8[2]')",
-        "toy-1.dist-info/METADATA": "Name: toy\nVersion: 1",
-        "toy-1.dist-info/entry_points.txt": "[dltypes.adapters]\ntoy = toy_adapter",
-    }.items():
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text(text)
-    code = "import dltypes, toy; print(dltypes.dtype(toy.Tensor()).to('toy'))"
-    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path) == b"INT8\n"

@@ -99,6 +99,8 @@ def test_it_reads_what_windows_saves(project, run, write):
     write("pyproject.toml", CONFIG.replace("\n", "\r\n").encode("utf-8-sig"))
     assert checked(run) == expected
     write("pyproject.toml", CONFIG.encode("utf-16"))
+    assert checked(run) == expected
+    write("pyproject.toml", CONFIG.encode() + b"# caf\xe9")
     assert "save it as UTF-8" in run("check").stderr
 
 

@@ -4,7 +4,7 @@ import torch
 
 from dltypes import signature
 from dltypes.inference.signatures import tracing_from
-from dltypes.verify.inputs import InputMaker
+from dltypes.verify.inputs import InputGenerator
 from dltypes.verify.plan import plan
 from dltypes_torch.sources import open_live
 from tests.support.expressions import python_value
@@ -47,7 +47,7 @@ def test_made_up_values_are_valid_for_the_tables_and_masks_that_they_feed():
         "attention_mask": "f32[b, n]",
     }
     with open_live(model, tracing_from(inputs, (), None)) as source:
-        feeds = InputMaker(signature(inputs=inputs), source).make({"b": 50, "n": 200})
+        feeds = InputGenerator(signature(inputs=inputs), source).make({"b": 50, "n": 200})
     ranges = {name: (array.min(), array.max()) for name, array in feeds.items()}
     assert ranges == {"ids": (0, 999), "kinds": (0, 1), "picks": (0, 2), "attention_mask": (0, 1)}
     mask = feeds["attention_mask"]

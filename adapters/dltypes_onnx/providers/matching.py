@@ -70,21 +70,21 @@ def gap(kernels: Kernels, use: Use, newest: int) -> Gap:
     if not current:
         return Gap(f"{use.title} {at}", (remedies or ["rewrite it with other ops"])[0])
     # The kernel that is nearest to fitting says which tensors are at fault.
-    misfits = min((_misfits(kernel, use, False) for kernel in current), key=len)
-    variable, value = next(iter(misfits.items()))
+    mismatches = min((_mismatches(kernel, use, False) for kernel in current), key=len)
+    variable, value = next(iter(mismatches.items()))
     admitted = {d for k in current for d, is_sequence in k.types[variable] if not is_sequence}
     others = [dtype for dtype in DTYPES.values() if dtype in admitted - {value.dtype}]
     if value.dtype and others and value.length is None:
         kin = [dtype for dtype in others if dtype.kind == value.dtype.kind] or others
         wider, names = nearest(value.dtype, kin), " or ".join(dtype.name for dtype in kin[:4])
         remedies.append(f"cast to {wider} around it" if wider else f"export that part in {names}")
-    types = " and ".join(dict.fromkeys(map(type_name, misfits.values())))
+    types = " and ".join(dict.fromkeys(map(type_name, mismatches.values())))
     remedy = ", or ".join(remedies) or "rewrite it with other ops"
     return Gap(f"{use.title} on {types} {at}", remedy)
 
 
 def _fits_at(kernels: Kernels, use: Use, opset: int, widened: bool) -> bool:
-    return any(not _misfits(k, use, widened, opset) for k in _at_opset(kernels, use, opset))
+    return any(not _mismatches(k, use, widened, opset) for k in _at_opset(kernels, use, opset))
 
 
 def _at_opset(kernels: Kernels, use: Use, opset: int) -> list[Kernel]:
@@ -109,7 +109,9 @@ def _bound(kernel: Kernel, use: Use, opset: int | None = None) -> dict[str, Valu
     return bound
 
 
-def _misfits(kernel: Kernel, use: Use, widened: bool, opset: int | None = None) -> dict[str, Value]:
+def _mismatches(
+    kernel: Kernel, use: Use, widened: bool, opset: int | None = None
+) -> dict[str, Value]:
     def fits(variable: str, value: Value) -> bool:
         is_sequence = value.length is not None
         is_cast = widened and value.dtype is _FLOAT16 and not is_sequence

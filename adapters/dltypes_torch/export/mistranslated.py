@@ -116,7 +116,7 @@ def mistranslated_ops(module: Any) -> Iterator[set[str]]:
     found = {"embedding_renorm"} if module.inlined_graph.findNode(_RENORM, True) else set()
     translate = utils._run_symbolic_function
 
-    def watched(graph: Any, block: Any, node: Any, inputs: Any, *rest: Any, **named: Any) -> Any:
+    def recording(graph: Any, block: Any, node: Any, inputs: Any, *rest: Any, **named: Any) -> Any:
         domain, _, op = node.kind().partition("::")
         op = op if op.endswith("__") else op.rstrip("_")
         is_listed = domain == "aten" and op in _WRONG and _WRONG[op](*inputs)
@@ -124,7 +124,7 @@ def mistranslated_ops(module: Any) -> Iterator[set[str]]:
             found.add(op)
         return translate(graph, block, node, inputs, *rest, **named)
 
-    with mock.patch.object(utils, "_run_symbolic_function", watched):
+    with mock.patch.object(utils, "_run_symbolic_function", recording):
         yield found
 
 

@@ -30,11 +30,11 @@ def restore_python_numbers(model: ir.Model) -> None:
     for node in nodes:
         for index, value in enumerate(node.inputs):
             is_inside = node.meta["node"] in exact or _is_size(node.meta["node"])
-            maker = value.producer() if value else None
+            producer = value.producer() if value else None
             is_double = (
-                maker is not None
-                and maker.op_type != "Constant"
-                and maker.meta.get("node") in exact
+                producer is not None
+                and producer.op_type != "Constant"
+                and producer.meta.get("node") in exact
             )
             if is_inside and not is_double and _has_float(node.meta["node"]):
                 _widen_constant(node, index)

@@ -83,7 +83,7 @@ def fused_rotary(node: Node, x: Value, positions: Value, cos: Value, sin: Value)
 def _check_masks(node: Node, scores: Shape, mask: Value | None, bias: Value | None) -> None:
     batch, _, length, keys = scores
     if mask and mask.rank == 1:
-        counts = (batch, 3 * batch + 2, *[2 * batch] * (node.op != "MultiHeadAttention"))
+        counts = (batch, 3 * batch + 2, *([] if node.op == "MultiHeadAttention" else [2 * batch]))
         node.require(
             any_of(equal(mask.shape[0], count) for count in counts), "each row needs a length"
         )

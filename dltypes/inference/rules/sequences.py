@@ -113,7 +113,7 @@ def split(node: Node, x: Value, lengths: Value | None = None) -> Result:
         node.match(dim, total(sizes), "the lengths must add up to the dim")
         return sequence_of(x.dtype, pieces(x, axis, sizes))
     if not lengths:
-        shape = (*before, *[1] * bool(node.get("keepdims", 1)), *after)
+        shape = (*before, 1, *after) if node.get("keepdims", 1) else (*before, *after)
         if isinstance(dim, int) and dim <= MAX_ITEMS:
             return sequence_of(x.dtype, [p.reshaped(shape) for p in pieces(x, axis, [1] * dim)])
         return Value(x.dtype, length=dim, shared=shape)

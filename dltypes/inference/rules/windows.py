@@ -159,7 +159,7 @@ def columns_to_image(node: Node, x: Value, image: Value, block: Value) -> Result
 @rule("Resize Upsample")
 def resize(node: Node, x: Value, *inputs: Value | None) -> Result:
     is_old = node.op == "Upsample" or node.opset < 11
-    _, scales, sizes = (*[None] * is_old, *inputs, None, None, None)[:3]
+    _, scales, sizes = (*([None] if is_old else []), *inputs, None, None, None)[:3]
     axes, shape = node.axes(node.get("axes") or range(x.rank), x.rank), list(x.shape)
     if sizes and node.items(sizes):
         wanted = node.sizes(sizes)

@@ -46,7 +46,7 @@ def audit(fn: Callable[..., Any], /, *args: Any, to: str, **kwargs: Any) -> Repo
             raise RunError(
                 f"{auditor.place_of(error)}{name_of(fn)} raised "
                 f"{type(error).__name__}: {root_cause(error)}",
-                "pass inputs on which it runs" + _EAGERLY * bool(adapters.keys() - {"torch"}),
+                "pass inputs on which it runs" + (_EAGERLY if adapters.keys() - {"torch"} else ""),
             ) from error
     findings = auditor.findings()
     codes = {finding.code for finding in findings}

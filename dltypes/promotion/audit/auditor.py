@@ -17,7 +17,7 @@ from dltypes.errors import root_cause
 from dltypes.exchange import specs
 from dltypes.promotion.audit import gradients, hazards, porting
 from dltypes.promotion.audit.lines import Libraries, Line, Remark, Remarks, shortened
-from dltypes.promotion.audit.observations import Seen, Unreadable
+from dltypes.promotion.audit.observations import OpEvent, Unreadable
 from dltypes.promotion.operands import FLOAT16, UNSIGNED, Operand, number
 from dltypes.promotion.reading import of_value
 from dltypes.protocols import Array, AuditHooks, registry
@@ -90,17 +90,17 @@ class Auditor:
             return
         if call.op == "cast" and not is_direct and _takes_bits(operands, dtype):
             return
-        seen = Seen(call, operands, dtype, first, partial(self._read, first))
+        event = OpEvent(call, operands, dtype, first, partial(self._read, first))
         checks: list[Callable[[], Remark | None]] = [
-            partial(hazards.narrowing, seen),
-            partial(hazards.zero_division, seen),
-            partial(self._widening.check, seen),
-            partial(self._sums.check, seen, line),
+            partial(hazards.narrowing, event),
+            partial(hazards.zero_division, event),
+            partial(self._widening.check, event),
+            partial(self._sums.check, event, line),
         ]
         # What a library does inside is not ported line by line, but mixed precision acts there.
-        if self._target != call.mode and (is_direct or seen.family == "layer"):
+        if self._target != call.mode and (is_direct or event.family == "layer"):
             checks += [
-                partial(f, seen, self._target) for f in (porting.difference, porting.other_value)
+                partial(f, event, self._target) for f in (porting.difference, porting.other_value)
             ]
         for check in checks:
             self._run(line, check)

@@ -50,7 +50,7 @@ def audit_entry(request: Request) -> Report:
         for batch in audited_batches(request.data, declared, function):
             runs.run(batch)
     elif declared := declared or _annotated(function):
-        inputs.InputMaker(declared, runs).run_source(plan(declared, {})[0].sizes)
+        inputs.InputGenerator(declared, runs).run_source(plan(declared, {})[0].sizes)
     else:
         runs.run({})
     return _once_per_line(runs.reports, request.function)

@@ -11,7 +11,7 @@ import numpy as np
 from dltypes.core.dtype import HALVES, DType
 from dltypes.promotion import advice
 from dltypes.promotion.audit.lines import Line, Remark
-from dltypes.promotion.audit.observations import Seen
+from dltypes.promotion.audit.observations import OpEvent
 from dltypes.promotion.operands import BOOL, FLOAT16, FLOAT32, Operand, kind_rank
 from dltypes.promotion.rules.parts import SUMS
 from dltypes.promotion.values import converted, exact, far_apart, shown, widened
@@ -32,116 +32,122 @@ def may_not_fit(operand: Operand, dtype: DType) -> bool:
     return kind_rank(own) > kind_rank(dtype) or not is_inside
 
 
-def narrowing(seen: Seen) -> Remark | None:
-    if not seen.operands or seen.family in ("index", "bitwise"):
+def narrowing(event: OpEvent) -> Remark | None:
+    if not event.operands or event.family in ("index", "bitwise"):
         return None
-    if (seen.op, seen.call.label) == ("cast", "arange"):
-        return _outgrown_range(seen)
-    if seen.family in ("layer", "other") or seen.op in ("var", "std") or seen.call.options is None:
-        return _unexplained_infinity(seen)
-    dtype = seen.own.common if seen.family == "comparison" else seen.dtype
-    is_integer_sum = seen.family == "reduction" and dtype.kind == "integer"
-    is_narrowed = any(may_not_fit(operand, dtype) for operand in seen.operands)
-    if not (is_narrowed or is_integer_sum or dtype is FLOAT16) or _is_deliberate(seen):
+    if (event.op, event.call.label) == ("cast", "arange"):
+        return _outgrown_range(event)
+    if (
+        event.family in ("layer", "other")
+        or event.op in ("var", "std")
+        or event.call.options is None
+    ):
+        return _unexplained_infinity(event)
+    dtype = event.own.common if event.family == "comparison" else event.dtype
+    is_integer_sum = event.family == "reduction" and dtype.kind == "integer"
+    is_narrowed = any(may_not_fit(operand, dtype) for operand in event.operands)
+    if not (is_narrowed or is_integer_sum or dtype is FLOAT16) or _is_deliberate(event):
         return None
-    if seen.op == "concat":
-        true = np.concatenate([widened(part).reshape(-1) for part in seen.values])
-        actual = np.concatenate([converted(part, dtype).reshape(-1) for part in seen.values])
+    if event.op == "concat":
+        true = np.concatenate([widened(part).reshape(-1) for part in event.values])
+        actual = np.concatenate([converted(part, dtype).reshape(-1) for part in event.values])
     else:
-        found = exact("asarray" if seen.op == "cast" else seen.op, seen.values, **seen.options)
-        if found is not None and seen.op == "cast" and found.size == 1:  # It fills the result.
-            found = np.broadcast_to(found.reshape(()), seen.actual.shape)
-        if found is None or found.size != seen.actual.size:
+        found = exact("asarray" if event.op == "cast" else event.op, event.values, **event.options)
+        if found is not None and event.op == "cast" and found.size == 1:  # It fills the result.
+            found = np.broadcast_to(found.reshape(()), event.actual.shape)
+        if found is None or found.size != event.actual.size:
             return None
-        true, actual = found.reshape(seen.actual.shape), seen.actual
-    if seen.op == "cast" and dtype.kind == "integer":
+        true, actual = found.reshape(event.actual.shape), event.actual
+    if event.op == "cast" and dtype.kind == "integer":
         wrong = far_apart(actual, np.trunc(true.real))
     else:
         wrong = far_apart(actual, true) & np.isfinite(true)
-    if dtype.bits == 64 and dtype.eps is None and _is_whole(seen) and seen.family != "comparison":
+    if dtype.bits == 64 and dtype.eps is None and _is_whole(event) and event.family != "comparison":
         # `true` is a float64, which rounds a large integer by far less than wrapping moves it.
         wrong &= abs(widened(actual) - true) > 2**32
-    if dtype is FLOAT16 and _has_lost_epsilon(seen):
+    if dtype is FLOAT16 and _has_lost_epsilon(event):
         wrong |= (actual == 0) & (true != 0)
-    if seen.family == "comparison":
+    if event.family == "comparison":
         # Rounding an operand may decide a near tie, and that is no fault.
-        wrong &= np.logical_or(*(far_apart(converted(v, dtype), v) for v in seen.values))
+        wrong &= np.logical_or(*(far_apart(converted(v, dtype), v) for v in event.values))
     if not wrong.any():
         return None
-    inputs, got, right = seen.example(wrong, actual, true)
-    if seen.op == "cast":
+    inputs, got, right = event.example(wrong, actual, true)
+    if event.op == "cast":
         hint = "keep a wider dtype, or clamp the values first"
-        return Remark("narrowing", f"`{seen}` gives {got} for {inputs}", hint)
+        return Remark("narrowing", f"`{event}` gives {got} for {inputs}", hint)
     return Remark(
         "narrowing",
-        f"`{seen}` is computed in {dtype}, and gives {got} for {inputs}"
+        f"`{event}` is computed in {dtype}, and gives {got} for {inputs}"
         + ("" if inputs == right else f", not {right}"),
-        _wider(seen, true[wrong]),
+        _wider(event, true[wrong]),
     )
 
 
-def _outgrown_range(seen: Seen) -> Remark | None:
+def _outgrown_range(event: OpEvent) -> Remark | None:
     """For `arange` with a stated dtype. A fractional step for integers is up to the framework."""
-    is_modelled = seen.dtype.eps is not None or _is_whole(seen)
-    if not is_modelled or not any(may_not_fit(end, seen.dtype) for end in seen.operands[:2]):
+    is_modelled = event.dtype.eps is not None or _is_whole(event)
+    if not is_modelled or not any(may_not_fit(end, event.dtype) for end in event.operands[:2]):
         return None
-    start, _, step = map(widened, seen.values)
-    true = start + step * np.arange(seen.actual.size)
-    if not (wrong := far_apart(seen.actual, true)).any():
+    start, _, step = map(widened, event.values)
+    true = start + step * np.arange(event.actual.size)
+    if not (wrong := far_apart(event.actual, true)).any():
         return None
-    got, right = (shown(array[wrong][0]) for array in (seen.actual, true))
-    return Remark("narrowing", f"`{seen}` gives {got} in place of {right}", "state a wider dtype")
+    got, right = (shown(array[wrong][0]) for array in (event.actual, true))
+    return Remark("narrowing", f"`{event}` gives {got} in place of {right}", "state a wider dtype")
 
 
-def _is_deliberate(seen: Seen) -> bool:
+def _is_deliberate(event: OpEvent) -> bool:
     """A cast to bool tests, one from complex takes a part, and one of sign reinterprets."""
-    source = seen.operands[0].dtype
-    is_of_sign = source.kind == seen.dtype.kind == "integer" and source.bits == seen.dtype.bits
-    return seen.op == "cast" and (seen.dtype is BOOL or source.kind == "complex" or is_of_sign)
+    source = event.operands[0].dtype
+    is_of_sign = source.kind == event.dtype.kind == "integer" and source.bits == event.dtype.bits
+    return event.op == "cast" and (event.dtype is BOOL or source.kind == "complex" or is_of_sign)
 
 
-def _has_lost_epsilon(seen: Seen) -> bool:
+def _has_lost_epsilon(event: OpEvent) -> bool:
     """A number that guards a division, such as Adam's 1e-8, is 0 in float16."""
-    sizes = (abs(operand.value) for operand in seen.operands if operand.value)
-    return seen.op in ("add", "maximum") and any(size <= 2**-25 for size in sizes)
+    sizes = (abs(operand.value) for operand in event.operands if operand.value)
+    return event.op in ("add", "maximum") and any(size <= 2**-25 for size in sizes)
 
 
-def _is_whole(seen: Seen) -> bool:
-    return all(operand.dtype.eps is None for operand in seen.operands) and seen.op != "mean"
+def _is_whole(event: OpEvent) -> bool:
+    return all(operand.dtype.eps is None for operand in event.operands) and event.op != "mean"
 
 
-def _wider(seen: Seen, true: Array) -> str:
-    is_whole = _is_whole(seen)
+def _wider(event: OpEvent, true: Array) -> str:
+    is_whole = _is_whole(event)
     fits = abs(widened(true)).max() < (2**31 if is_whole else 1e38)
     name = ("int32" if fits else "int64") if is_whole else "float32" if fits else "float64"
-    return advice.cast_first(seen.framework, name)
+    return advice.cast_first(event.framework, name)
 
 
-def _unexplained_infinity(seen: Seen) -> Remark | None:
+def _unexplained_infinity(event: OpEvent) -> Remark | None:
     """For an op that is not computed again."""
-    is_growing = seen.op in _GROWING or seen.call.label in _NORMS
-    if seen.dtype is not FLOAT16 or not (is_growing or seen.family in ("layer", "joining")):
+    is_growing = event.op in _GROWING or event.call.label in _NORMS
+    if event.dtype is not FLOAT16 or not (is_growing or event.family in ("layer", "joining")):
         return None
     # The mean of nothing, as in a loss whose targets are all ignored, is NaN in any dtype.
-    wrong = np.isinf(seen.actual) if is_growing else ~np.isfinite(seen.actual)
-    if not wrong.any() or not all(np.isfinite(v).all() for v in seen.values):
+    wrong = np.isinf(event.actual) if is_growing else ~np.isfinite(event.actual)
+    if not wrong.any() or not all(np.isfinite(v).all() for v in event.values):
         return None
     return Remark(
         "narrowing",
-        f"`{seen}` is computed in float16, and gives an infinity or NaN for finite inputs",
+        f"`{event}` is computed in float16, and gives an infinity or NaN for finite inputs",
         "compute it in bfloat16 or float32",
     )
 
 
-def zero_division(seen: Seen) -> Remark | None:
-    if seen.op not in ("floor_divide", "remainder") or seen.dtype.kind != "integer":
+def zero_division(event: OpEvent) -> Remark | None:
+    if event.op not in ("floor_divide", "remainder") or event.dtype.kind != "integer":
         return None
-    if seen.values[1].all():
+    if event.values[1].all():
         return None
-    inputs, got = seen.example(np.broadcast_to(seen.values[1] == 0, seen.actual.shape), seen.actual)
+    inputs, got = event.example(
+        np.broadcast_to(event.values[1] == 0, event.actual.shape), event.actual
+    )
     return Remark(
         "zero-division",
-        f"`{seen}` divides by zero, and {seen.framework} gives {got} for {inputs}",
+        f"`{event}` divides by zero, and {event.framework} gives {got} for {inputs}",
         "replace zeros in the divisor first: other frameworks raise here, or give other values",
     )
 
@@ -152,27 +158,29 @@ class Widening:
     def __init__(self) -> None:
         self._accounted: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
-    def check(self, seen: Seen) -> Remark | None:
-        if seen.dtype.eps is None or seen.dtype in HALVES:
+    def check(self, event: OpEvent) -> Remark | None:
+        if event.dtype.eps is None or event.dtype in HALVES:
             return None
-        is_double = seen.dtype.eps < 2**-40
-        is_known = seen.op == "cast" or any(id(x) in self._accounted for x in seen.call.operands)
-        tensors = [operand.dtype for operand in seen.operands if operand.is_tensor]
-        narrower = [d for d in tensors if (d.eps or 0) > seen.dtype.eps]
+        is_double = event.dtype.eps < 2**-40
+        is_known = event.op == "cast" or any(id(x) in self._accounted for x in event.call.operands)
+        tensors = [operand.dtype for operand in event.operands if operand.is_tensor]
+        narrower = [d for d in tensors if (d.eps or 0) > event.dtype.eps]
         wide = [
-            o for o in seen.operands if o.form != "python" and (o.dtype.eps or 1) <= seen.dtype.eps
+            o
+            for o in event.operands
+            if o.form != "python" and (o.dtype.eps or 1) <= event.dtype.eps
         ]
         by_scalar = bool(narrower) and {operand.form for operand in wide} == {"numpy"}
         is_new = by_scalar or (is_double and bool(narrower or (tensors and not wide)))
         if is_double and (is_known or is_new):
-            self._accounted[id(seen.result)] = seen.result
-        if is_known or not is_new or seen.family == "layer":
+            self._accounted[id(event.result)] = event.result
+        if is_known or not is_new or event.family == "layer":
             return None
         if by_scalar:
             hint = "pass the NumPy scalar as a Python number, with float()"
         else:
-            hint = advice.cast_first(seen.framework, (*narrower, FLOAT32)[0].name)
-        return Remark("widening", f"`{seen}` silently widens to {seen.dtype}", hint)
+            hint = advice.cast_first(event.framework, (*narrower, FLOAT32)[0].name)
+        return Remark("widening", f"`{event}` silently widens to {event.dtype}", hint)
 
 
 @dataclass
@@ -189,47 +197,47 @@ class Sums:
     def __init__(self) -> None:
         self._running: dict[Line, _RunningSum] = {}
 
-    def check(self, seen: Seen, line: Line) -> Remark | None:
-        if seen.dtype not in HALVES or seen.call.options is None:
+    def check(self, event: OpEvent, line: Line) -> Remark | None:
+        if event.dtype not in HALVES or event.call.options is None:
             return None
-        if seen.op == "add":
-            return self._check_running(seen, line)
-        if seen.op not in SUMS or seen.own.accumulator is FLOAT32:
+        if event.op == "add":
+            return self._check_running(event, line)
+        if event.op not in SUMS or event.own.accumulator is FLOAT32:
             return None
         true, size = (
-            np.reshape(exact(seen.op, [array], **seen.options), seen.actual.shape)  # type: ignore[arg-type]
-            for array in (seen.values[0], abs(seen.values[0]))
+            np.reshape(exact(event.op, [array], **event.options), event.actual.shape)  # type: ignore[arg-type]
+            for array in (event.values[0], abs(event.values[0]))
         )
-        return _inaccurate(seen, f"`{seen}` adds up", seen.summed, true, size)
+        return _inaccurate(event, f"`{event}` adds up", event.summed, true, size)
 
-    def _check_running(self, seen: Seen, line: Line) -> Remark | None:
+    def _check_running(self, event: OpEvent, line: Line) -> Remark | None:
         running = self._running.get(line)
         sources = [
-            seen.result if seen.call.in_place else seen.call.operands[0],
-            seen.call.operands[1],
+            event.result if event.call.in_place else event.call.operands[0],
+            event.call.operands[1],
         ]
         place = next((i for i, x in enumerate(sources) if running and x is running.last), None)
         if running is None or place is None:
-            self._running[line] = _RunningSum(seen.result)
+            self._running[line] = _RunningSum(event.result)
             return None
-        so_far, term = widened(seen.values[place]), widened(seen.values[1 - place])
+        so_far, term = widened(event.values[place]), widened(event.values[1 - place])
         if running.true is None or running.size is None or running.true.shape != so_far.shape:
             running.true, running.size = so_far, abs(so_far)
         running.true, running.size = running.true + term, running.size + abs(term)
-        running.last, running.terms = seen.result, running.terms + 1
-        return _inaccurate(seen, "this line adds up", running.terms, running.true, running.size)
+        running.last, running.terms = event.result, running.terms + 1
+        return _inaccurate(event, "this line adds up", running.terms, running.true, running.size)
 
 
-def _inaccurate(seen: Seen, what: str, terms: int, true: Array, size: Array) -> Remark | None:
+def _inaccurate(event: OpEvent, what: str, terms: int, true: Array, size: Array) -> Remark | None:
     with np.errstate(all="ignore"):
-        excess = abs(widened(seen.actual) - true) - _TOLERATED_EPS * (seen.dtype.eps or 0) * size
-    wrong = np.isfinite(excess) & (excess > (seen.dtype.smallest_normal or 0))
+        excess = abs(widened(event.actual) - true) - _TOLERATED_EPS * (event.dtype.eps or 0) * size
+    wrong = np.isfinite(excess) & (excess > (event.dtype.smallest_normal or 0))
     if not wrong.any():
         return None
     index = np.unravel_index(int(np.where(wrong, excess, 0).argmax()), wrong.shape)
     return Remark(
         "narrow-sum",
-        f"{what} {terms:,} values in {seen.dtype}, and gets {shown(seen.actual[index])} "
+        f"{what} {terms:,} values in {event.dtype}, and gets {shown(event.actual[index])} "
         f"where the exact result is {true[index]:.6g}",
-        advice.cast_first(seen.framework, "float32"),
+        advice.cast_first(event.framework, "float32"),
     )

@@ -102,7 +102,7 @@ def _finding(line: Line, kept: dict[bool, Remark]) -> Finding:
     message = ". Also, ".join(remark.message for remark in remarks)
     # Once the source no longer widens, the target has nothing to match.
     is_widening = any(remark.code == "widening" for remark in remarks)
-    moot = ("narrower-integer", *["other-dtype"] * is_widening)
+    moot = ("narrower-integer", "other-dtype") if is_widening else ("narrower-integer",)
     to_fix = [remark for remark in remarks if remark.code not in moot] or remarks
     hint = ". Also, ".join(dict.fromkeys(remark.hint for remark in to_fix))
     if line.number is None:

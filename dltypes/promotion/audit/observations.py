@@ -24,7 +24,7 @@ class Unreadable(Exception):
 
 
 @dataclass
-class Seen:
+class OpEvent:
     call: Call
     operands: tuple[Operand, ...]
     dtype: DType

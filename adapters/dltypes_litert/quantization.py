@@ -53,11 +53,11 @@ class Search:
         narrowing, tried = self._narrowing, []
         budget, parts = narrowing.budget, (narrowing.calibration, narrowing.held_out)
         for candidate in self._candidates():
-            seen, unseen = (self._fidelity(candidate.content, part) for part in parts)
-            worse = max(seen, unseen, key=budget.spent)
-            judged = unseen if narrowing.held_out else seen
+            calibrated, held_out = (self._fidelity(candidate.content, part) for part in parts)
+            worse = max(calibrated, held_out, key=budget.spent)
+            judged = held_out if narrowing.held_out else calibrated
             tried.append((budget.spent(worse), worse, judged, candidate))
-            if budget.spent(seen) <= AIMS[0] and budget.spent(unseen) <= 1:
+            if budget.spent(calibrated) <= AIMS[0] and budget.spent(held_out) <= 1:
                 tried = tried[-1:]
                 break
         if not tried:
@@ -66,11 +66,11 @@ class Search:
         spent, worse, judged, best = min(tried, key=lambda each: each[0])
         if spent > 1:
             return b"", Measured(budget.findings(worse, best.how))
-        calibrated, held_out = (sum(batch.count for batch in part) for part in parts)
+        calibration_count, held_out_count = (sum(batch.count for batch in part) for part in parts)
         precision = Precision(
             str(narrowing.dtype),
-            calibrated + held_out,
-            held_out,
+            calibration_count + held_out_count,
+            held_out_count,
             layers=tuple(_layers(best)),
             budget=budget.limits,
         )
