@@ -36,30 +36,31 @@ from dltypes.system.staging import staging_folder
 from dltypes.system.worker import in_process
 from dltypes.verify.data import data_files
 
-_UNVERIFIED = Finding(
-    "unverified", "the result was not compared with its source", "leave `verify` on"
-)
+Step = Callable[[State], None]
 
 
-def steps(job: Job) -> Iterator[Callable[[State], None]]:
-    is_onnx, to_onnx = job.framework == "onnx", job.target.name == "onnx"
-    yield rewrite.read if is_onnx else export.export
-    if is_onnx and job.runs_graph:
-        yield rewrite.rewrite
+def steps(job: Job) -> Iterator[Step]:
+    from_onnx, to_onnx = job.framework == "onnx", job.target.name == "onnx"
+
+    def verified(step: Step) -> Step:
+        return step if job.verify else verifying.report_unverified
+
+    if from_onnx:
+        yield rewrite.read
+        if job.runs_graph:
+            yield rewrite.rewrite
     elif job.runs_graph:
-        if job.verify:
-            yield verifying.verify_export
-        yield export.record_limits
-    elif not is_onnx:
-        yield export.adopt_limits
+        yield from (export.export, verified(verifying.verify_export), export.record_limits)
+    else:
+        yield from (export.export, export.adopt_limits)
     if job.narrowing:
         yield recipe.apply_recipe
-    yield _describe_file if to_onnx else build.build
-    # On the CPU, an export was verified above, and a narrow file as it was written.
-    if job.verify and not to_onnx:
-        yield verifying.verify_build
-    elif job.verify and (job.device.kind != "cpu" if job.narrowing else is_onnx):
-        yield verifying.verify_file
+    if not to_onnx:
+        yield from (build.build, verified(verifying.verify_build))
+    elif job.narrowing or from_onnx:
+        yield verified(verifying.verify_file)
+    if to_onnx:
+        yield _describe_file
     if job.narrowing:
         yield recipe.summarize_precision
 
@@ -73,7 +74,6 @@ def run(job: Job, proof: Proof | None = None) -> State:
             with suppress(Refused):
                 for step in steps(job):
                     step(state)
-                state.report([] if job.verify else [_UNVERIFIED])
         except RunError as error:
             debug.show_traceback(error)
             code, hint = "export-failed", "change what it names"

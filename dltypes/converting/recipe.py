@@ -29,7 +29,7 @@ def apply_recipe(state: State) -> None:
     assert job.narrowing is not None
     require_tensors(source)
     # What was found so far is about the source. A later step says these of the result itself.
-    state.findings = [finding for finding in state.findings if finding.code != "float64"]
+    state.findings = [f for f in state.findings if f.code not in ("float64", "unverified")]
     state.trials, state.is_compared = (), False
     state.workers.runtime.release()
     file, widen = graph_file(state.graph, source), job.narrowing.dtype is not None

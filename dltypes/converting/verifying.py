@@ -50,6 +50,8 @@ def verify_export(state: State) -> None:
 def verify_file(state: State) -> None:
     """Compare an ONNX file that was rewritten, or run a narrow one in the device's own kernels."""
     job = state.job
+    if job.narrowing and job.device.kind == "cpu":  # There, it was judged as it was written.
+        return
     same_noise = state.proof.analysis.is_random and not job.narrowing
     written = state.workers.result.host(OnnxFile, state.graph, job.device, same_noise)
     graph = None if job.narrowing else _graph(state)
@@ -76,6 +78,11 @@ def verify_build(state: State) -> None:
         sides = Side("the source", state.reference.tensors), Side("ONNX Runtime", graph.tensors)
         found = _located(found, verification, eager, *sides)
     state.report(found)
+
+
+def report_unverified(state: State) -> None:
+    message = "the result was not compared with its source"
+    state.report([Finding("unverified", message, "leave `verify` on")])
 
 
 def graph_verification(state: State) -> Verification:
