@@ -44,8 +44,11 @@ def _evaluate(*operands: Any, body: Any) -> Any:
 def _lower(context: Any, *operands: Any, body: Any) -> Any:
     long = ir.RankedTensorType.get([], ir.IntegerType.get_signless(64))
     dims = [stablehlo.convert(long, dim) for dim in context.dim_var_values]
+    # JAX reuses the lowering of an equal op, and one from outside takes its dims in 32 bits.
+    module = context.module_context.replace(lowering_cache={}, cached_primitive_lowerings={})
+    inner = context.replace(module_context=module, dim_var_values=dims)
     with jax.enable_x64(True):
-        return mlir.lower_fun(_evaluate)(context.replace(dim_var_values=dims), *operands, body=body)
+        return mlir.lower_fun(_evaluate)(inner, *operands, body=body)
 
 
 def _of_some(function: Flat, operands: Sequence[Any], places: Sequence[int]) -> Flat:

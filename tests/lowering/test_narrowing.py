@@ -124,6 +124,18 @@ def test_arithmetic_on_sizes_does_not_wrap_in_a_file(tmp_path):
     assert_right(exported.call(X).values(), model, X)
 
 
+def test_an_op_may_be_exported_both_in_32_bits_and_in_64(tmp_path):
+    """The Relu is traced once before the product turns out to need all its bits, and once after."""
+    model = model_of(
+        """g (float[n] x, int64[n] ids) => (float[n] y, int64[n] product) {
+            y = Relu(x)  product = Mul(ids, ids)
+        }"""
+    )
+    dltypes.convert_model(model, path := tmp_path / "m.jaxexp", verify=False)
+    results = jax.export.deserialize(bytearray(path.read_bytes())).call(X, IDS)
+    assert_right(results.values(), model, X, IDS)
+
+
 def test_a_graph_whose_integers_are_indices_has_no_64_bits():
     model = model_of(
         "g (int64[b, n] ids, int64[b, n] mask) => (float[b, n] y, int64[b] best, int64[b] count) {"
