@@ -58,7 +58,7 @@ def in_turns(calls: list[Callable[[], Any]], number: int, runs: int) -> list[flo
 
 
 def exchanges() -> None:
-    print("| from | to | 1 KiB | 1 GiB | native | allowed |\n" + "| --- " * 6 + "|")
+    print("| from | to | 1 KiB | 1 GiB | native |\n" + "| --- " * 5 + "|")
     for source in FRAMEWORKS:
         small, large = (_zeros(source, size) for size in SIZES)
         for target in (name for name in FRAMEWORKS if name != source):
@@ -75,7 +75,7 @@ def _exchange(small: Any, large: Any, target: str, native: Any) -> str:
         lambda: native(small),
     ]
     times = [1e6 * seconds for seconds in in_turns(calls, 200, 200)]
-    return " | ".join(f"{value:.1f}" for value in (*times, 1.25 * times[2] + 5))
+    return " | ".join(f"{value:.1f}" for value in times)
 
 
 def _zeros(framework: str, size: int) -> Any:

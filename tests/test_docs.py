@@ -14,7 +14,12 @@ from dltypes.core.codes import CODES
 from dltypes.verify.compare import TOLERANCES
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    ROOT / "CONTRIBUTING.md",
+    *sorted((ROOT / "docs").glob("*.md")),
+]
 GUIDES = sorted((ROOT / "docs" / "how-to").glob("*.md"))
 # A page, and terms that a reader who knows the field would search for to find it.
 TERMS = {
