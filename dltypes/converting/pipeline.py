@@ -16,6 +16,7 @@ from dltypes.converting import build, export, recipe, rewrite, verifying
 from dltypes.converting.builder import import_builder
 from dltypes.converting.pinning import with_pins_to_try
 from dltypes.converting.precision_options import require_fit
+from dltypes.converting.recipe_steps import import_recipes
 from dltypes.converting.request import Conversion, Request
 from dltypes.converting.sources import check_source
 from dltypes.converting.state import Job, Refused, State
@@ -90,10 +91,12 @@ def _warm_up(state: State) -> None:
     job, workers = state.job, state.workers
     if job.target.name != "onnx" and not job.load:
         workers.builder.warm_up(import_builder, job.target)
-    if job.narrowing or (job.verify and "onnx" in (job.framework, job.target.name)):
+    if job.narrowing:
+        workers.runtime.warm_up(import_recipes)
+    elif job.verify and "onnx" in (job.framework, job.target.name):
         workers.runtime.warm_up(registry.runtime)
-    if job.verify and not job.narrowing and job.framework == job.target.name == "onnx":
-        workers.result.warm_up(registry.runtime)
+        if job.framework == job.target.name:
+            workers.result.warm_up(registry.runtime)
 
 
 def _describe_file(state: State) -> None:

@@ -84,3 +84,9 @@ def load_failures(path: Path) -> list[Finding]:
         hint = "use a runtime or a device that has those kernels, or choose another dtype"
         return [Finding("runtime-unsupported", error.message, hint, confirmed=True)]
     return []
+
+
+def import_recipes() -> None:
+    import dltypes.precision.loaded  # noqa: F401
+
+    registry.runtime()
