@@ -31,7 +31,7 @@ def with_device(device: str) -> list[str]:
 
 def seconds(x: Any, target: str, device: str, expected: Any) -> list[float]:
     """Through the host, by a copy on the device, and shared: each until its result is ready."""
-    wait = registry.exchange(target).synchronize
+    wait = registry.adapter(target).exchange().synchronize
     ways: list[Callable[[], Any]] = [
         lambda: convert(convert(x, "numpy"), target, device=device),
         lambda: convert(x, target, copy=True),

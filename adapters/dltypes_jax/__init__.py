@@ -48,6 +48,7 @@ MANIFEST = Manifest(
     structures=lambda: own.structures,
     sharding=lambda: own.structures,
     specs=lambda: own.specs,
+    spec_limits=lambda: own.specs,
     models=lambda: own.models,
     sources=lambda: own.sources,
     builder=lambda: own.targets,

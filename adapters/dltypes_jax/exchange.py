@@ -16,7 +16,8 @@ from dltypes.core.device import CPU, Device, choose, device_named
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import NARROWED_BY_JAX, SPELLINGS, from_array_dtype, spelling
 from dltypes.errors import ExchangeError
-from dltypes.protocols import Array, Description, Kernels
+from dltypes.protocols import Array
+from dltypes.protocols.tensors import Description, Kernels
 from dltypes_jax import kernels
 
 NAME = "jax"

@@ -22,6 +22,8 @@ from dltypes_jax.models import exported_signature
 from dltypes_jax.tracing import Traced, trace
 
 if TYPE_CHECKING:
+    import onnx_ir as ir
+
     from dltypes_stablehlo import Translation
 
 __all__ = ["open_file", "open_live", "to_numpy"]
@@ -88,7 +90,7 @@ class JaxSource(WithoutHints):
         except Exception as error:
             raise RunError(root_cause(error)) from error
 
-    def export_onnx(self) -> Any:
+    def export_onnx(self) -> ir.Model:
         return self._translation.model
 
 

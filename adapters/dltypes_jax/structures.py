@@ -8,7 +8,7 @@ from jax.experimental import sparse
 from dltypes.core.device import Device
 from dltypes.core.dtype import DTYPES
 from dltypes.errors import ExchangeError
-from dltypes.protocols import Parts
+from dltypes.protocols.tensors import Parts
 from dltypes_jax import exchange, kernels
 
 INDEX_DTYPES = dict.fromkeys(("coo", "csr"), DTYPES["int32"])

@@ -25,7 +25,8 @@ from dltypes.core.signature import Signature, substitute_symbols
 from dltypes.errors import LossWarning, RunError, UsageError, listing
 from dltypes.formats.jax.export import title_for
 from dltypes.lowering.program import FLOAT8, ORDINARY, Program, untraceable
-from dltypes.protocols import Array, Call
+from dltypes.protocols import Array
+from dltypes.protocols.models import Call
 from dltypes.symbolic.constraint import divisor_of
 from dltypes.symbolic.dim import Dim, symbol
 from dltypes_jax.exchange import native

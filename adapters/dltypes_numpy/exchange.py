@@ -12,7 +12,8 @@ from dltypes.core.device import CPU, Device, choose
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import spelling
 from dltypes.errors import ExchangeError
-from dltypes.protocols import Array, Description, Kernels
+from dltypes.protocols import Array
+from dltypes.protocols.tensors import Description, Kernels
 from dltypes_numpy import kernels
 from dltypes_numpy.dtypes import from_array
 

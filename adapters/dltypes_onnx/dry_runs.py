@@ -13,7 +13,7 @@ import onnxruntime
 
 from dltypes.core.spec import TensorSpec
 from dltypes.errors import RunError, excerpt
-from dltypes.protocols import DryRun
+from dltypes.protocols.runtimes import DryRun
 from dltypes_onnx import exchange
 from dltypes_onnx.sessions import CPU_PROVIDER, silent_options
 

@@ -16,7 +16,8 @@ from dltypes.core.device import CPU, Device, choose, device_named
 from dltypes.core.dtype import DTYPES, DType
 from dltypes.core.dtype_names import ONNX_CODES, parse_dtype, spelling
 from dltypes.errors import ExchangeError, UsageError, root_cause
-from dltypes.protocols import Array, Description
+from dltypes.protocols import Array
+from dltypes.protocols.tensors import Description
 
 NAME = "onnx"
 IS_MUTABLE = True

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from onnx import helper
@@ -10,7 +9,6 @@ from onnx import helper
 from dltypes.core.signature import Signature
 from dltypes.core.spec import TensorSpec
 from dltypes.core.translate import check_extras, dims_or_unranked, one_dtype, warn_lost_limits
-from dltypes.symbolic.constraint import Constraint
 from dltypes.symbolic.dim import Expr
 
 _TARGET = "an ONNX value info"
@@ -29,7 +27,3 @@ def spec_to_native(spec: TensorSpec, name: str | None, mode: str) -> Any:
 def inputs_to_native(signature: Signature, mode: str) -> Any:
     warn_lost_limits(signature.constraints, _TARGET)
     return [spec_to_native(spec, name, mode) for name, spec in signature.inputs.items()]
-
-
-def limits_of(value: Any) -> Sequence[Constraint]:
-    return ()

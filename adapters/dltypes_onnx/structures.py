@@ -12,7 +12,8 @@ from onnxruntime import OrtDevice, OrtValue, SparseTensor
 from dltypes.core.dtype import DTYPES
 from dltypes.core.dtype_names import ONNX_CODES, from_array_dtype
 from dltypes.errors import ExchangeError
-from dltypes.protocols import Array, Parts
+from dltypes.protocols import Array
+from dltypes.protocols.tensors import Parts
 from dltypes_onnx import exchange
 
 INDEX_DTYPES = dict.fromkeys(("coo", "csr"), DTYPES["int64"])

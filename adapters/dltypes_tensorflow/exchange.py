@@ -18,7 +18,8 @@ from dltypes.core.device import CPU, Device, choose, device_named, parse_device
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import TENSORFLOW_CODES, spelling
 from dltypes.errors import ExchangeError
-from dltypes.protocols import Array, Description, Kernels
+from dltypes.protocols import Array
+from dltypes.protocols.tensors import Description, Kernels
 from dltypes_tensorflow import kernels
 from dltypes_tensorflow.dtypes import from_native
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -16,7 +15,6 @@ from dltypes.core.translate import (
     one_dtype,
     without_symbols,
 )
-from dltypes.symbolic.constraint import Constraint
 
 _TARGET = "tf.TensorSpec"
 
@@ -30,7 +28,3 @@ def spec_to_native(spec: TensorSpec, name: str | None, mode: str) -> Any:
 
 def inputs_to_native(signature: Signature, mode: str) -> Any:
     return nested_without_limits(signature, _TARGET, lambda s, name: spec_to_native(s, name, mode))
-
-
-def limits_of(value: Any) -> Sequence[Constraint]:
-    return ()

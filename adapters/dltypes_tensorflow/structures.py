@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from dltypes.core.dtype import DTYPES
 from dltypes.errors import ExchangeError
-from dltypes.protocols import Parts
+from dltypes.protocols.tensors import Parts
 from dltypes_tensorflow import kernels
 
 INDEX_DTYPES = dict.fromkeys(("coo", "ragged"), DTYPES["int64"])

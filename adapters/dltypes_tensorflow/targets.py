@@ -17,7 +17,8 @@ from dltypes.core.identifiers import identifiers, with_parameters
 from dltypes.core.signature import Signature
 from dltypes.errors import RunError
 from dltypes.lowering.program import ORDINARY, Program, untraceable
-from dltypes.protocols import Array, Call
+from dltypes.protocols import Array
+from dltypes.protocols.models import Call
 from dltypes.system.quiet import without_logging
 from dltypes_tensorflow.exchange import find
 from dltypes_tensorflow.primitives import TensorFlowPrimitives

@@ -12,7 +12,7 @@ from dltypes.errors import listing
 from dltypes.formats.onnx.graph import Model
 from dltypes.inference.uses import Survey, Use, every, type_name, untyped
 from dltypes.inference.values import Value
-from dltypes.protocols import Support
+from dltypes.protocols.runtimes import Support
 from dltypes_tensorrt.operators import MOVING_OPS, operators
 from dltypes_tensorrt.restrictions import broken_by
 from dltypes_tensorrt.trtexec import command

@@ -13,7 +13,8 @@ from dltypes.core.device import CPU, Device, choose, device_named
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import SPELLINGS, spelling
 from dltypes.errors import ExchangeError, UsageError
-from dltypes.protocols import Array, Description, Kernels
+from dltypes.protocols import Array
+from dltypes.protocols.tensors import Description, Kernels
 from dltypes_torch import kernels
 from dltypes_torch.tensors import view_of
 

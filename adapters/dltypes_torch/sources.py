@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.utils import _pytree as pytree
@@ -24,6 +24,9 @@ from dltypes_torch.precise import InFloat64, widened
 from dltypes_torch.scripts import ScriptSource, load_script
 from dltypes_torch.tensors import from_numpy, to_numpy, without_tf32
 from dltypes_torch.tracing import trace
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
 
 __all__ = ["open_file", "open_live", "to_numpy"]
 
@@ -159,7 +162,7 @@ class TorchSource:
         except Exception as error:
             raise RunError(root_cause(error)) from error
 
-    def export_onnx(self) -> Any:
+    def export_onnx(self) -> ir.Model:
         from dltypes_torch.export import export_program
 
         if not self.signature.outputs:
@@ -171,7 +174,8 @@ class TorchSource:
             message = f"the model updates {listing(written)} on every call, which ONNX cannot do"
             hint = "export in eval mode, or pass the state in as an input and return the new state"
             self.findings.append(Finding("lost-state", message, hint, written[0]))
-        return exported.model
+        model: ir.Model = exported.model
+        return model
 
     def _flat(self, feeds: Feeds) -> list[Any]:
         return [self._argument(name, traced, feeds) for name, traced in self._arguments]

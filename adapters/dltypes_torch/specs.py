@@ -82,10 +82,6 @@ def _implied_by_dims(signature: Signature, derived: Mapping[str, Dim]) -> Iterat
                 yield at_most(symbol(name), 2 * UNBOUNDED)
 
 
-def limits_of(value: Any) -> Sequence[Constraint]:
-    return ()
-
-
 def with_dynamic_shapes(
     examples: Signature, dynamic_shapes: Any, arguments: Sequence[str | int] | None = None
 ) -> Signature:

@@ -8,7 +8,7 @@ import torch
 from dltypes.core.device import Device
 from dltypes.core.dtype import DTYPES
 from dltypes.errors import ExchangeError
-from dltypes.protocols import Parts
+from dltypes.protocols.tensors import Parts
 from dltypes_torch import kernels
 
 INDEX_DTYPES = dict.fromkeys(("coo", "csr", "ragged"), DTYPES["int64"])

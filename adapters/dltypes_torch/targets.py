@@ -21,7 +21,8 @@ from dltypes.core.sizes import nearest_sizes
 from dltypes.core.spec import with_symbols
 from dltypes.errors import RunError, root_cause
 from dltypes.lowering.program import FLOAT8, ORDINARY, Program, untraceable
-from dltypes.protocols import Array, Call
+from dltypes.protocols import Array
+from dltypes.protocols.models import Call
 from dltypes_torch.exchange import find
 from dltypes_torch.guards import state_limits
 from dltypes_torch.isolation import quietly

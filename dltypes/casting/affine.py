@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from dltypes.casting.rules import FLOAT32, FLOAT64
 from dltypes.core.dtype import DType
-from dltypes.protocols import Kernels
+from dltypes.protocols.tensors import Kernels
 
 Definition: TypeAlias = Literal["onnx", "torch", "tflite", "xnnpack"]
 DEFINITIONS: tuple[Definition, ...] = get_args(Definition)

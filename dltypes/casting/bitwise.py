@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from dltypes.casting.rules import FLOAT32, integer_range, layout_of, nan_code, signed_integer
 from dltypes.core.dtype import DTYPES, DType
-from dltypes.protocols import Kernels
+from dltypes.protocols.tensors import Kernels
 
 
 class Number(NamedTuple):

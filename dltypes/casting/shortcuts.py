@@ -19,7 +19,7 @@ from dltypes.casting.rules import (
     signed_integer,
 )
 from dltypes.core.dtype import DTYPES, DType
-from dltypes.protocols import Kernels
+from dltypes.protocols.tensors import Kernels
 
 _WIDE_FLOATS = named("float16 bfloat16 float32 float64")
 _FLOAT8 = named("float8_e4m3fn float8_e5m2 float8_e4m3fnuz float8_e5m2fnuz")

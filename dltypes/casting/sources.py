@@ -40,7 +40,7 @@ def open_checkpoint(
         with reading(path):
             if format == "torch":
                 packages.require(("torch",), "reading a torch state dict")
-                checkpoint = registry.state_dicts().read(entry, key)
+                checkpoint = registry.adapter("torch").state_dicts().read(entry, key)
             else:
                 checkpoint = _READERS[format](entry, files)
             checkpoint = replace(checkpoint, elsewhere=_in_other_shards(entry))

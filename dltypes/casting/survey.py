@@ -13,7 +13,7 @@ from typing import Any
 from dltypes.casting.bitwise import Caster, Number, Outcome
 from dltypes.casting.rules import scalar_of
 from dltypes.core.dtype import DType
-from dltypes.protocols import Kernels
+from dltypes.protocols.tensors import Kernels
 
 _NO_ERROR = -(1 << 20)
 

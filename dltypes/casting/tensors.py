@@ -11,7 +11,7 @@ from dltypes.casting.rules import Casting, is_always_allowed, largest, scalar_of
 from dltypes.casting.survey import CastReport, survey
 from dltypes.core.dtype import DType
 from dltypes.errors import CastError
-from dltypes.protocols import Kernels
+from dltypes.protocols.tensors import Kernels
 
 _SATURATE = 'casting="saturate"'
 

@@ -150,5 +150,5 @@ def _write_torch(checkpoint: Checkpoint, path: Path, stream: Stream) -> None:
             file.write(buffer)
     offsets = itertools.accumulate((weight.nbytes for weight in weights), initial=0)
     starts = {weight.name: offset for weight, offset in zip(weights, offsets, strict=False)}
-    registry.state_dicts().write(checkpoint, scratch, starts, path)
+    registry.adapter("torch").state_dicts().write(checkpoint, scratch, starts, path)
     scratch.unlink()

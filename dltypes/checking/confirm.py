@@ -16,7 +16,8 @@ from dltypes.errors import DLTypesError, SpecError
 from dltypes.formats.onnx.outline import nodes_size, without_weights
 from dltypes.inference.limits import at_sizes
 from dltypes.inference.proof import Proof, open_graph
-from dltypes.protocols import DryRun, registry
+from dltypes.protocols import registry
+from dltypes.protocols.runtimes import DryRun
 from dltypes.system import packages
 from dltypes.system.progress import progress
 from dltypes.system.worker import Worker
@@ -103,13 +104,13 @@ class _Aborted(Exception):
 
 
 def _load(outline: Outline, as_deployed: bool) -> str | None:
-    return registry.dry_runs().load(*outline, as_deployed)
+    return registry.adapter("onnx").dry_runs().load(*outline, as_deployed)
 
 
 def _run(inputs: Mapping[str, TensorSpec]) -> DryRun | None:
     """None if it could not be tried. So an error that reaches the parent is the worker's end."""
     try:
-        return registry.dry_runs().run(inputs)
+        return registry.adapter("onnx").dry_runs().run(inputs)
     except Exception:
         return None
 

@@ -110,7 +110,7 @@ def _as_onnx(question: Question) -> _Graph | Finding:
 
 
 def _installed_kernels() -> Any:
-    return registry.providers().installed_kernels()
+    return registry.adapter("onnx").providers().installed_kernels()
 
 
 def _onnxruntime_cpu(graph: _Graph) -> _Answer:
@@ -120,7 +120,9 @@ def _onnxruntime_cpu(graph: _Graph) -> _Answer:
         with suppress(DLTypesError):
             kernels = worker.call(_installed_kernels)
         worker.release()
-        version, found = registry.providers().on_cpu(graph.model, graph.proof.signature, kernels)
+        version, found = (
+            registry.adapter("onnx").providers().on_cpu(graph.model, graph.proof.signature, kernels)
+        )
         outline = confirm.outline_of(graph.source, graph.proof, known)
         if outline is None:
             return _Answer(version, found)
@@ -136,11 +138,13 @@ def _onnxruntime_cpu(graph: _Graph) -> _Answer:
 
 
 def _onnxruntime_cuda(graph: _Graph) -> _Answer:
-    return _Answer(*registry.providers().on_cuda(graph.model, graph.proof.signature))
+    return _Answer(
+        *registry.adapter("onnx").providers().on_cuda(graph.model, graph.proof.signature)
+    )
 
 
 def _tensorrt(graph: _Graph) -> _Answer:
-    builder, signature = registry.engine_builder(), graph.proof.signature
+    builder, signature = registry.adapter("tensorrt").engine_builder(), graph.proof.signature
     version, found = builder.judge(graph.model, signature)
     profile, remarks = profile_of(signature, graph.question.contract)
     command = None if profile is None else builder.command(graph.file, profile)

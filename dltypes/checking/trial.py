@@ -53,7 +53,7 @@ def settle(doubts: Sequence[Doubt], model: Any, signature: Signature, trust: boo
 def _run(model: Any, signature: Signature, trust: bool, cases: list[Sizes]) -> list[str | None]:
     file = formats.label(model)
     if file is None:
-        return _try_sizes(registry.sources("torch").open_live(model, Tracing()), cases)
+        return _try_sizes(registry.adapter("torch").sources().open_live(model, Tracing()), cases)
     if (parameter_totals(signature) or {"bytes": 0})["bytes"] > MAX_WEIGHT_BYTES:
         raise RunError(f"its weights are over {MAX_WEIGHT_BYTES >> 30} GiB")
     packages.require(("torch",), "running it")
@@ -65,7 +65,7 @@ def _run(model: Any, signature: Signature, trust: bool, cases: list[Sizes]) -> l
 
 
 def _try_file(path: Path, trust: bool, cases: list[Sizes]) -> list[str | None]:
-    return _try_sizes(registry.sources("torch").open_file(path, trust, Tracing()), cases)
+    return _try_sizes(registry.adapter("torch").sources().open_file(path, trust, Tracing()), cases)
 
 
 def _try_sizes(opened: AbstractContextManager[SourceModel], cases: list[Sizes]) -> list[str | None]:

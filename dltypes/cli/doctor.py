@@ -115,4 +115,4 @@ def _examine(module: str) -> dict[str, Any]:
 
 
 def _devices(framework: str) -> list[str]:
-    return registry.tensors(framework).devices()
+    return registry.adapter(framework).tensors().devices()

@@ -45,7 +45,7 @@ def build(state: State) -> None:
 
 
 def _is_readable(target: Target) -> bool:
-    return bool(registry.manifest(str(target.runtime or target.framework)).formats)
+    return bool(registry.adapter(str(target.runtime or target.framework)).formats)
 
 
 def _fixed_dims(proof: Proof) -> dict[str, Sequence[int | None]]:

@@ -13,9 +13,9 @@ from dltypes.core.signature import Signature
 from dltypes.errors import DLTypesError, RunError, root_cause
 from dltypes.lowering.custom import lowerings_for
 from dltypes.precision.options import Narrowing
-from dltypes.protocols import Array, Built, registry
+from dltypes.protocols import Array, registry
 from dltypes.protocols.manifest import Target
-from dltypes.protocols.models import Loader
+from dltypes.protocols.models import Built, Loader
 from dltypes.protocols.precision import Measured
 from dltypes.system.progress import progress
 
@@ -58,14 +58,16 @@ class Builder:
             progress(f"compiling it for {target.name}")
             given = source, plan.signature, plan.file
             if plan.narrowing and plan.narrowing.dtype:
-                write = registry.quantizer(target.runtime).write_quantized
+                write = registry.adapter(target.runtime).quantizer().write_quantized
                 found, precision = _guarded(write, *given, plan.narrowing)
                 return Measured([*findings, *found], precision)
-            findings += _guarded(registry.compiler(target.runtime).write, *given, plan.device)
+            findings += _guarded(
+                registry.adapter(target.runtime).compiler().write, *given, plan.device
+            )
         return Measured(findings)
 
     def _lower(self, framework: str) -> list[Finding]:
-        plan, adapter = self._plan, registry.builder(framework)
+        plan, adapter = self._plan, registry.adapter(framework).builder()
         progress(f"building it in {framework}")
         from dltypes.lowering.program import Program
 
@@ -98,13 +100,13 @@ class Builder:
 def import_builder(target: Target) -> None:
     import dltypes.lowering.program  # noqa: F401
 
-    _ = registry.builder(target.framework) if target.framework else loader_of(target)
+    _ = registry.adapter(target.framework).builder() if target.framework else loader_of(target)
 
 
 def loader_of(target: Target) -> Loader:
     if target.runtime:
-        return registry.compiler(target.runtime)
-    return registry.builder(str(target.framework))
+        return registry.adapter(target.runtime).compiler()
+    return registry.adapter(str(target.framework)).builder()
 
 
 class Reloaded:

@@ -51,6 +51,7 @@ def record_limits(state: State) -> None:
         state.exporter.save(*state.first_file(), describe(limits))
         state.keep_proof(state.graph)
     state.source_scope.close()
+    del state.exporter, state.reference  # They hold the weights.
     # `past >= 0` is recorded to say that the dim may be empty, and rules nothing out.
     limits = [limit for limit in limits if (simple_bound(limit) or ())[1:] != (0, None)]
     if limits and state.job.target.name == "onnx":

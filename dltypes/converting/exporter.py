@@ -20,7 +20,7 @@ class Exporter:
 
     def __init__(self, job: Job, scope: ExitStack | None = None) -> None:
         self._job, self._scope = job, scope or ExitStack()
-        adapter = registry.sources(job.framework)
+        adapter = registry.adapter(job.framework).sources()
         self.source = self._scope.enter_context(
             adapter.open_file(job.source, job.trust, job.tracing)
             if isinstance(job.source, Path)

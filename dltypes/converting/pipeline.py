@@ -121,7 +121,7 @@ def convert(request: Request, *, load: bool) -> Conversion:
     framework, tracing = check_source(request, file)
     if destination:
         destination.check()
-    needed = [*registry.manifest(framework).exporters, "onnx", "onnx_ir", *target.packages]
+    needed = [*registry.adapter(framework).exporters, "onnx", "onnx_ir", *target.packages]
     if request.narrowing or (request.verify and "onnx" in (framework, target.name)):
         needed.append("onnxruntime")
     packages.require(needed, "this conversion")

@@ -39,7 +39,7 @@ def check_source(request: Request, file: str | None) -> tuple[str, Tracing]:
     with formats.about(file):
         format = identify(Path(file))[0]
         adapter = next(each for each in registry.manifests() if format in each.formats)
-        if adapter.sources is None and adapter.name != "onnx":
+        if not adapter.provides("sources") and adapter.name != "onnx":
             raise UsageError(f"cannot convert {format.title}", _SOURCES)
         if signatures[0].format == "pt2" and signatures[0].name is not None:
             raise UsageError("it is a package of named programs", "save one with torch.export.save")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dltypes.core.dtype import DType
-    from dltypes.protocols import SpecAdapter
+    from dltypes.protocols.models import SpecAdapter
 
 
 def native_dtype(dtype: DType, framework: str) -> Any:
@@ -16,13 +16,13 @@ def native_dtype(dtype: DType, framework: str) -> Any:
 
     if framework == "safetensors":  # It is a format, whose dtypes are only names.
         return spelling(dtype, framework)
-    return registry.dtypes(framework).to_native(dtype)
+    return registry.adapter(framework).dtypes().to_native(dtype)
 
 
 def spec_adapter(framework: str) -> SpecAdapter:
     from dltypes.protocols import registry
 
-    return registry.specs(framework)
+    return registry.adapter(framework).specs()
 
 
 def validated(wanted: Any, batches: Iterable[Any]) -> Iterator[Any]:

@@ -11,7 +11,8 @@ from dltypes.casting.survey import CastReport, survey
 from dltypes.core.device import Device
 from dltypes.core.dtype import DType
 from dltypes.errors import CastError, ExchangeError
-from dltypes.protocols import Array, ExchangeAdapter, registry
+from dltypes.protocols import Array, registry
+from dltypes.protocols.tensors import ExchangeAdapter
 
 
 def in_framework(
@@ -36,7 +37,9 @@ def on_host(array: Array, source: DType, target: DType, casting: Casting) -> Arr
     if source is OBJECT and target is STRING:
         return buffers.as_text(array)
     _require_numbers(source, target)
-    result: Array | None = in_framework(array, registry.exchange("numpy"), source, target, casting)
+    result: Array | None = in_framework(
+        array, registry.adapter("numpy").exchange(), source, target, casting
+    )
     return extended.cast(array, source, target, casting) if result is None else result
 
 
@@ -51,7 +54,7 @@ def report(
         )
     if ops is None or not ops.has(source):
         require_host(home, place, source, target)
-        x, ops = home.to_host(x, source)[0], registry.exchange("numpy").KERNELS
+        x, ops = home.to_host(x, source)[0], registry.adapter("numpy").exchange().KERNELS
         assert ops is not None
     if target.holds(source):
         return CastReport(source, target, math.prod(x.shape))

@@ -10,7 +10,8 @@ from dltypes.core.dtype import DType
 from dltypes.errors import ExchangeError, UsageError
 from dltypes.exchange import casts
 from dltypes.exchange.request import Request
-from dltypes.protocols import Array, ExchangeAdapter, registry
+from dltypes.protocols import Array, registry
+from dltypes.protocols.tensors import ExchangeAdapter
 
 
 def convert(
@@ -132,7 +133,7 @@ def _cast_within(
 def _formatted(x: Any, home: ExchangeAdapter, request: Request) -> Any:
     if home.NAME != "torch":
         raise UsageError(f"{home.NAME} has no memory formats", "`memory_format` is for torch")
-    formats = registry.memory_formats()
+    formats = registry.adapter("torch").memory_formats()
     result = formats.in_memory_format(x, request.memory_format, not request.is_nested)
     if request.copy is False and result is not x:
         raise needs_copy("its memory format changes")

@@ -18,7 +18,8 @@ from dltypes.exchange.converter import convert
 from dltypes.exchange.dense import kept_on
 from dltypes.exchange.failures import raise_as_ours
 from dltypes.exchange.request import adapter_of
-from dltypes.protocols import Array, ExchangeAdapter, Kernels, registry
+from dltypes.protocols import Array, registry
+from dltypes.protocols.tensors import ExchangeAdapter, Kernels
 
 _INTEGERS = named("int2 uint2 int4 uint4 int8 uint8 int16 uint16 int32")
 _FLOATS = named("float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float4_e2m1fn")
@@ -86,7 +87,7 @@ class Job:
     def _on_host(self, array: Array) -> Array:
         from dltypes.casting.buffers import aligned_empty, numpy_dtype
 
-        ops = registry.exchange("numpy").KERNELS
+        ops = registry.adapter("numpy").exchange().KERNELS
         assert ops is not None
         result = aligned_empty(
             array.shape, numpy_dtype(self.stored if self.is_forward else FLOAT32)
@@ -156,7 +157,7 @@ def read_job(x: Any, spec: TensorSpec, definition: Definition, is_forward: bool)
             "pass the spec that it was quantized with",
         )
     home.require(stored)
-    found = registry.tensors(home.NAME).spec_of(x)
+    found = registry.adapter(home.NAME).tensors().spec_of(x)
     assert found is not None
     try:
         next(TensorSpec(ANY_DTYPE, spec.shape).validate([x]))
@@ -174,7 +175,7 @@ def _read_tensor(x: Any) -> tuple[ExchangeAdapter, DType, Device]:
     if structure != "dense":
         hint = "gather it with convert(x, device=...)"
         if structure != "sharded":
-            hint = registry.structures(home.NAME).how_to_densify(x)
+            hint = registry.adapter(home.NAME).structures().how_to_densify(x)
         raise ExchangeError(f"this takes a plain dense tensor, not a {structure} one", hint)
     if place is None or (home.KERNELS and not home.KERNELS.is_readable(x)):
         raise ExchangeError("a traced or meta tensor has no values", "call this on real data")

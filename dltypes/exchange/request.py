@@ -12,7 +12,8 @@ from dltypes.core.device import Device, parse_device
 from dltypes.core.dtype import DType
 from dltypes.errors import UsageError, did_you_mean
 from dltypes.exchange import specs
-from dltypes.protocols import ExchangeAdapter, registry
+from dltypes.protocols import registry
+from dltypes.protocols.tensors import ExchangeAdapter
 
 _KINDS = ("floating", "integer", "complex")
 _FRAMEWORKS = ("numpy", "torch", "jax", "jax-x64", "tensorflow", "onnx")
@@ -50,7 +51,7 @@ def adapter_of(cls: type) -> ExchangeAdapter | None:
     if cls in _adapters:
         return _adapters[cls]
     owner = next(registry.owners(cls, "exchange"), None)
-    return _adapters.setdefault(cls, None if owner is None else registry.exchange(owner))
+    return _adapters.setdefault(cls, None if owner is None else registry.adapter(owner).exchange())
 
 
 def plain_request(to: str, copy: bool | None, casting: Casting, non_blocking: bool) -> Request:
@@ -119,7 +120,7 @@ def _target(to: Any) -> ExchangeAdapter:
     if not registry.provides(name, "exchange"):
         otherwise = f"{choices}; a dtype goes in `dtype=`, and a device in `device=`"
         raise UsageError(f"unknown framework `{to}`", did_you_mean(to, _FRAMEWORKS, otherwise))
-    return registry.exchange(name)
+    return registry.adapter(name).exchange()
 
 
 def _read_device(value: Any) -> Device:

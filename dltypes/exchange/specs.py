@@ -27,7 +27,7 @@ def dtype(x: Any, framework: str | None = None) -> DType:
         # Unlike `torch.int` and `torch.float`, Python's types are as wide in torch as in NumPy.
         return parse_dtype(x.__name__, "numpy" if framework == "torch" else framework)
     for owner in registry.owners(x, "dtypes"):
-        if found := registry.dtypes(owner).from_native(x):
+        if found := registry.adapter(owner).dtypes().from_native(x):
             return found
     if isinstance(x, int) and not isinstance(x, bool):
         return _from_integer(x, framework)
@@ -54,7 +54,10 @@ def is_tensor(value: Any) -> bool:
 
 
 def _native_spec(value: Any) -> TensorSpec | None:
-    found = (registry.tensors(owner).spec_of(value) for owner in registry.owners(value, "tensors"))
+    found = (
+        registry.adapter(owner).tensors().spec_of(value)
+        for owner in registry.owners(value, "tensors")
+    )
     return next(filter(None, found), None)
 
 

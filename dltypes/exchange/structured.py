@@ -10,7 +10,8 @@ from dltypes.core.dtype import DTYPES, DType
 from dltypes.errors import CastError, ExchangeError, UsageError
 from dltypes.exchange import dense
 from dltypes.exchange.request import Request
-from dltypes.protocols import Description, ExchangeAdapter, Parts, registry
+from dltypes.protocols import registry
+from dltypes.protocols.tensors import Description, ExchangeAdapter, Parts
 
 _NAMES = {"coo": "sparse COO", "csr": "sparse CSR"}
 
@@ -26,7 +27,7 @@ def convert(x: Any, source: ExchangeAdapter, description: Description, request: 
     moves = request.device is not None and not request.device.includes(place)
     if stays and not (moves or request.copy or request.memory_format is not None):
         return x
-    structures = registry.structures(source.NAME)
+    structures = registry.adapter(source.NAME).structures()
     if structure == "quantized":
         if not stays:
             raise ExchangeError(
@@ -53,7 +54,7 @@ def convert(x: Any, source: ExchangeAdapter, description: Description, request: 
 def values_of(x: Any, source: ExchangeAdapter, whole: Description) -> tuple[Any, Description]:
     if whole[0] == "quantized":
         return x, whole
-    values = registry.structures(source.NAME).split(x).values
+    values = registry.adapter(source.NAME).structures().split(x).values
     return values, source.describe(values) or whole
 
 
@@ -77,16 +78,18 @@ def _gather(x: Any, source: ExchangeAdapter, request: Request) -> Any:
         )
     if request.copy is False:
         raise dense.needs_copy("its shards are gathered")
-    return _part(registry.sharding(source.NAME).gather(x, request.device), source, request)
+    return _part(
+        registry.adapter(source.NAME).sharding().gather(x, request.device), source, request
+    )
 
 
 def _across(
     x: Any, parts: Parts, source: ExchangeAdapter, target: ExchangeAdapter, request: Request
 ) -> Any:
     has_any = registry.provides(target.NAME, "structures")
-    index_dtypes = registry.structures(target.NAME).INDEX_DTYPES if has_any else {}
+    index_dtypes = registry.adapter(target.NAME).structures().INDEX_DTYPES if has_any else {}
     if parts.kind not in index_dtypes:
-        hint = registry.structures(source.NAME).how_to_densify(x)
+        hint = registry.adapter(source.NAME).structures().how_to_densify(x)
         if parts.kind == "csr" and "coo" in index_dtypes:
             hint += ", or change it to COO"
         kind = _NAMES.get(parts.kind, parts.kind)
@@ -102,7 +105,9 @@ def _across(
         raise ExchangeError("its indices need 64 bits", 'pass to="jax-x64"') from None
     for_indices = replace(request, dtype=index_dtype, casting="checked")
     indices = [_part(index, source, for_indices) for index in parts.indices]
-    return registry.structures(target.NAME).build(parts.kind, parts.shape, values, *indices)
+    return (
+        registry.adapter(target.NAME).structures().build(parts.kind, parts.shape, values, *indices)
+    )
 
 
 def _values(parts: Parts, source: ExchangeAdapter, request: Request) -> Any:

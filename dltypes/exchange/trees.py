@@ -14,7 +14,7 @@ from dltypes.errors import ExchangeError, UsageError, root_cause
 from dltypes.exchange import dense, structured
 from dltypes.exchange.failures import raise_as_ours
 from dltypes.exchange.request import Request, adapter_of
-from dltypes.protocols import Description, ExchangeAdapter
+from dltypes.protocols.tensors import Description, ExchangeAdapter
 
 MAX_DEPTH = 100
 

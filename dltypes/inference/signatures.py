@@ -37,8 +37,10 @@ def all_signatures(model: Any, tracing: Tracing | None = None) -> list[Signature
         from dltypes.system.worker import in_process
 
         with in_process:
-            found = registry.models(owner).signatures(
-                model, with_hints(model, tracing or Tracing())
+            found = (
+                registry.adapter(owner)
+                .models()
+                .signatures(model, with_hints(model, tracing or Tracing()))
             )
         if found:
             return formats.ranked(found)
@@ -102,11 +104,11 @@ def from_parts(
         raise UsageError("there is nothing to describe", "pass a model, or `inputs` and `outputs`")
     made = Signature(_ports(inputs, "input"), _ports(outputs, "output"))
     if dynamic_shapes is not None:
-        made = registry.dynamic_shapes().with_dynamic_shapes(made, dynamic_shapes)
+        made = registry.adapter("torch").dynamic_shapes().with_dynamic_shapes(made, dynamic_shapes)
     limits = [*made.constraints, *_parse_limits(require)]
     for _, leaf in leaves([inputs, outputs]):
-        for owner in registry.owners(leaf, "specs"):
-            limits += registry.specs(owner).limits_of(leaf)
+        for owner in registry.owners(leaf, "spec_limits"):
+            limits += registry.adapter(owner).spec_limits().limits_of(leaf)
     made = replace(made, constraints=conjuncts(limits))
     check_limits(made)
     return made

@@ -31,7 +31,8 @@ from dltypes.promotion.ops import OPS, arity, expression
 from dltypes.promotion.rules.jax import WIDEST
 from dltypes.promotion.rules.mixed import POLICIES
 from dltypes.promotion.rules.parts import SUMS
-from dltypes.protocols import Array, PromotionProbe, registry
+from dltypes.protocols import Array, registry
+from dltypes.protocols.audit import PromotionProbe
 from dltypes.system import packages
 from dltypes.system.progress import progress
 from dltypes.system.worker import Worker
@@ -168,7 +169,7 @@ def run_cells(mode: str, batch: Sequence[Cell]) -> list[Outcome | Refusal]:
 
 @cache
 def _adapter(mode: str) -> PromotionProbe:
-    return registry.probe(framework_of(mode))
+    return registry.adapter(framework_of(mode)).probe()
 
 
 def _run(mode: str, cell: Cell) -> Outcome | Refusal:

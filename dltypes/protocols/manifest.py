@@ -7,17 +7,35 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, NoReturn, Protocol, TypeAlias, TypeVar
+
+from dltypes.errors import UsageError
+from dltypes.system.packages import missing
 
 if TYPE_CHECKING:
-    from dltypes import protocols
     from dltypes.core.signature import Signature
     from dltypes.formats.header import Header
+    from dltypes.protocols import audit, runtimes
+    from dltypes.protocols import models as on_models
+    from dltypes.protocols import tensors as on_tensors
 
 T = TypeVar("T")
 # Returns the module that meets a protocol. It is a function so that nothing is imported until the
 # part is needed, while mypy still holds the module to the protocol.
-Part: TypeAlias = Callable[[], T] | None
+Part: TypeAlias = Callable[[], T]
+
+
+@dataclass(frozen=True)
+class _Absent:
+    """Stands for a part that an adapter does not have."""
+
+    what: str = ""
+
+    def __call__(self) -> NoReturn:
+        raise UsageError(f"dltypes has no {self.what}")
+
+
+_ABSENT = _Absent()
 
 
 class Submodules:
@@ -27,7 +45,11 @@ class Submodules:
         self._package = package
 
     def __getattr__(self, name: str) -> ModuleType:
-        setattr(self, name, module := import_module(f"{self._package}.{name}"))
+        try:
+            setattr(self, name, module := import_module(f"{self._package}.{name}"))
+        except ModuleNotFoundError as error:
+            purpose = f"working with {self._package.removeprefix('dltypes_')}"
+            raise missing([str(error.name).partition(".")[0]], purpose) from error
         return module
 
 
@@ -87,26 +109,34 @@ class Manifest:
     # The modules that `sources` needs to export to ONNX.
     exporters: tuple[str, ...] = ()
 
-    dtypes: Part[protocols.DTypeAdapter] = None
-    tensors: Part[protocols.TensorAdapter] = None
-    exchange: Part[protocols.ExchangeAdapter] = None
-    structures: Part[protocols.StructureAdapter] = None
-    sharding: Part[protocols.ShardedTensors] = None
-    memory_formats: Part[protocols.MemoryFormats] = None
+    dtypes: Part[on_tensors.DTypeAdapter] = _ABSENT
+    tensors: Part[on_tensors.TensorAdapter] = _ABSENT
+    exchange: Part[on_tensors.ExchangeAdapter] = _ABSENT
+    structures: Part[on_tensors.StructureAdapter] = _ABSENT
+    sharding: Part[on_tensors.ShardedTensors] = _ABSENT
+    memory_formats: Part[on_tensors.MemoryFormats] = _ABSENT
 
-    specs: Part[protocols.SpecAdapter] = None
-    dynamic_shapes: Part[protocols.DynamicShapesReader] = None
-    models: Part[protocols.ModelAdapter] = None
-    state_dicts: Part[protocols.StateDictFiles] = None
-    sources: Part[protocols.SourceAdapter] = None
-    builder: Part[protocols.Builder] = None
-    compiler: Part[protocols.Compiler] = None
-    quantizer: Part[protocols.Quantizer] = None
+    specs: Part[on_models.SpecAdapter] = _ABSENT
+    spec_limits: Part[on_models.SpecLimits] = _ABSENT
+    dynamic_shapes: Part[on_models.DynamicShapesReader] = _ABSENT
+    models: Part[on_models.ModelAdapter] = _ABSENT
+    state_dicts: Part[on_models.StateDictFiles] = _ABSENT
+    sources: Part[on_models.SourceAdapter] = _ABSENT
+    builder: Part[on_models.Builder] = _ABSENT
+    compiler: Part[on_models.Compiler] = _ABSENT
+    quantizer: Part[on_models.Quantizer] = _ABSENT
 
-    probe: Part[protocols.PromotionProbe] = None
-    audit_hooks: Part[protocols.AuditHooks] = None
+    probe: Part[audit.PromotionProbe] = _ABSENT
+    audit_hooks: Part[audit.AuditHooks] = _ABSENT
 
-    runtime: Part[protocols.Runtime] = None
-    dry_runs: Part[protocols.DryRuns] = None
-    providers: Part[protocols.ExecutionProviders] = None
-    engine_builder: Part[protocols.EngineBuilder] = None
+    runtime: Part[runtimes.Runtime] = _ABSENT
+    dry_runs: Part[runtimes.DryRuns] = _ABSENT
+    providers: Part[runtimes.ExecutionProviders] = _ABSENT
+    engine_builder: Part[runtimes.EngineBuilder] = _ABSENT
+
+    def __post_init__(self) -> None:
+        for name in [name for name, part in vars(self).items() if part is _ABSENT]:
+            object.__setattr__(self, name, _Absent(f"{name} for {self.name}"))
+
+    def provides(self, part: str) -> bool:
+        return not isinstance(getattr(self, part), _Absent)

@@ -28,6 +28,8 @@ class SpecAdapter(Protocol):
 
     def inputs_to_native(self, signature: Signature, mode: str) -> Any: ...
 
+
+class SpecLimits(Protocol):
     def limits_of(self, value: Any) -> Sequence[Constraint]:
         """The limits that the framework's own spec puts on its symbols."""
 

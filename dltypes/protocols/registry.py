@@ -6,15 +6,12 @@ import sys
 from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any
 
-from dltypes import protocols
 from dltypes.core.dtype_names import base_framework
 from dltypes.errors import UsageError, root_cause
-from dltypes.protocols.manifest import Format, Manifest, Part, Target
-from dltypes.system.packages import missing
-
-T = TypeVar("T")
+from dltypes.protocols.manifest import Format, Manifest, Target
+from dltypes.protocols.runtimes import Runtime
 
 ENTRY_POINT_GROUP = "dltypes.adapters"
 # In the order in which they are asked. A safetensors file starts with a length, which can look like
@@ -47,7 +44,7 @@ def manifests() -> Iterator[Manifest]:
     yield from plugins().values()
 
 
-def manifest(framework: str) -> Manifest:
+def adapter(framework: str) -> Manifest:
     """`framework` may be a mode, such as `jax-x64`."""
     found = built_in().get(framework) or plugins().get(framework)
     if found is None and (found := built_in().get(base_framework(framework))) is None:
@@ -81,97 +78,12 @@ def owners(value: Any, part: str) -> Iterator[str]:
     found = [each for each in built_in().values() if not roots.isdisjoint(each.modules)]
     if not found and not roots <= sys.stdlib_module_names:
         found = [each for each in plugins().values() if not roots.isdisjoint(each.modules)]
-    return (each.name for each in found if getattr(each, part))
+    return (each.name for each in found if each.provides(part))
 
 
 def provides(framework: str, part: str) -> bool:
-    return any(each.name == framework and getattr(each, part) for each in manifests())
+    return any(each.name == framework and each.provides(part) for each in manifests())
 
 
-def _load(part: Part[T], framework: str, what: str) -> T:
-    if part is None:
-        raise UsageError(f"dltypes has no {what} for {framework}")
-    try:
-        return part()
-    except ModuleNotFoundError as error:
-        raise missing([str(error.name).partition(".")[0]], f"working with {framework}") from error
-
-
-def dtypes(framework: str) -> protocols.DTypeAdapter:
-    return _load(manifest(framework).dtypes, framework, "dtypes")
-
-
-def tensors(framework: str) -> protocols.TensorAdapter:
-    return _load(manifest(framework).tensors, framework, "tensors")
-
-
-def exchange(framework: str) -> protocols.ExchangeAdapter:
-    return _load(manifest(framework).exchange, framework, "exchange")
-
-
-def structures(framework: str) -> protocols.StructureAdapter:
-    return _load(manifest(framework).structures, framework, "structures")
-
-
-def sharding(framework: str) -> protocols.ShardedTensors:
-    return _load(manifest(framework).sharding, framework, "sharding")
-
-
-def specs(framework: str) -> protocols.SpecAdapter:
-    return _load(manifest(framework).specs, framework, "specs")
-
-
-def models(framework: str) -> protocols.ModelAdapter:
-    return _load(manifest(framework).models, framework, "models")
-
-
-def sources(framework: str) -> protocols.SourceAdapter:
-    return _load(manifest(framework).sources, framework, "sources")
-
-
-def builder(framework: str) -> protocols.Builder:
-    return _load(manifest(framework).builder, framework, "builder")
-
-
-def compiler(framework: str) -> protocols.Compiler:
-    return _load(manifest(framework).compiler, framework, "compiler")
-
-
-def quantizer(framework: str) -> protocols.Quantizer:
-    return _load(manifest(framework).quantizer, framework, "quantizer")
-
-
-def probe(framework: str) -> protocols.PromotionProbe:
-    return _load(manifest(framework).probe, framework, "probe")
-
-
-def audit_hooks(framework: str) -> protocols.AuditHooks:
-    return _load(manifest(framework).audit_hooks, framework, "audit_hooks")
-
-
-def memory_formats() -> protocols.MemoryFormats:
-    return _load(manifest("torch").memory_formats, "torch", "memory_formats")
-
-
-def dynamic_shapes() -> protocols.DynamicShapesReader:
-    return _load(manifest("torch").dynamic_shapes, "torch", "dynamic_shapes")
-
-
-def state_dicts() -> protocols.StateDictFiles:
-    return _load(manifest("torch").state_dicts, "torch", "state_dicts")
-
-
-def runtime() -> protocols.Runtime:
-    return _load(manifest("onnx").runtime, "onnx", "runtime")
-
-
-def dry_runs() -> protocols.DryRuns:
-    return _load(manifest("onnx").dry_runs, "onnx", "dry_runs")
-
-
-def providers() -> protocols.ExecutionProviders:
-    return _load(manifest("onnx").providers, "onnx", "providers")
-
-
-def engine_builder() -> protocols.EngineBuilder:
-    return _load(manifest("tensorrt").engine_builder, "tensorrt", "engine_builder")
+def runtime() -> Runtime:
+    return adapter("onnx").runtime()

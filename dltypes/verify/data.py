@@ -148,7 +148,7 @@ def _as_column(name: str, value: Any) -> Column:
     """What is no array is an error only if the model takes it."""
     try:
         owner = next(registry.owners(value, "sources"), None)
-        array = registry.sources(owner).to_numpy(value) if owner else np.asarray(value)
+        array = registry.adapter(owner).sources().to_numpy(value) if owner else np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
         hint = "pass NumPy arrays, with samples of different sizes padded or in a list of dicts"
         return Unreadable(UsageError(f"`{name}` in `data` is no array: {error}", hint))

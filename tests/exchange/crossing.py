@@ -14,7 +14,7 @@ PAIRS = list(itertools.permutations(FRAMEWORKS[1:], 2))
 
 
 def carried(source, target):
-    shared = registry.exchange(source).DLPACK & registry.exchange(target).DLPACK
+    shared = registry.adapter(source).exchange().DLPACK & registry.adapter(target).exchange().DLPACK
     return sorted(dtype.name for dtype in shared)
 
 
@@ -22,7 +22,7 @@ def send(source, target, device, x, dtype=None, copy=None):
     """`convert` takes this route only on a GPU."""
     if device != "cpu":
         return convert(x, target, dtype=dtype, copy=copy)
-    giver, taker = registry.exchange(source), registry.exchange(target)
+    giver, taker = registry.adapter(source).exchange(), registry.adapter(target).exchange()
     request = read_request(target, dtype, None, None, copy, "checked", False, None)
     return dense.by_dlpack(x, giver, giver.describe(x)[1], CPU, taker, CPU, request)
 

@@ -23,7 +23,7 @@ def test_the_bits_arrive_or_the_target_lacks_the_type(source, target):
 
 @pytest.mark.parametrize(("source", "target"), crossing.PAIRS)
 def test_the_route_for_gpus_is_right_on_a_cpu_too(source, target):
-    giver, taker = registry.exchange(source), registry.exchange(target)
+    giver, taker = registry.adapter(source).exchange(), registry.adapter(target).exchange()
     send = partial(crossing.send, source, target, "cpu")
     for name in crossing.carried(source, target):
         for label, x, expected in matrix.layouts(source, name, "cpu"):

@@ -32,7 +32,9 @@ def read_after_a_late_write(target):
 def test_the_target_waits_for_a_side_stream_of_torch(source, target, monkeypatch):
     assert read_after_a_late_write(target).all()
     # DLPack's -1 asks the producer not to synchronise.
-    monkeypatch.setattr(registry.exchange(source), "capsule", lambda x, _: x.__dlpack__(stream=-1))
+    monkeypatch.setattr(
+        registry.adapter(source).exchange(), "capsule", lambda x, _: x.__dlpack__(stream=-1)
+    )
     assert not read_after_a_late_write(target).any(), "something else waits, so this proves nothing"
 
 

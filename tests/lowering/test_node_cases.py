@@ -92,7 +92,7 @@ def tally(cases, run, framework):
 def test_each_case_is_right_or_refused_by_name(framework, cases, sample_size):
     def run(case):
         program = Program(case.model)
-        if found := program.obstacles(registry.builder(framework).DTYPES, framework):
+        if found := program.obstacles(registry.adapter(framework).builder().DTYPES, framework):
             raise dltypes.DLTypesError(found[0].message)
         weights = {name: native(array, framework) for name, array, _ in program.weights()}
         return program.run(

@@ -43,7 +43,7 @@ def test_ordinary_float32_code_has_no_finding():
 @pytest.mark.parametrize("source", ["torch", "jax", "tensorflow", "keras"])
 def test_a_line_is_reported_exactly_where_the_rules_differ(source, sample_size):
     """Every op, as the probe calls it, with NumPy as the target."""
-    probe = dltypes.protocols.registry.probe(source)
+    probe = dltypes.protocols.registry.adapter(source).probe()
     by_op = {}
     for op, operands, mixed in probing.cells(source):
         is_plain = not mixed and all(rules.held(source, o.dtype) is o.dtype for o in operands)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dltypes.core.signature import Signature
 from dltypes.formats.onnx.graph import Model
-from dltypes.protocols import Support
+from dltypes.protocols.runtimes import Support
 from dltypes_onnx.providers.kernels import Build, stored
 from dltypes_onnx.providers.kernels import installed as installed_kernels
 from dltypes_onnx.providers.placement import Placement

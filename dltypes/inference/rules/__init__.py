@@ -3,7 +3,7 @@
 Where the specification leaves open whether a size is valid, a rule follows ONNX Runtime.
 """
 
-from dltypes.inference.rules import (
+from dltypes.inference.rules import (  # noqa: F401
     attention,
     control,
     creation,
@@ -16,17 +16,3 @@ from dltypes.inference.rules import (
     shaping,
     windows,
 )
-
-__all__ = [
-    "attention",
-    "control",
-    "creation",
-    "elementwise",
-    "indexing",
-    "layers",
-    "microsoft",
-    "reductions",
-    "sequences",
-    "shaping",
-    "windows",
-]

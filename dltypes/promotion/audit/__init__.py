@@ -29,7 +29,9 @@ def audit(fn: Callable[..., Any], /, *args: Any, to: str, **kwargs: Any) -> Repo
 
     if not callable(fn):
         raise UsageError(f"a {type(fn).__name__} cannot be called", "pass a function or a module")
-    adapters = {name: registry.audit_hooks(name) for name in SOURCES if sys.modules.get(name)}
+    adapters = {
+        name: registry.adapter(name).audit_hooks() for name in SOURCES if sys.modules.get(name)
+    }
     auditor = Auditor(rules.find_mode(to), adapters, sys._getframe())
     with in_process, ExitStack() as stack:
         stack.enter_context(_same_random_state())

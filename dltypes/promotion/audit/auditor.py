@@ -20,8 +20,8 @@ from dltypes.promotion.audit.lines import Libraries, Line, Remark, Remarks, shor
 from dltypes.promotion.audit.observations import OpEvent, Unreadable
 from dltypes.promotion.operands import FLOAT16, UNSIGNED, Operand, number
 from dltypes.promotion.reading import of_value
-from dltypes.protocols import Array, AuditHooks, registry
-from dltypes.protocols.audit import Call, Gradients
+from dltypes.protocols import Array, registry
+from dltypes.protocols.audit import AuditHooks, Call, Gradients
 
 
 class Auditor:
