@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from dltypes.core.ports import axis_symbol
 from dltypes.errors import RunError
+from dltypes.ir.builder import store
 from dltypes.ir.untranslatable import Refusal, as_error
 from dltypes.protocols import Array
 from dltypes.symbolic.constraint import Constraint, at_least
@@ -169,7 +170,8 @@ def _weight(builder: Builder, weight: Weight) -> Tensor:
     graph, array = builder.graph, weight.array
     is_taken = weight.name in graph.initializers or any(v.name == weight.name for v in graph.inputs)
     name = builder.name(weight.name) if is_taken else weight.name
-    return Tensor(builder, array.dtype, array.shape, builder.initializer(name, array))
+    graph.register_initializer(value := store(ir.Value(name=name), array))
+    return Tensor(builder, array.dtype, array.shape, value)
 
 
 def _fitted(name: str, x: Tensor, declared: Type) -> Tensor:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from dltypes.ir import builder
 from dltypes.protocols import Array
 from dltypes.symbolic.constraint import FALSE, TRUE, Constraint, at_least, negate
 from dltypes.symbolic.dim import Atom, Dim, Expr, maximum, minimum, symbol, symbols_of, terms_of
@@ -33,47 +34,50 @@ class Scope:
     proved: dict[Constraint, bool] = field(default_factory=dict)
 
 
-class Builder:
+class Builder(builder.Builder):
+    """Appends each node to the innermost scope, unless a scope has computed its result already."""
+
     def __init__(self, reserved: Iterable[str]) -> None:
-        self.graph = ir.Graph([], [], nodes=[], opset_imports={"": OPSET}, name="main")
-        self.scopes = [Scope(self.graph)]
+        graph = ir.Graph([], [], nodes=[], opset_imports={"": OPSET}, name="main")
+        self._reserved = set(reserved)
+        super().__init__(graph, set(self._reserved))
+        self.scopes = [Scope(graph)]
         # Goes in front of the names of new nodes.
         self.label = ""
-        self._reserved = set(reserved)
         self._count = itertools.count()
         self._stored: dict[int, tuple[Array, ir.Value]] = {}
 
     def name(self, stem: str) -> str:
-        return next(n for i in self._count if (n := f"{stem}_{i}") not in self._reserved)
+        return builder.unused_name(f"{stem}_{next(self._count)}", self.taken)
+
+    def value(self, stem: str) -> ir.Value:
+        return ir.Value(name=self.name(stem))
+
+    def node_name(self, op: str, output: ir.Value) -> str:
+        return f"{self.label}/{output.name}".lstrip("/")
+
+    def emit(self, node: ir.Node) -> None:
+        self.scopes[-1].graph.append(node)
 
     def nodes(
         self, op: str, inputs: Sequence[ir.Value | None], count: int, **attributes: Any
     ) -> Sequence[ir.Value]:
-        outputs = [ir.Value(name=self.name(op.lower())) for _ in range(count)]
-        name = f"{self.label}/{outputs[0].name}".lstrip("/")
-        self.scopes[-1].graph.append(ir.node(op, inputs, attributes, outputs=outputs, name=name))
-        return outputs
+        return self.add(op, inputs, [self.value(op.lower()) for _ in range(count)], attributes)
 
     def node(self, op: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
-        """A node with one output, or the same one again if it is in scope."""
+        """Make a node with one output, or return that of an equal node in scope."""
         key = (op, inputs, repr(attributes))
         return self._find(key) or self._keep(key, self.nodes(op, inputs, 1, **attributes)[0])
 
-    def constant(self, array: Array) -> ir.Value:
+    def constant(self, array: Array, stem: str = "constant") -> ir.Value:
         if array.size > SMALL or (array.size > 1 and array.dtype.kind in "fV"):
             if id(array) not in self._stored:
-                self._stored[id(array)] = array, self.initializer(self.name("constant"), array)
+                self._stored[id(array)] = array, super().constant(array, stem)
             return self._stored[id(array)][1]
         key = (array.dtype, array.shape, array.tobytes())
         if found := self._find(key):
             return found
         return self._keep(key, self.nodes("Constant", [], 1, value=ir.Tensor(np.array(array)))[0])
-
-    def initializer(self, name: str, array: Array) -> ir.Value:
-        value = typed(ir.Value(name=name), array.dtype, array.shape)
-        value.const_value = ir.Tensor(array, name=name)
-        self.graph.register_initializer(value)
-        return value
 
     @contextmanager
     def subgraph(self, stem: str) -> Iterator[ir.Graph]:

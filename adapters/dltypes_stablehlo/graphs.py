@@ -89,7 +89,7 @@ def measured(
 
 
 def _input(builder: Builder, dtype: DType, shape: tuple[Dim, ...]) -> Tensor:
-    return Tensor(builder, dtype, shape, typed(ir.Value(name=builder.name("state")), dtype, shape))
+    return Tensor(builder, dtype, shape, typed(builder.value("state"), dtype, shape))
 
 
 def _output(x: Tensor) -> ir.Value:

@@ -7,19 +7,19 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from dltypes.ir import dataflow
-from dltypes.ir.rewriter import Rewrite, known
+from dltypes.ir.nodes import known
+from dltypes.ir.rewriter import Rewrite
 from dltypes_stablehlo.walk import Walk
 
 
 def fit_to_readers(model: ir.Model, walk: Walk) -> None:
     """It also removes the nodes that nothing reads."""
     RemoveUnusedNodesPass()(model)
-    taken = {value.name for node in model.graph.all_nodes() for value in node.outputs}
 
     def rewrite(value: ir.Value, dtype: np.dtype[np.generic]) -> Rewrite:
         node = value.producer()
         assert node is not None
-        return Rewrite(node, lambda _: ir.DataType.from_numpy(dtype), taken, carries_nan=True)
+        return Rewrite(node, lambda _: ir.DataType.from_numpy(dtype), walk.builder.taken)
 
     # Gelu goes through erf, and so is 0 in the lower tail, where JAX's erfc is not.
     for value, x in walk.gelus.items():

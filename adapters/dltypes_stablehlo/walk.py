@@ -107,7 +107,7 @@ class Walk:
 
     def stand_in(self, declared: Type) -> Tensor:
         """For a value that was refused, so that the ops after it are looked at too."""
-        value = ir.Value(name=self.builder.name("refused"))
+        value = self.builder.value("refused")
         x = measured(self.builder, value, declared.dtype or FLOAT32, declared.shape)
         if x.dtype.kind != "c":
             return x

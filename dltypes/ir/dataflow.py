@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 
 import onnx_ir as ir
 
-from dltypes.ir.rewriter import known
+from dltypes.ir.nodes import known
 
 _MOVING = frozenset(
     """Cast Concat DepthToSpace Dropout Expand Flatten Gather GatherElements GatherND Identity Pad

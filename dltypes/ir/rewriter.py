@@ -1,17 +1,21 @@
-"""The table of workarounds, and what one builds its nodes with."""
+"""Rewrite rules, each of which replaces one node, and the pass that applies them."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir.passes import common
+
+from dltypes.ir.builder import Builder, Operand, unused_name
+from dltypes.ir.nodes import operand, values_of
+from dltypes.protocols import Array
 
 Rule: TypeAlias = "Callable[[Rewrite], ir.Value | None]"
-Operand: TypeAlias = "ir.Value | np.ndarray[Any, Any] | float | None"
 
+# The workarounds, by op.
 RULES: dict[str, list[Rule]] = {}
 
 
@@ -26,86 +30,91 @@ def rule(*ops: str) -> Callable[[Rule], Rule]:
     return register
 
 
-class Rewrite:
-    """The nodes that will replace one node. A Python number takes the dtype of its result."""
+class Rewrite(Builder):
+    """Builds the nodes that will replace one node. A Python number takes its result's dtype."""
 
     def __init__(
         self,
         node: ir.Node,
         dtype_of: Callable[[ir.Value], ir.DataType | None],
-        taken: set[str | None],
-        carries_nan: bool,
+        taken: set[str],
+        carries_nan: bool = True,
     ) -> None:
+        assert node.graph is not None
+        super().__init__(node.graph, taken)
         self.node, self.dtype_of, self.carries_nan = node, dtype_of, carries_nan
         self.dtype = dtype_of(node.outputs[0]) or ir.DataType.UNDEFINED
-        self._taken = taken
-        self._nodes: list[ir.Node] = []
 
     @property
     def x(self) -> ir.Value:
-        assert self.node.inputs[0] is not None
-        return self.node.inputs[0]
-
-    def __call__(self, op: str, *inputs: Operand, **attributes: Any) -> ir.Value:
-        values = [self._value(each) for each in inputs]
-        result = self.new_value(op)
-        node = ir.node(op, values, attributes, outputs=[result], name=result.name)
-        node.metadata_props.update(self.node.metadata_props)
-        self._nodes.append(node)
-        return result
+        return operand(self.node)
 
     def again(self, x: ir.Value, op: str | None = None, **changes: Any) -> ir.Value:
-        """The node on another first input, or another op that takes the same. None drops a key."""
+        """Repeat the node on another first input, or as another op. None drops an attribute."""
         attributes = {name: each.value for name, each in self.node.attributes.items()} | changes
         return self(op or self.node.op_type, x, *self.node.inputs[1:], **attributes)
 
-    def new_value(self, stem: str, dtype: ir.DataType | None = None) -> ir.Value:
-        prefix = f"{self.node.outputs[0].name}_{stem.lower()}"
-        name = next(n for i in itertools.count() if (n := f"{prefix}{i or ''}") not in self._taken)
-        self._taken.add(name)
-        return ir.Value(name=name, type=None if dtype is None else ir.TensorType(dtype))
-
     def loop(
-        self,
-        count: Operand,
-        initial: Sequence[ir.Value],
-        body: Callable[..., Sequence[ir.Value]],
-    ) -> Sequence[ir.Value]:
-        """`body` takes the step's number and the state, whose dtype is that of the result."""
-        step = self.new_value("step", ir.DataType.INT64)
-        going = self.new_value("going", ir.DataType.BOOL)
+        self, count: Operand, initial: Sequence[ir.Value], body: Callable[..., Sequence[ir.Value]]
+    ) -> ir.Value:
+        """Return a Loop's first result. `body` takes the step's number and the state."""
+        step, going, *state = map(self.value, ["step", "going", *("state" for _ in initial)])
+        step.dtype, going.dtype = ir.DataType.INT64, ir.DataType.BOOL
         step.shape = going.shape = ir.Shape([])
-        state = [self.new_value("state", self.dtype) for _ in initial]
-        inputs = [self._value(count), self._value(np.array(True)), *initial]
-        outer, self._nodes = self._nodes, []
-        results = [self("Identity", going), *body(step, *state)]
-        for result, like in zip(results, (going, *state), strict=True):
-            result.type = like.type
-        graph = ir.Graph([step, going, *state], results, nodes=self._nodes, name=f"{step.name}s")
-        outputs = [self.new_value("loop") for _ in initial]
-        loop = ir.node("Loop", inputs, {"body": graph}, outputs=outputs, name=outputs[0].name)
-        self._nodes = [*outer, loop]
-        return outputs
+        inputs = [self.input(count), self.input(np.array(True)), *initial]
+        with self.inside(ir.Graph([step, going, *state], [], nodes=[])) as graph:
+            graph.name = f"{step.name}s"
+            graph.outputs.extend([self("Identity", going), *body(step, *state)])
+        graph.outputs[0].dtype = ir.DataType.BOOL
+        for value in (*state, *graph.outputs[1:]):
+            value.dtype = self.dtype
+        return self.add("Loop", inputs, [self.value("loop") for _ in initial], {"body": graph})[0]
 
     def commit(self, result: ir.Value) -> None:
-        node, graph, old = self.node, self.node.graph, self.node.outputs[0]
-        assert graph is not None
-        graph.insert_after(node, self._nodes)
-        result.type, result.shape = old.type, old.shape
-        result.name, old.name = old.name, result.name
-        old.replace_all_uses_with(result, replace_graph_outputs=True)
-        if not any(value.uses() or value.is_graph_output() for value in node.outputs):
-            graph.remove(node, safe=True)
-            self._nodes[-1].name = node.name
+        last = self.pending[-1]
+        self.replace(self.node.outputs[0], result)
+        if self.node.graph is None:
+            last.name = self.node.name
 
-    def _value(self, operand: Operand) -> ir.Value | None:
-        if operand is None or isinstance(operand, ir.Value):
-            return operand
-        is_array = isinstance(operand, np.ndarray)
-        array = np.asarray(operand, None if is_array else self.dtype.numpy())
-        return self("Constant", value=ir.tensor(array))
+    def emit(self, node: ir.Node) -> None:
+        node.metadata_props.update(self.node.metadata_props)
+        super().emit(node)
+
+    def node_name(self, op: str, output: ir.Value) -> str | None:
+        return output.name
+
+    def result(self, op: str, inputs: Sequence[ir.Value | None]) -> ir.Value:
+        return self.value(op.lower())
+
+    def value(self, stem: str) -> ir.Value:
+        return ir.Value(name=unused_name(f"{self.node.outputs[0].name}_{stem}", self.taken, ""))
+
+    def literal(self, elements: Array | float) -> ir.Value:
+        dtype = None if isinstance(elements, np.ndarray) else self.dtype.numpy()
+        return self("Constant", value=ir.tensor(np.asarray(elements, dtype)))
 
 
-def known(value: ir.Value | None) -> np.ndarray[Any, Any] | None:
-    tensor = None if value is None else ir.convenience.get_const_tensor(value)
-    return None if tensor is None else tensor.numpy()
+def apply_rules(model: ir.Model, rules: Mapping[str, list[Rule]], carries_nan: bool = True) -> None:
+    nodes = [node for node in model.graph.all_nodes() if not node.domain and node.op_type in rules]
+    dtype_of = _dtypes(model, nodes)
+    taken = set(values_of(model.graph))
+    # All are decided on the graph as it was exported, before any is replaced.
+    rewrites = [Rewrite(node, dtype_of, taken, carries_nan) for node in nodes]
+    results = [
+        next(filter(None, (rule(new) for rule in rules[new.node.op_type])), None)
+        for new in rewrites
+    ]
+    for rewrite, result in zip(rewrites, results, strict=True):
+        if result is not None:
+            rewrite.commit(result)
+
+
+def _dtypes(model: ir.Model, nodes: list[ir.Node]) -> Callable[[ir.Value], ir.DataType | None]:
+    """Infer the dtypes on a copy, so that the file gets no unchecked shapes."""
+    inferred: dict[ir.Value, ir.DataType | None] = {}
+    if any(node.outputs[0].dtype is None for node in nodes):
+        copy = model.clone()
+        common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(copy)
+        for node, twin in zip(model.graph.all_nodes(), copy.graph.all_nodes(), strict=True):
+            inferred |= {a: b.dtype for a, b in zip(node.outputs, twin.outputs, strict=True)}
+    return lambda value: value.dtype or inferred.get(value)

@@ -10,8 +10,9 @@ import numpy as np
 import onnx_ir as ir
 
 from dltypes.errors import RunError, root_cause
-from dltypes.ir.rewriter import Rewrite
-from dltypes.ir.workarounds import MIN_OPSET, apply_rules, apply_workarounds
+from dltypes.ir.builder import Builder
+from dltypes.ir.rewriter import Rewrite, apply_rules
+from dltypes.ir.workarounds import MIN_OPSET, apply_workarounds
 from dltypes.protocols import Array, Feeds, Session, registry
 
 _NUDGE, _PATTERN = "dltypes.nudge", "dltypes.pattern"
@@ -28,15 +29,15 @@ def run_with_workarounds(path: Path, feeds: Feeds) -> list[Array]:
 
 
 def run_nudged(path: Path, feeds: Feeds, by: float, seed: int) -> list[Array]:
-    """Token ids cannot be nudged, but the rows that they look up can."""
+    """Run the model with its embeddings perturbed, since token ids themselves cannot be."""
     scalars = {_NUDGE: np.array(by, np.float32), _PATTERN: np.array(7919 + 101 * seed, np.float32)}
-    return list(_session(path, _nudge_tables).run({**feeds, **scalars}).values())
+    return list(_session(path, _perturb_embeddings).run({**feeds, **scalars}).values())
 
 
 def run_rounded(path: Path, feeds: Feeds, by: float) -> list[Array]:
-    """With each inexact float32 result off by that share."""
+    """Run the model with a relative error of `by` in each inexact float32 result."""
     factor = {_NUDGE: np.array(1 + by, np.float32)}
-    return list(_session(path, _round_otherwise).run({**feeds, **factor}).values())
+    return list(_session(path, _perturb_results).run({**feeds, **factor}).values())
 
 
 @lru_cache(maxsize=1)
@@ -66,7 +67,7 @@ def _work_around(model: ir.Model) -> None:
     apply_workarounds(model)
 
 
-def _round_otherwise(model: ir.Model) -> None:
+def _perturb_results(model: ir.Model) -> None:
     model.graph.inputs.append(factor := ir.val(_NUDGE, ir.DataType.FLOAT, []))
 
     def scaled(new: Rewrite) -> ir.Value | None:
@@ -75,7 +76,7 @@ def _round_otherwise(model: ir.Model) -> None:
     apply_rules(model, {op: [scaled] for op in _INEXACT})
 
 
-def _nudge_tables(model: ir.Model) -> None:
+def _perturb_embeddings(model: ir.Model) -> None:
     graph = model.graph
     lookups = [
         node
@@ -89,12 +90,9 @@ def _nudge_tables(model: ir.Model) -> None:
         raise RunError("it has no tables")
     nudge, pattern = (ir.val(name, ir.DataType.FLOAT, []) for name in (_NUDGE, _PATTERN))
     graph.inputs.extend([nudge, pattern])
+    new = Builder(graph)
     for node in lookups:
-        rows, readers, tape = node.outputs[0], node.outputs[0].uses(), ir.tape.Tape()
-        shares = tape.op("Mul", [tape.op("Sin", [tape.op("Mul", [rows, pattern])]), nudge])
-        nudged = tape.op("Add", [rows, tape.op("Mul", [rows, shares])])
-        for number, added in enumerate(tape.nodes):
-            added.name = added.outputs[0].name = f"{rows.name}.{_NUDGE}.{number}"
-        graph.insert_after(node, tape.nodes)
-        for reader, index in readers:
-            reader.replace_input_with(index, nudged)
+        rows = node.outputs[0]
+        shares = new("Mul", new("Sin", new("Mul", rows, pattern)), nudge)
+        new.redirect(rows, new("Add", rows, new("Mul", rows, shares)))
+        new.insert_after(node)

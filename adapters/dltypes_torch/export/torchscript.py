@@ -15,7 +15,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
 from dltypes.errors import RunError, listing, root_cause
-from dltypes.ir.workarounds import apply_rules
+from dltypes.ir.rewriter import apply_rules
 from dltypes_torch.export import export_program
 from dltypes_torch.export.mistranslated import MENDED, mistranslated_ops
 from dltypes_torch.isolation import quietly

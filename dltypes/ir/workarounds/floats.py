@@ -6,7 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from dltypes.ir import dataflow
-from dltypes.ir.rewriter import Rewrite, known, rule
+from dltypes.ir.nodes import known
+from dltypes.ir.rewriter import Rewrite, rule
 
 # In 16 bits, an error of 1e-7 is below what the dtype resolves.
 _WIDE = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
@@ -24,6 +25,19 @@ def extreme(new: Rewrite) -> ir.Value | None:
         return None
     summing = "GlobalAveragePool" if new.node.op_type == "GlobalMaxPool" else "ReduceSum"
     return new("Sub", new.again(new.x), new.again(_nan_or_zero(new), summing))
+
+
+@rule("MaxPool")
+def guarded_max_pool(new: Rewrite) -> ir.Value | None:
+    """`Where(x > floor, x, floor)` with a finite floor has no NaN or -inf to work around."""
+    choice = new.x.producer()
+    if choice is None or choice.op_type != "Where" or len(new.node.outputs) > 1:
+        return None
+    condition, x, floor = choice.inputs
+    test, values = condition.producer() if condition else None, known(floor)
+    if test is None or test.op_type != "Greater" or test.inputs[0] is not x or values is None:
+        return None
+    return new.again(new.x) if np.isfinite(values).all() else None
 
 
 @rule("MaxPool")

@@ -6,7 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from dltypes.ir import dataflow
-from dltypes.ir.rewriter import Rewrite, known, rule
+from dltypes.ir.nodes import known
+from dltypes.ir.rewriter import Rewrite, rule
 
 _LONG = ir.DataType.INT64
 _DIGIT_BITS = 22
@@ -55,7 +56,7 @@ def _product_along(new: Rewrite, x: ir.Value, axis: int) -> ir.Value:
         return [new("Mul", so_far, factor)]
 
     ones = new("Expand", 1, new("Shape", new("ReduceSum", x, np.array([axis]))))
-    return new.loop(new("Gather", new("Shape", x), np.array(axis)), [ones], step)[0]
+    return new.loop(new("Gather", new("Shape", x), np.array(axis)), [ones], step)
 
 
 @rule("Pow")
@@ -82,7 +83,7 @@ def _any_power(new: Rewrite, exponent: ir.Value) -> ir.Value:
 
     ones = new("Expand", 1, new("Shape", new("Add", new.x, exponent)))
     count = np.array(new.dtype.bitwidth)
-    result = new.loop(count, [ones, new.x, new("Abs", exponent)], step)[0]
+    result = new.loop(count, [ones, new.x, new("Abs", exponent)], step)
     # A negative power leaves a fraction, which is cut to 0, of all but 1 and -1.
     is_whole = new("Or", new("GreaterOrEqual", exponent, 0), new("Equal", new("Abs", new.x), 1))
     return new("Mul", result, new("Cast", is_whole, to=new.dtype))

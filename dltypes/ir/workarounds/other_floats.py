@@ -41,7 +41,7 @@ def inverse_transform(new: Rewrite) -> ir.Value | None:
     if new.dtype != ir.DataType.DOUBLE or not attributes.get_int("inverse"):
         return None
     result = new.again(new.x)
-    opsets = new.node.graph.opset_imports if new.node.graph else {}
+    opsets = new.graph.opset_imports
     axis = attributes.get_int("axis", 1 if opsets.get("", _AXIS_AS_INPUT) < _AXIS_AS_INPUT else -2)
     count = new("Gather", new("Shape", result), np.array(axis) if stated is None else stated)
     factors = new("DFT", np.array([[[1.0, 0.0]]]), count, inverse=1)
