@@ -95,7 +95,7 @@ class Builder:
     def cast(self, x: ir.Value, dtype: DType) -> ir.Value:
         result = self.value(f"{x.name}_{dtype.name}")
         result.dtype = ir.DataType(dtype.to("onnx"))
-        return self.add("Cast", [x], [result], {"to": int(result.dtype)})[0]
+        return self.add("Cast", [x], [result], {"to": dtype.to("onnx")})[0]
 
     @contextmanager
     def inside(self, graph: ir.Graph) -> Iterator[ir.Graph]:

@@ -1,39 +1,77 @@
-"""Each node's range and error, for the report."""
+"""Compare two models layer by layer, for the report and for the search."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
+import onnx_ir as ir
 
 from dltypes.core.dtype import DTYPES
 from dltypes.core.precision import Layer
-from dltypes.precision.constants import MASK_SIZES
-from dltypes.precision.net import MOVERS, Net, op_of
-from dltypes.precision.sketching import sketches
-from dltypes.precision.watching import Range
+from dltypes.errors import RunError
+from dltypes.ir.builder import Builder
+from dltypes.ir.nodes import nodes_of, op_of, values_of
+from dltypes.precision.calibration import Range
+from dltypes.precision.graph import (
+    DATA_MOVEMENT,
+    FLOAT32,
+    add_output,
+    dtypes_of,
+    floats,
+    reads_weight,
+)
+from dltypes.precision.masks import MASK_SIZES
+from dltypes.precision.runner import Runner
 from dltypes.protocols import Array, Feeds
+
+# How many values of a tensor stand for it, at least.
+_SAMPLED = 1024
+
+
+def sample_activations(model: ir.Model, feeds: Feeds) -> dict[str, tuple[int, Array]]:
+    """Return the size and evenly spaced values of the main graph's float tensors, if it runs."""
+    outputs: dict[str, tuple[str, str]] = {}
+
+    def instrument(new: Builder, _: object) -> None:
+        numbers = (-1, 0, 1, 2, 1 << 62, 2 * _SAMPLED)
+        flat, zero, one, two, end, share = (new.constant(np.array([n])) for n in numbers)
+        tensors = values_of(new.graph)
+        for name in (str(x.name) for node in model.graph for x in floats(node.outputs)):
+            size = new("Shape", values := new("Reshape", tensors[name], flat))
+            # An odd step does not stay in one channel.
+            step = new("Add", new("Mul", new("Div", size, share), two), one)
+            picked = new.cast(new("Slice", values, zero, end, zero, step), FLOAT32)
+            size_name = add_output(new.graph, size, [1], DTYPES["int64"])
+            outputs[name] = size_name, add_output(new.graph, picked, [None])
+
+    try:
+        found = Runner(model, instrument)(feeds)
+    except RunError:
+        return {}
+    return {name: (int(found[size][0]), found[values]) for name, (size, values) in outputs.items()}
 
 
 def layers_of(
-    wide: Net,
-    narrow: Net,
+    reference: ir.Model,
+    model: ir.Model,
     ranges: Mapping[str, Range],
     feeds: Feeds,
     masked: Collection[str] = (),
     reasons: Mapping[str, str] | None = None,
     dtypes: Mapping[str, str] | None = None,
 ) -> tuple[Layer, ...]:
-    """The errors are those on `feeds`. `dtypes` names the nodes that compute in integers."""
+    """Report each node's range, and its error on `feeds`. `dtypes` names the quantized nodes."""
     reasons, dtypes, layers = reasons or {}, dtypes or {}, []
-    exact = sketches(wide, feeds)
-    rounded = exact if narrow is wide else sketches(narrow, feeds)
-    for node in wide.nodes():
-        name = next(iter(wide.floats(node.output)), None)
-        is_shown = op_of(node) not in MOVERS or wide.reads_weight(node) or node.name in dtypes
-        if name is None or not (is_shown or (node.name in reasons and op_of(node) != "Identity")):
+    exact = sample_activations(reference, feeds)
+    rounded = exact if model is reference else sample_activations(model, feeds)
+    tensor_dtypes = dtypes_of(reference) | dtypes_of(model)
+    for node in nodes_of(reference.graph):
+        label, op, results = str(node.name), op_of(node), floats(node.outputs)
+        is_shown = op not in DATA_MOVEMENT or reads_weight(node) or label in dtypes
+        if not results or not (is_shown or (label in reasons and op != "Identity")):
             continue
-        seen, typical, error = ranges.get(name, Range()), None, None
+        name, typical, error = str(results[0].name), None, None
         if name in exact:
             size, values = exact[name]
             kept = np.abs(values) < (MASK_SIZES["float16"] / 2 if name in masked else np.inf)
@@ -41,10 +79,11 @@ def layers_of(
             typical = float(np.median(sizes)) if sizes.size else None
             if name in rounded and rounded[name][0] == size:
                 error = _distance(values[kept], rounded[name][1][kept])
-        dtype = dtypes.get(node.name) or narrow.dtypes.get(name, wide.dtypes[name]).name
-        peak, reason = seen.peak if seen.is_seen else None, reasons.get(node.name)
+        observed, reason = ranges.get(name, Range()), reasons.get(label)
+        dtype = dtypes.get(label) or tensor_dtypes[name].name
+        peak = observed.peak if observed.is_observed else None
         layers.append(
-            Layer(node.name, node.op_type, dtype, peak, typical, error, reason, name in masked)
+            Layer(label, node.op_type, dtype, peak, typical, error, reason, name in masked)
         )
     return tuple(layers)
 

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
 
 from dltypes.core.dtype import DType
 from dltypes.core.finding import Finding
+from dltypes.ir.nodes import attribute, nodes_of, op_of, operand
 from dltypes.precision import files
-from dltypes.precision.converting import narrow
+from dltypes.precision.baseline import with_baseline
+from dltypes.precision.graph import DATA_MOVEMENT, array_of, dtype_of
 from dltypes.precision.options import GraphFile, Narrowing
-from dltypes.precision.reference import with_baseline
-from dltypes.precision.source import runnable
+from dltypes.precision.recipes import convert
+from dltypes.precision.runner import Runner
+from dltypes.precision.upcasting import in_float32
 from dltypes.precision.verdict import judge
-from dltypes.protocols import Runnable
+from dltypes.protocols import Array, Feeds, Runnable, WithoutHints
 from dltypes.protocols.precision import Batch, Measured
 from dltypes.system.progress import progress
 from dltypes.verify.budget import Budget
@@ -22,20 +29,47 @@ from dltypes.verify.budget import Budget
 class LoadedModel:
     def __init__(self, file: GraphFile) -> None:
         progress("reading its weights")
-        self._net = files.at_opset(files.load(file), files.OLDEST_OPSET)
+        self._model = files.at_opset(files.load(file), files.OLDEST_OPSET)
 
     def runnable(self, widen: bool) -> Runnable:
-        """In its own arithmetic, which ONNX Runtime may lack, or with 32 bits in place of 16."""
-        return runnable(self._net, widen)
+        """Run it in its own arithmetic, which ONNX Runtime may lack, or in 32 bits for 16."""
+        return _Runnable(in_float32(self._model) if widen else self._model)
 
     def judge(self, dtype: DType | None, batches: Sequence[Batch]) -> Measured:
-        """The model in its own dtypes, or in `dtype`. With no batches, only its constants."""
-        return judge(self._net, dtype, batches, progress)
+        """Judge it in its own dtypes, or in `dtype`. With no batches, judge only its constants."""
+        return judge(self._model, dtype, batches)
 
     def with_baseline(self, narrowing: Narrowing) -> Budget | Finding:
-        """The budget, once the model has run on the samples; or why they can judge nothing."""
-        return with_baseline(self._net, narrowing, progress)
+        """Return the budget with a baseline from the samples, or why they can judge nothing."""
+        return with_baseline(self._model, narrowing)
 
     def narrow(self, narrowing: Narrowing, path: Path, weights_name: str) -> Measured:
         """Write the narrow model. The file is to be dropped if a finding is an error."""
-        return narrow(self._net, narrowing, path, weights_name, progress)
+        return convert(self._model, narrowing, path, weights_name)
+
+
+class _Runnable(WithoutHints):
+    def __init__(self, model: ir.Model) -> None:
+        self._model = model
+
+    @cached_property
+    def _run(self) -> Runner:
+        return Runner(self._model)
+
+    def run(self, feeds: Feeds, /) -> list[Array]:
+        dtypes = {y.name: dtype_of(y) for y in self._model.graph.outputs}
+        return [
+            np.asarray(array, dtype.to("numpy")) if dtype and dtype.kind != "string" else array
+            for name, array in self._run(feeds).items()
+            for dtype in [dtypes[name]]
+        ]
+
+    def index_limits(self) -> Mapping[str, int]:
+        limits = dict[str, int]()
+        for node in nodes_of(self._model.graph):
+            if op_of(node) == "Gather" and (table := array_of(node.inputs[0])) is not None:
+                rows, x = table.shape[attribute(node, "axis", 0)], operand(node, 1)
+                while (producer := x.producer()) and op_of(producer) in (*DATA_MOVEMENT, "Cast"):
+                    x = operand(producer)
+                limits[str(x.name)] = min(rows, limits.get(str(x.name), rows))
+        return limits

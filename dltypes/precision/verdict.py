@@ -8,23 +8,26 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+import onnx_ir as ir
 
 from dltypes.core.dtype import HALVES, DType
 from dltypes.core.finding import Finding
 from dltypes.core.precision import Layer, Precision
 from dltypes.errors import RunError, listing
-from dltypes.precision import constants
+from dltypes.ir.nodes import nodes_of, op_of, operand
+from dltypes.precision import masks
+from dltypes.precision.baseline import add_baseline
+from dltypes.precision.block_list import index_arithmetic
+from dltypes.precision.calibration import Calibrator, Range, Ranges, merged
+from dltypes.precision.casts import Endpoints, at_best_opset, to_mixed_precision
+from dltypes.precision.constant_checks import check_constants
+from dltypes.precision.graph import FLOAT32, FLOAT64, dtype_of, dtypes_of, original_name
 from dltypes.precision.layers import layers_of, least_headroom
-from dltypes.precision.misfits import misfits
-from dltypes.precision.narrowing import Ends, at_best_opset, narrowed
-from dltypes.precision.net import FLOAT32, FLOAT64, Net, Node, Wiring, op_of, shown
-from dltypes.precision.placing import counting
-from dltypes.precision.reference import measured
-from dltypes.precision.running import Outputs, Runner, blamed_on
-from dltypes.precision.watching import Range, Ranges, Watcher, merged
-from dltypes.precision.widening import widened, without_copies
+from dltypes.precision.runner import Outputs, Runner, running_on
+from dltypes.precision.upcasting import in_float32, without_no_ops
 from dltypes.protocols import Feeds
-from dltypes.protocols.precision import Batch, Measured, Progress
+from dltypes.protocols.precision import Batch, Measured
+from dltypes.system.progress import progress
 from dltypes.verify.budget import Budget
 from dltypes.verify.fidelity import Fidelity, of_outputs, random_among
 
@@ -38,33 +41,33 @@ _KEEP = "keep it in float32: `dltypes convert --dtype {} --data ...` finds all s
 _Fault = tuple[int, Finding]
 
 
-def judge(net: Net, dtype: DType | None, batches: Sequence[Batch], progress: Progress) -> Measured:
-    net = constants.with_fills_as_weights(net)
+def judge(source: ir.Model, dtype: DType | None, batches: Sequence[Batch]) -> Measured:
+    model = masks.with_fills_as_constants(source)
     budget = _LOOSEST if dtype is None else Budget.usual(dtype.name)
     if dtype is None:
-        dtype = next((half for half in HALVES if half in net.dtypes.values()), FLOAT32)
-        extremes = constants.find_extremes(Wiring(net), dtype)
-        found = [*misfits(net, net.weights, extremes)] if dtype in HALVES else []
-        wide, narrow = widened(net) if dtype in HALVES else net, net
+        dtype = next((half for half in HALVES if half in dtypes_of(model).values()), FLOAT32)
+        huge = masks.find_huge_constants(model, dtype)
+        found = [*check_constants(model, model, huge)] if dtype in HALVES else []
+        wide, narrow = in_float32(model) if dtype in HALVES else model, model
     else:
-        wide = at_best_opset(without_copies(widened(net, (*HALVES, FLOAT64))), dtype)
-        extremes = constants.find_extremes(wiring := Wiring(wide), dtype)
-        kept = counting(wiring, Ends(wide, dtype), {})
-        found = [*misfits(narrowed(wide, dtype, kept, {}), wide.weights, extremes)]
+        wide = at_best_opset(without_no_ops(in_float32(model, (*HALVES, FLOAT64))), dtype)
+        huge = masks.find_huge_constants(wide, dtype)
+        blocked = index_arithmetic(wide, Endpoints(wide, dtype), {})
+        found = [*check_constants(to_mixed_precision(wide, dtype, blocked, {}), wide, huge)]
         # An infinite mask is reported, and would hide all that comes after it.
-        wide = constants.clamped(wide, extremes.masks, constants.MASK_SIZES[dtype.name])
-        narrow = narrowed(wide, dtype, kept, {}, extremes.bounds)
+        wide = masks.clamped(wide, huge.masks, masks.MASK_SIZES[dtype.name])
+        narrow = to_mixed_precision(wide, dtype, blocked, {}, huge.bounds)
     if not batches:
         return Measured(found)
-    run = _Run(wide, narrow, dtype, extremes, budget)
+    run = _Comparison(wide, narrow, dtype, huge.masked, budget)
     try:
-        run.measure_baseline(net, batches, progress)
+        run.measure_baseline(model, batches)
         for number, batch in enumerate(batches):
             progress(f"running it in {dtype}: batch {number + 1} of {len(batches)}")
             run.add(batch)
     except RunError as error:
         return Measured([*found, Finding("run-failed", error.message, error.hint)])
-    layers = layers_of(wide, narrow, run.ranges, run.hardest.load(), extremes.masked)
+    layers = layers_of(wide, narrow, run.ranges, run.hardest.load(), huge.masked)
     has_errors = any(finding.severity == "error" for finding in found)
     places = {finding.where for finding in found if finding.severity == "error"}
     found += [f for f in run.findings(layers, has_errors) if f.where not in places]
@@ -80,16 +83,18 @@ def judge(net: Net, dtype: DType | None, batches: Sequence[Batch], progress: Pro
     return Measured(found, precision)
 
 
-class _Run:
+class _Comparison:
+    """Runs both models batch by batch, and keeps the first fault in graph order."""
+
     def __init__(
-        self, wide: Net, narrow: Net, dtype: DType, extremes: constants.Extremes, budget: Budget
+        self, wide: ir.Model, narrow: ir.Model, dtype: DType, masked: frozenset[str], budget: Budget
     ) -> None:
         self._wide, self._budget = wide, budget
-        self._narrow, self._dtype, self._masked = narrow, dtype, extremes.masked
-        self._exact = Watcher(wide)
-        self._rounded = None if narrow is wide else Watcher(narrow)
-        self._nodes = list(narrow.nodes())
-        self._sources = {node.name: node for node in wide.nodes()}
+        self._narrow, self._dtype, self._masked = narrow, dtype, masked
+        self._exact = Calibrator(wide)
+        self._rounded = None if narrow is wide else Calibrator(narrow)
+        self._nodes = list(nodes_of(narrow.graph))
+        self._sources = {node.name: node for node in nodes_of(wide.graph)}
         self._harm = Budget.usual(dtype.name).strict
         self._harmful: list[_Fault] = []
         self._harmless: list[_Fault] = []
@@ -100,10 +105,10 @@ class _Run:
         self.no_reference: Finding | None = None
         self._most_spent = 0.0
 
-    def measure_baseline(self, source: Net, batches: Sequence[Batch], progress: Progress) -> None:
+    def measure_baseline(self, source: ir.Model, batches: Sequence[Batch]) -> None:
         if self._rounded is None:
             return
-        found = measured(self._budget, source, self._wide, batches, progress)
+        found = add_baseline(self._budget, source, self._wide, batches)
         if isinstance(found, Finding):
             self.no_reference = found
         else:
@@ -111,7 +116,7 @@ class _Run:
 
     def add(self, batch: Batch) -> None:
         feeds = batch.load()
-        with blamed_on(batch, "the model"):
+        with running_on(batch, "the model"):
             expected, exact = self._exact(feeds)
         if self._random is None:
             self._random, self.hardest = random_among(lambda: self._exact(feeds)[0]), batch
@@ -141,7 +146,7 @@ class _Run:
         self.fidelity += fidelity
 
     def _is_only_rounding(self, fidelity: Fidelity, expected: Outputs, feeds: Feeds) -> bool:
-        """Whether a mild error is about as large where nothing overflows or vanishes."""
+        """Tell whether a mild error is about as large where nothing overflows or vanishes."""
         if _LOOSEST.spent(fidelity) > 1:
             return False
         actual, baseline = self._unbounded(feeds), self._budget.baseline
@@ -158,7 +163,7 @@ class _Run:
             return found
         if self.no_reference:
             # A node that reads NaN from the data is not the one that made it.
-            is_made = self.no_reference.where not in {v.name for v in self._wide.graph.input}
+            is_made = self.no_reference.where not in {v.name for v in self._wide.graph.inputs}
             place = self._own_nan[0] if self._own_nan and is_made else self.no_reference
             return [*found, replace(self.no_reference, where=place.where, node=place.node)]
         if self._harmful:
@@ -176,31 +181,30 @@ class _Run:
         if self._random and not is_harmed:
             outcome = f"whether that harms the random {listing(self._random)} is not known"
         for place, node in enumerate(self._nodes):
-            for name in node.output:
+            for y in node.outputs:
                 # A Cast that the model lacks rounds one of its own tensors, for the next node.
-                own = node.input[0] if name not in exact and op_of(node) == "Cast" else name
-                if own not in exact or name not in rounded:
+                x = operand(node) if y.name not in exact and op_of(node) == "Cast" else y
+                if x.name not in exact or y.name not in rounded:
                     continue
-                dtype = self._narrow.dtypes.get(name, FLOAT32)
-                fault = self._fault(own, dtype, exact[own], rounded[name])
+                fault = self._fault(x.name, dtype_of(y) or FLOAT32, exact[x.name], rounded[y.name])
                 # Rounding may well turn a tiny difference into 0.
                 if fault and (is_harmed or fault[0] != "precision-collapse"):
                     code = fault[0] if is_harmed else "precision-risk"
-                    message = f"on {batch.label}, `{shown(own)}` {fault[1]}; {outcome}"
-                    at = node if own == name else next(n for n in self._nodes if name in n.input)
+                    message = f"on {batch.label}, `{original_name(x)}` {fault[1]}; {outcome}"
+                    at = node if x is y else y.consumers()[0]
                     hint = _KEEP.format(self._dtype)
                     yield place, _at(self._sources.get(at.name, at), code, message, hint)
 
     def _fault(
         self, name: str, dtype: DType, exact: Range, rounded: Range
     ) -> tuple[str, str] | None:
-        if not (exact.is_seen and rounded.is_seen) or exact.has_nan:
+        if not (exact.is_observed and rounded.is_observed) or exact.has_nan:
             return None
         ends = [(exact.high, rounded.high)]
-        # A mask is meant to be as low as can be.
-        ends += [(exact.low, rounded.low)] * (name not in self._masked)
+        if name not in self._masked:  # A mask is meant to be as low as can be.
+            ends.append((exact.low, rounded.low))
         for right, found in ends:
-            if not math.isfinite(right) or constants.holds(dtype, found):
+            if not math.isfinite(right) or masks.fits(dtype, found):
                 continue
             if math.isfinite(found):
                 limit = f"{dtype}'s {float(dtype.max or 0):.5g}"
@@ -217,10 +221,9 @@ class _Run:
 
     def _nan_in_float32(self, exact: Mapping[str, Range], batch: Batch) -> Iterator[Finding]:
         for node in self._nodes:
-            if names := [name for name in node.output if exact.get(name, Range()).has_nan]:
-                message = (
-                    f"on {batch.label}, `{shown(names[0])}` and an output have NaN even in float32"
-                )
+            if found := [y for y in node.outputs if exact.get(str(y.name), Range()).has_nan]:
+                name = original_name(found[0])
+                message = f"on {batch.label}, `{name}` and an output have NaN even in float32"
                 yield _at(node, "not-finite", message, "correct the data, or guard that node")
 
     def _loss(self, layers: Sequence[Layer]) -> Finding:
@@ -233,15 +236,10 @@ class _Run:
         if not jumps:
             return Finding("budget-missed", message, hint, self._budget.worst_output(self.fidelity))
         layer = max(jumps, key=lambda pair: pair[0])[1]
-        return Finding(
-            "budget-missed",
-            message,
-            hint,
-            layer.name,
-            node=f"{layer.name}: the error grows most at this {layer.op}",
-        )
+        place = f"{layer.name}: the error grows most at this {layer.op}"
+        return Finding("budget-missed", message, hint, layer.name, node=place)
 
 
-def _at(node: Node, code: str, message: str, hint: str) -> Finding:
-    action = f"{node.op_type} of {listing(map(shown, filter(None, node.input)), 3)}"
+def _at(node: ir.Node, code: str, message: str, hint: str) -> Finding:
+    action = f"{node.op_type} of {listing(map(original_name, filter(None, node.inputs)), 3)}"
     return Finding(code, message, hint, node.name, node=f"{node.name}: {action}")

@@ -1,12 +1,13 @@
-"""Hold narrow nets against the one that they came from."""
+"""Evaluate candidate models against the float32 model that they came from."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+import onnx_ir as ir
+
 from dltypes.errors import RunError
-from dltypes.precision.net import Net
-from dltypes.precision.running import Outputs, Runner, blamed_on
+from dltypes.precision.runner import Outputs, Runner, running_on
 from dltypes.protocols import Feeds
 from dltypes.protocols.precision import Batch
 from dltypes.verify.budget import Budget
@@ -14,12 +15,14 @@ from dltypes.verify.fidelity import Fidelity, of_outputs, random_among, total
 
 # Beyond this, the reference is run again, so that memory does not grow with the samples.
 _CACHE_BYTES = 32 << 20
-# What a net with a fault has spent, as a number that can be added and sorted.
+# What a model with a fault has spent, as a number that can be added and sorted.
 BROKEN = 1e6
 
 
-class Bench:
-    def __init__(self, reference: Net, budget: Budget, first: Batch, fused: bool = False) -> None:
+class Evaluator:
+    def __init__(
+        self, reference: ir.Model, budget: Budget, first: Batch, fused: bool = False
+    ) -> None:
         self.budget = budget
         self._fused = fused
         self._run = Runner(reference, fused=fused)
@@ -35,21 +38,21 @@ class Bench:
                 self._cache[id(batch)] = outputs = {n: a.copy() for n, a in outputs.items()}
         return outputs
 
-    def each(self, net: Net, batches: Sequence[Batch]) -> list[Fidelity]:
-        run = Runner(net, fused=self._fused)
-        return [self._of(run, batch) for batch in batches]
+    def each(self, model: ir.Model, batches: Sequence[Batch]) -> list[Fidelity]:
+        run = Runner(model, fused=self._fused)
+        return [self._compare(run, batch) for batch in batches]
 
-    def fidelity(self, net: Net, batches: Sequence[Batch]) -> Fidelity:
-        return total(self.each(net, batches))
+    def fidelity(self, model: ir.Model, batches: Sequence[Batch]) -> Fidelity:
+        return total(self.each(model, batches))
 
-    def cost(self, net: Net, batch: Batch) -> float:
-        return min(self.budget.strict.spent(self.fidelity(net, [batch])), BROKEN)
+    def cost(self, model: ir.Model, batch: Batch) -> float:
+        return min(self.budget.strict.spent(self.fidelity(model, [batch])), BROKEN)
 
     def hardest(self, batches: Sequence[Batch], found: Sequence[Fidelity]) -> Batch:
         spent = [self.budget.strict.spent(each) for each in found]
         return batches[spent.index(max(spent))]
 
-    def _of(self, run: Callable[[Feeds], Outputs], batch: Batch) -> Fidelity:
+    def _compare(self, run: Callable[[Feeds], Outputs], batch: Batch) -> Fidelity:
         expected, feeds = self.expected(batch), batch.load()
         try:
             return of_outputs(expected, run(feeds), feeds, self.random, self.budget.baseline)
@@ -57,5 +60,5 @@ class Bench:
             return Fidelity.faulty(next(iter(expected), ""), f"cannot be computed: {error.message}")
 
     def _reference(self, batch: Batch) -> Outputs:
-        with blamed_on(batch):
+        with running_on(batch):
             return self._run(batch.load())

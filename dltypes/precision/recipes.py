@@ -1,0 +1,193 @@
+"""The recipe for each narrow dtype, and the steps that all share: search, write and judge."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import onnx_ir as ir
+
+from dltypes.core.dtype import HALVES, DType
+from dltypes.core.finding import Finding
+from dltypes.core.precision import Precision
+from dltypes.errors import listing
+from dltypes.ir.nodes import nodes_of, op_of
+from dltypes.precision import files, masks
+from dltypes.precision.baseline import with_baseline
+from dltypes.precision.calibration import Range, calibrate
+from dltypes.precision.casts import to_mixed_precision
+from dltypes.precision.constant_checks import check_constants
+from dltypes.precision.evaluation import Evaluator
+from dltypes.precision.graph import FLOAT32, FLOAT64, dtypes_of, floats
+from dltypes.precision.int8 import Int8Search
+from dltypes.precision.int32_inputs import with_int32_inputs
+from dltypes.precision.layers import layers_of, least_headroom
+from dltypes.precision.mixed_precision import MixedPrecisionSearch
+from dltypes.precision.options import GraphFile, Narrowing
+from dltypes.precision.search import Candidate, Search
+from dltypes.precision.upcasting import in_float32, without_no_ops
+from dltypes.protocols.precision import Batch, Measured
+from dltypes.system.progress import progress
+from dltypes.verify.budget import AIMS
+from dltypes.verify.fidelity import Fidelity, total
+
+
+@dataclass(frozen=True)
+class Recipe:
+    # It takes the float32 model, the dtype, the --keep globs and the dtypes of the ports.
+    search: Callable[[ir.Model, DType, Sequence[str], Mapping[str, DType], Evaluator], Search]
+    # Whether candidates run with the runtime's fusions, which change the results of integer ops.
+    fused: bool = False
+    # What to do if nothing can be converted.
+    hint: str = "leave out --dtype"
+
+
+RECIPES = {
+    "float16": Recipe(MixedPrecisionSearch, hint="leave out --dtype, or try bfloat16"),
+    "bfloat16": Recipe(MixedPrecisionSearch),
+    "int8": Recipe(Int8Search, fused=True),
+}
+
+
+def convert(source: ir.Model, narrowing: Narrowing, path: Path, weights_name: str) -> Measured:
+    """Search on the calibration batches, write the model, and judge the file on the others."""
+    dtype, budget = narrowing.dtype, with_baseline(source, narrowing)
+    if isinstance(budget, Finding):
+        return Measured([budget])
+    calibration, held_out = list(narrowing.calibration), list(narrowing.held_out)
+    reference, interface = in_float32(source) if dtype else source, _interface(source, narrowing)
+
+    def written(model: ir.Model) -> ir.Model:
+        progress("writing it")
+        final = with_int32_inputs(model) if narrowing.int32_inputs else model
+        files.save(final, path, weights_name)
+        return files.load(GraphFile(path, dtypes_of(model)))
+
+    if dtype is None or dtype is FLOAT32:  # There is nothing to search for.
+        model, findings = (source, []) if dtype is None else _from_float64(reference, interface)
+        result = written(model)
+        if not narrowing.verify:
+            return Measured(findings)
+        batches = [*calibration, *held_out]
+        evaluator = Evaluator(reference, budget, batches[0])
+        fidelity, count = evaluator.fidelity(result, batches), _count(batches)
+        if fidelity.is_faulty and (found := _port_overflow(reference, source, interface, batches)):
+            return Measured(found)
+        precision = Precision(str(dtype or "int32"), count, count, budget=budget.limits)
+        findings += _findings(fidelity, evaluator, str(dtype or "int32 inputs"))
+        return Measured(findings, fidelity.stated_in(precision))
+    recipe = RECIPES[dtype.name]
+    evaluator = Evaluator(reference, budget, calibration[0], recipe.fused)
+    search = recipe.search(reference, dtype, narrowing.keep, interface, evaluator)
+    for aim in AIMS:
+        best = search.choose(calibration, aim)
+        extent = f"{best.share:.0%} of its {best.unit} in {dtype}"
+        if not best.share:
+            return Measured([_nothing_converted(best, dtype, recipe.hint)])
+        if budget.spent(best.fidelity) > 1:
+            overflow = _port_overflow(reference, source, interface, calibration)
+            return Measured(overflow or [*_findings(best.fidelity, evaluator, extent)])
+        result, judged = written(best.model), held_out or calibration
+        progress("judging it on samples that were held out")
+        each = evaluator.each(result, judged)
+        if budget.spent(total(each)) <= 1 or not held_out:
+            break
+        failed = [b for b, own in zip(judged, each, strict=True) if budget.spent(own) > 1]
+        # They show what the others did not. The rest are still held out.
+        calibration, held_out = [*calibration, *failed], [b for b in held_out if b not in failed]
+    fidelity = total(each)
+    # An integer that changed is worth a warning among the calibration samples too.
+    is_apart = judged is not calibration and budget.spent(fidelity) <= 1
+    whole = fidelity + best.fidelity if is_apart else fidelity
+    findings = [*_findings(whole, evaluator, extent)]
+    if best.share < 0.5:
+        message = f"it has only {extent}"
+        findings.append(Finding("mostly-wide", message, "see what stayed in float32, and why"))
+    outputs = [best.ranges.get(str(y.name), Range()) for y in reference.graph.outputs]
+    if all(observed.low == observed.high == 0 for observed in outputs):
+        message = "every output is zero on the samples, so they show no error"
+        findings.append(Finding("few-samples", message, "pass real inputs with --data"))
+    feeds = evaluator.hardest(judged, each).load()
+    layers = layers_of(
+        best.reference, best.model, best.ranges, feeds, best.masked, best.reasons, best.dtypes
+    )
+    headroom, tightest = least_headroom(layers, dtype.name)
+    precision = Precision(
+        dtype.name,
+        _count([*narrowing.calibration, *narrowing.held_out]),
+        _count(judged) if judged is not calibration else 0,
+        headroom=headroom,
+        tightest=tightest,
+        casts=_float_casts(result) if dtype in HALVES else None,
+        clamped=tuple(best.clamped),
+        layers=layers,
+        budget=budget.limits,
+    )
+    return Measured(findings, fidelity.stated_in(precision))
+
+
+def _interface(model: ir.Model, narrowing: Narrowing) -> dict[str, DType]:
+    """Return the dtype that each float input and output is to have."""
+    ports, dtypes = floats([*model.graph.inputs, *model.graph.outputs]), dtypes_of(model)
+    asked = narrowing.dtype if narrowing.cast_io else None
+    return {str(x.name): asked or dtypes[str(x.name)] for x in ports}
+
+
+def _port_overflow(
+    reference: ir.Model, source: ir.Model, interface: dict[str, DType], batches: Sequence[Batch]
+) -> list[Finding]:
+    """No choice of nodes helps an input or an output whose own dtype cannot hold it."""
+    halves = {name: dtype for name, dtype in interface.items() if dtype in HALVES}
+    ranges = calibrate(reference, batches) if halves else {}
+    for name, dtype in halves.items():
+        if not masks.fits(dtype, peak := ranges.get(name, Range()).peak):
+            message = (
+                f"`{name}` reaches {peak:.3g}, and {dtype} ends at {float(dtype.max or 0):.5g}"
+            )
+            is_own = dtypes_of(source)[name] is dtype
+            hint = "widen it with --dtype float32 --cast-io" if is_own else "leave out --cast-io"
+            return [Finding("precision-overflow", message, hint, name)]
+    return []
+
+
+def _from_float64(
+    reference: ir.Model, interface: dict[str, DType]
+) -> tuple[ir.Model, list[Finding]]:
+    source = masks.with_fills_as_constants(reference)
+    huge, dtypes = masks.find_huge_constants(source, FLOAT32), dtypes_of(source)
+    doubles = {name for name in (*huge.masks, *huge.bounds) if dtypes[name] is FLOAT64}
+    source = masks.clamped(source, doubles.intersection(huge.masks), masks.MASK_SIZES["float32"])
+    source = masks.clamped(source, doubles, float(FLOAT32.max or 0))
+    plain = without_no_ops(in_float32(source, (FLOAT64,)))
+    model = to_mixed_precision(plain, FLOAT32, (), interface)
+    found = check_constants(model, source, huge)
+    findings = [
+        replace(f, hint="leave out --dtype") for f in found if f.code == "constant-overflow"
+    ]
+    if wide := [name for name, dtype in interface.items() if dtype is FLOAT64]:
+        message = f"{listing(wide)} {'is' if len(wide) == 1 else 'are'} still float64"
+        findings.append(Finding("wide-interface", message, "pass --cast-io to change that too"))
+    return model, findings
+
+
+def _findings(fidelity: Fidelity, evaluator: Evaluator, what: str) -> Iterator[Finding]:
+    yield from evaluator.budget.findings(fidelity, what)
+    for name in evaluator.random:
+        message = f"output `{name}` is random, so its values were not compared"
+        yield Finding("random-output", message, "pass the random numbers in as an input", name)
+
+
+def _nothing_converted(best: Candidate, dtype: DType, hint: str) -> Finding:
+    node, reason = next(iter(best.reasons.items()), (None, None))
+    cause = f"`{node}` stays because {reason}" if node else best.obstacle
+    return Finding("budget-missed", f"nothing in it can be {dtype}: {cause}", hint, node)
+
+
+def _float_casts(model: ir.Model) -> int:
+    casts = (node for node in nodes_of(model.graph) if op_of(node) == "Cast")
+    return sum(len(floats([*node.inputs, *node.outputs])) == 2 for node in casts)
+
+
+def _count(batches: Sequence[Batch]) -> int:
+    return sum(batch.count for batch in batches)
