@@ -105,6 +105,17 @@ class Builder:
         graph.extend(self.pending)
         self.pending = outer
 
+    def inline(self, graph: ir.Graph, arguments: Sequence[ir.Value]) -> list[ir.Value]:
+        """Take the nodes out of a graph, give them `arguments`, and return its outputs."""
+        given = dict(zip(graph.inputs, arguments, strict=True))
+        results = [given.get(value, value) for value in graph.outputs]
+        graph.outputs.clear()
+        for value, argument in given.items():
+            value.replace_all_uses_with(argument)
+        self.pending += (nodes := list(graph))
+        graph.remove(nodes)
+        return results
+
     def insert_first(self, graph: ir.Graph) -> None:
         if self.pending:
             graph.insert_before(graph[0], self.pending)

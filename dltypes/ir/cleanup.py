@@ -1,16 +1,19 @@
-"""Remove what stitching left in a model, and give everything one name."""
+"""Passes that simplify a graph that was put together from parts, and name what is in it."""
 
 from __future__ import annotations
 
+import graphlib
 import heapq
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Protocol, TypeVar
 
 import onnx_ir as ir
-from onnx_ir.passes import common
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from dltypes.ir.builder import bypass, unused_name
 from dltypes.ir.dataflow import is_only_summed
-from dltypes.ir.folding import fuse
+from dltypes.ir.folding import fold_constants
+from dltypes.ir.nodes import nodes_of, operand, subgraphs_of
 
 
 class _Named(Protocol):
@@ -18,92 +21,89 @@ class _Named(Protocol):
     def name(self) -> str: ...
 
 
-Site = TypeVar("Site", bound=_Named)
+# What a caller notes about a value, such as where in the source model it comes from.
+Tag = TypeVar("Tag", bound=_Named)
 
 # Not an op of ONNX's. Its first input is right at every value. Its second is cheaper, and as right
 # wherever the result is only summed.
 EITHER = "Either"
 
 
-def tidy(model: ir.Model, initializers: Sequence[ir.Value], sites: dict[ir.Value, Site]) -> None:
-    """`sites` is left with the values that remain."""
+def clean_up(
+    model: ir.Model, initializers: Sequence[ir.Value], tags: dict[ir.Value, Tag]
+) -> dict[ir.Value, Tag]:
+    """Return the tags of the main graph's inner values that remain, and name those after them."""
     taken = {str(value.name) for value in model.graph.inputs}
+    _make_unique(initializers, taken)
     for value in initializers:
-        value.name = _unused(str(value.name), taken)
         model.graph.register_initializer(value)
-    common.RemoveUnusedNodesPass()(model)
-    for node in list(model.graph.all_nodes()):
-        if node.op_type == "Identity" and not node.outputs[0].is_graph_output():
-            _bypass(node, node.inputs[0], sites)
-    for node in reversed(list(model.graph.all_nodes())):
-        if node.op_type == EITHER:
-            _bypass(node, node.inputs[1 if is_only_summed(node.outputs[0]) else 0], sites)
-    common.RemoveUnusedNodesPass()(model)
-    fuse(model, sites)
-    common.RemoveUnusedNodesPass()(model)
-    made = {value for node in model.graph for value in node.outputs}
-    for value in list(sites):
-        if value in made and not value.is_graph_output():
-            value.name = sites[value].name
-        else:
-            del sites[value]
-    _name(model, taken, sites)
-
-
-def _bypass(node: ir.Node, source: ir.Value | None, sites: dict[ir.Value, Site]) -> None:
-    assert source is not None and node.graph is not None
-    if (result := node.outputs[0]) in sites:
-        sites.setdefault(source, sites.pop(result))
-    result.replace_all_uses_with(source)
-    node.graph.remove(node, safe=True)
-
-
-def _name(model: ir.Model, taken: set[str], sites: dict[ir.Value, Site]) -> None:
-    """A value that has a site keeps its name, so that no other takes it."""
-    names: set[str] = set()
-    for value in sites:
-        value.name = _unused(str(value.name), taken)
+    _simplify(model, tags)
+    inner = {value for node in model.graph for value in node.outputs if not value.is_graph_output()}
+    tags = {value: tag for value, tag in tags.items() if value in inner}
+    for value, tag in tags.items():
+        value.name = tag.name
+    # They come first, so that no other takes their names. NameFixPass goes by graph order.
+    _make_unique(tags, taken)
     for graph in model.graphs():
         own = () if graph is model.graph else (*graph.inputs, *graph.initializers.values())
-        for value in (*own, *(value for node in graph for value in node.outputs)):
-            if value not in sites:
-                value.name = _unused(value.name or "value", taken)
-            # tf2onnx's shapes are at times wrong, and its names for dims mean nothing.
-            if value.producer() and not value.is_graph_output():
-                value.shape = value.type = None
-        for node in graph:
-            node.name = _unused(node.name or node.op_type, names)
+        values = (*own, *(value for node in graph for value in node.outputs))
+        _make_unique((value for value in values if value not in tags), taken)
+    _make_unique((node for graph in model.graphs() for node in graph), set())
+    return tags
 
 
-def _unused(name: str, taken: set[str]) -> str:
-    if name in taken:
-        name = next(n for i in range(len(taken), 1 << 62) if (n := f"{name}_{i}") not in taken)
-    taken.add(name)
-    return name
+def _simplify(model: ir.Model, tags: dict[ir.Value, Tag]) -> None:
+    """Remove Identity, Either and dead nodes, and fold constants.
+
+    A value's tag moves to the value that replaces it, which IdentityEliminationPass cannot do.
+    """
+
+    def remove(node: ir.Node, source: ir.Value) -> None:
+        if node.outputs[0] in tags:
+            tags.setdefault(source, tags.pop(node.outputs[0]))
+        bypass(node, source)
+
+    RemoveUnusedNodesPass()(model)
+    for node in list(model.graph.all_nodes()):
+        if node.op_type == "Identity" and not node.outputs[0].is_graph_output():
+            remove(node, operand(node))
+    for node in reversed(list(model.graph.all_nodes())):
+        if node.op_type == EITHER:
+            remove(node, operand(node, 1 if is_only_summed(node.outputs[0]) else 0))
+    RemoveUnusedNodesPass()(model)
+    for node, result in fold_constants(model):
+        tags.pop(result, None)  # It has other elements now.
+        remove(node, result)
+    RemoveUnusedNodesPass()(model)
 
 
-def _reads(node: ir.Node) -> Iterator[ir.Value]:
-    yield from (value for value in node.inputs if value is not None)
-    for attribute in node.attributes.values():
-        if attribute.type == ir.AttributeType.GRAPH:
-            for inner in attribute.as_graph():
-                yield from _reads(inner)
+def _make_unique(named: Iterable[ir.Value | ir.Node], taken: set[str]) -> None:
+    for each in named:
+        stem = each.name or (each.op_type if isinstance(each, ir.Node) else "value")
+        each.name = unused_name(stem, taken, start=len(taken))
 
 
-def in_order(nodes: list[ir.Node]) -> Iterator[ir.Node]:
-    """Each node after those that it reads. `Graph.sort` needs the enclosing graphs finished."""
-    places: dict[ir.Node | None, int] = {node: index for index, node in enumerate(nodes)}
-    readers: list[list[int]] = [[] for _ in nodes]
-    missing = []
-    for index, node in enumerate(nodes):
-        sources = {places[v.producer()] for v in _reads(node) if v.producer() in places}
-        missing.append(len(sources))
-        for source in sources:
-            readers[source].append(index)
-    ready = [index for index, count in enumerate(missing) if not count]
-    while ready:
-        yield nodes[index := heapq.heappop(ready)]
-        for reader in readers[index]:
-            missing[reader] -= 1
-            if not missing[reader]:
-                heapq.heappush(ready, reader)
+def clear_value_info(model: ir.Model, typed: Collection[str] = ()) -> None:
+    """Forget what is stated of the intermediate tensors, but for the dtypes of those in `typed`."""
+    for value in (value for node in nodes_of(model.graph) for value in node.outputs):
+        if not value.is_graph_output():
+            value.shape = value.doc_string = None
+            value.metadata_props.clear()
+            if value.name not in typed:
+                value.type = None
+
+
+def sorted_nodes(nodes: Sequence[ir.Node]) -> Iterator[ir.Node]:
+    """Sort topologically, always taking the first node that is ready, unlike `Graph.sort`."""
+    places, sorter = {node: i for i, node in enumerate(nodes)}, graphlib.TopologicalSorter[int]()
+    for node, place in places.items():
+        readers = [node, *(inner for graph in subgraphs_of(node) for inner in nodes_of(graph))]
+        sources = (source for reader in readers for source in reader.predecessors())
+        sorter.add(place, *{places[source] for source in sources if source in places})
+    sorter.prepare()
+    ready: list[int] = []
+    while sorter.is_active():
+        for place in sorter.get_ready():
+            heapq.heappush(ready, place)
+        sorter.done(place := heapq.heappop(ready))
+        yield nodes[place]

@@ -1,31 +1,24 @@
-"""Store each weight in the layout that its op takes, and give a convolution its bias."""
+"""Constant folding: store each weight in the layout that its op takes, and fuse Conv with Add."""
 
 from __future__ import annotations
 
-from typing import TypeVar
+from collections.abc import Iterator
 
 import numpy as np
 import onnx_ir as ir
 
+from dltypes.ir.builder import store
+from dltypes.ir.nodes import operand
 from dltypes.protocols import Array
 
-Site = TypeVar("Site")
 
-
-def fuse(model: ir.Model, sites: dict[ir.Value, Site]) -> None:
+def fold_constants(model: ir.Model) -> Iterator[tuple[ir.Node, ir.Value]]:
+    """Yield each node whose work was folded away, with the value that is to take its place."""
     for node in list(model.graph.all_nodes()):
-        if node.op_type == "Add":
-            result = _with_bias(node)
+        if node.op_type == "Add" and _fuse_bias(node):
+            yield node, operand(node)
         elif (array := _rearranged(node)) is not None:
-            result = _stored(node.inputs[0], array)
-        else:
-            continue
-        if result is not None and node.graph is not None:
-            sites.pop(result, None)
-            if node.outputs[0] in sites:
-                sites[result] = sites.pop(node.outputs[0])
-            node.outputs[0].replace_all_uses_with(result)
-            node.graph.remove(node, safe=True)
+            yield node, store(operand(node), np.asarray(array, order="C"))
 
 
 def _array(value: ir.Value | None) -> Array | None:
@@ -33,15 +26,8 @@ def _array(value: ir.Value | None) -> Array | None:
 
 
 def _own_array(value: ir.Value | None) -> Array | None:
-    """Of a weight that nothing else reads."""
+    """Return the array of an initializer that has one consumer."""
     return _array(value) if value is not None and len(value.uses()) == 1 else None
-
-
-def _stored(value: ir.Value | None, array: Array) -> ir.Value:
-    assert value is not None
-    value.const_value = ir.Tensor(np.asarray(array, order="C"), name=value.name)
-    value.shape = ir.Shape(array.shape)
-    return value
 
 
 def _rearranged(node: ir.Node) -> Array | None:
@@ -61,17 +47,17 @@ def _rearranged(node: ir.Node) -> Array | None:
     return array.squeeze(numbers) if node.op_type == "Squeeze" else np.expand_dims(array, numbers)
 
 
-def _with_bias(add: ir.Node) -> ir.Value | None:
-    """The result of the convolution before it, once that adds the bias itself."""
-    x, bias = add.inputs
-    conv = None if x is None or len(x.uses()) != 1 else x.producer()
+def _fuse_bias(add: ir.Node) -> bool:
+    """Give the Conv before an Add that constant as its bias, if it has one for each channel."""
+    x, bias = operand(add), operand(add, 1)
+    conv = x.producer() if len(x.uses()) == 1 else None
     if conv is None or conv.op_type != "Conv" or len(conv.inputs) != 2:
-        return None
+        return False
     if (array := _own_array(bias)) is None or (kernel := _array(conv.inputs[1])) is None:
-        return None
+        return False
     column = (len(kernel), *[1] * (kernel.ndim - 2))
     if array.shape not in (column, (1, *column)) or conv.graph is not add.graph:
-        return None
+        return False
     conv.resize_inputs(3)
-    conv.replace_input_with(2, _stored(bias, array.ravel()))
-    return x
+    conv.replace_input_with(2, store(bias, array.ravel()))
+    return True

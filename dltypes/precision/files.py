@@ -11,10 +11,10 @@ from onnx_ir.passes import common as passes
 from dltypes.errors import RunError
 from dltypes.ir import serialize
 from dltypes.ir.builder import bypass, store, unused_name
+from dltypes.ir.cleanup import clear_value_info
 from dltypes.ir.nodes import nodes_of, op_of, operand, values_of
 from dltypes.precision.graph import (
     INNER,
-    clear_value_info,
     clone,
     constants_of,
     dtype_of,

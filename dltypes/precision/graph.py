@@ -16,6 +16,7 @@ import onnx_ir as ir
 
 from dltypes.core.dtype import DTYPES, HALVES, DType
 from dltypes.core.dtype_names import ONNX_CODES
+from dltypes.ir.cleanup import clear_value_info
 from dltypes.ir.nodes import nodes_of, op_of, values_of
 from dltypes.protocols import Array
 
@@ -142,16 +143,6 @@ def remove_unused_constants(model: ir.Model) -> None:
     for value in constants_of(model):
         if not value.uses():
             del model.graph.initializers[str(value.name)]
-
-
-def clear_value_info(model: ir.Model, typed: Collection[str] = ()) -> None:
-    """Forget what is stated of the intermediate tensors, but for the dtypes of those in `typed`."""
-    for value in (value for node in nodes_of(model.graph) for value in node.outputs):
-        if not value.is_graph_output():
-            value.shape = value.doc_string = None
-            value.metadata_props.clear()
-            if value.name not in typed:
-                value.type = None
 
 
 def weights_to_inputs(model: ir.Model, embedded: Collection[str] = ()) -> dict[str, Array]:

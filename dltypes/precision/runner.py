@@ -13,10 +13,10 @@ import onnx_ir as ir
 from dltypes.core.dtype import HALVES, DType
 from dltypes.errors import MissingKernelError, RunError, UsageError, root_cause
 from dltypes.ir.builder import Builder
+from dltypes.ir.cleanup import clear_value_info
 from dltypes.precision.graph import (
     FLOAT32,
     FLOAT64,
-    clear_value_info,
     constants_of,
     dtype_of,
     dtypes_of,

@@ -10,10 +10,10 @@ import onnx_ir as ir
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import ONNX_CODES
 from dltypes.formats.onnx.schemas import OpSignature, signature_of, variable_at
+from dltypes.ir.cleanup import clear_value_info
 from dltypes.ir.nodes import attribute, nodes_of, op_of, values_of
 from dltypes.precision.graph import (
     CONTROL_FLOW,
-    clear_value_info,
     dtype_of,
     original_name,
     set_dtype,

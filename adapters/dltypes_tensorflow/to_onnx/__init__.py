@@ -23,14 +23,13 @@ from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature, name_anonymous_dims
 from dltypes.errors import RunError, UsageError, listing, root_cause
 from dltypes.inference.exported_dims import with_inferred_dims
-from dltypes.ir.cleanup import tidy
+from dltypes.ir.cleanup import clean_up, clear_value_info
 from dltypes.ir.untranslatable import as_error
 from dltypes.protocols import Array, Feeds, WithoutHints
 from dltypes.system.quiet import without_logging
-from dltypes_tensorflow.to_onnx.programs import Library, Site
+from dltypes_tensorflow.to_onnx.programs import Library, Site, replayed
 from dltypes_tensorflow.to_onnx.refusals import for_dtype
 from dltypes_tensorflow.to_onnx.region import Region, Shared, typed
-from dltypes_tensorflow.to_onnx.replay import replayed
 from dltypes_tensorflow.to_onnx.translating import translate
 from dltypes_tensorflow.to_onnx.values import Opaque, Weight
 from dltypes_tensorflow.to_onnx.walk import walk
@@ -108,7 +107,7 @@ class FunctionSource(WithoutHints):
         except Exception as error:
             raise RunError(_cause(error)) from error
 
-    def export_onnx(self) -> Any:
+    def export_onnx(self) -> ir.Model:
         return self._model
 
 
@@ -127,7 +126,7 @@ def _convert(shared: Shared, function: Any, signature: Signature) -> ir.Model:
         value.shape = ir.Shape([d if isinstance(d, int) else str(d) for d in spec.shape or ()])
         shared.dims[value] = spec.shape
         arguments.append(region.give(value, x.dtype, x.shape))
-        region.set_origins(arguments[-1], frozenset([name]))
+        region.origins[arguments[-1].name] = frozenset([name])
     arguments += _captures(region, function)
     results = walk(region, shared.library.main, arguments, calls=())
     named = zip(signature.outputs, results, strict=True)
@@ -140,7 +139,9 @@ def _convert(shared: Shared, function: Any, signature: Signature) -> ir.Model:
     for node in ir.traversal.RecursiveGraphIterator(graph):
         graph.opset_imports.setdefault(node.domain, 2 if node.domain == "ai.onnx.ml" else 1)
     model = ir.Model(graph, ir_version=_IR_VERSION, producer_name="dltypes")
-    tidy(model, shared.initializers, shared.sites)
+    shared.sites = clean_up(model, shared.initializers, shared.sites)
+    # tf2onnx's shapes are at times wrong, and its names for dims mean nothing.
+    clear_value_info(model)
     return model
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from dltypes_tensorflow.to_onnx.flat import ancestors
 from dltypes_tensorflow.to_onnx.lists import Filled, Growing, Reserved, with_item, zeros_for
 from dltypes_tensorflow.to_onnx.programs import shapes_of
 from dltypes_tensorflow.to_onnx.refusals import Unsupported
@@ -25,17 +26,17 @@ def _captured(inner: Region, outer: Region, value: Any) -> Any:
     return value if isinstance(value, Opaque) else inner.capture(value, outer)
 
 
-def _tensor(value: Any) -> Any:
+def _tensor(value: Any) -> tf.Tensor:
     if isinstance(value, Opaque) and not isinstance(value, Filled):
         raise Unsupported("it passes on a resource, or a list that is not filled")
     return value.items if isinstance(value, Filled) else value
 
 
-def _like(value: Any, x: Any) -> Any:
+def _like(value: Any, x: tf.Tensor) -> Any:
     return Filled(x) if isinstance(value, Filled) else x
 
 
-def _if(call: Call, condition: Any, *arguments: Any) -> Sequence[Any]:
+def _if(call: Call, condition: tf.Tensor, *arguments: Any) -> Sequence[Any]:
     if condition.shape.rank not in (0, None):
         raise Unsupported("its condition is not a scalar")
     if (flag := known(condition)) is not None:
@@ -49,7 +50,7 @@ def _if(call: Call, condition: Any, *arguments: Any) -> Sequence[Any]:
         tf.TensorSpec(a.shape.most_specific_compatible_shape(b.shape), a.dtype)
         for a, b in zip(*(map(_tensor, each) for each in results), strict=True)
     ]
-    made = call.region.ops("If", tf.cast(condition, tf.bool), like=specs, name=call.name, **graphs)
+    made = call.region.add("If", tf.cast(condition, tf.bool), like=specs, name=call.name, **graphs)
     return [*map(_like, results[0], made)]
 
 
@@ -90,7 +91,7 @@ class _While:
         bounds = [None, first] if count is None else [tf.cast(count, tf.int64), tf.constant(True)]
         inputs = [*bounds, *(_tensor(self.start[place]) for place in self.carried)]
         specs = [*self.carried.values(), *stacked]
-        made = self.outer.ops("Loop", *inputs, like=specs, name=self.call.name, body=body)
+        made = self.outer.add("Loop", *inputs, like=specs, name=self.call.name, body=body)
         final = list(self.start)
         for place, x in zip([*self.carried, *written], made, strict=True):
             if place in written:
@@ -108,23 +109,24 @@ class _While:
                     return int(stride)
         return None
 
-    def _trip_count(self) -> Any:
+    def _trip_count(self) -> tf.Tensor | None:
         """None unless the condition holds counters below limits that the loop leaves alone."""
         probes, places = list(self.start), {}
         for place, spec in self.carried.items():
             x = self.outer.give(self.outer.take(_tensor(probes[place])), spec.dtype, spec.shape)
             probes[place], places[x.name] = _like(probes[place], x), place
-        holes = len(self.outer.nodes)
+        holes = len(self.outer.builder.pending)
         waiting, counts = self.call.run("cond", self.outer, probes), []
         while waiting:
             op = waiting.pop().op
             if op.type == "LogicalAnd":
                 waiting += op.inputs
                 continue
-            if op.type not in ("Less", "LessEqual") or len(self.outer.nodes) > holes:
+            if op.type not in ("Less", "LessEqual") or len(self.outer.builder.pending) > holes:
                 return None
             counter, limit = places.get(op.inputs[0].name), op.inputs[1]
-            if counter is None or limit.shape.rank != 0 or _depends_on(limit, places):
+            is_fixed = places.keys().isdisjoint(f"{name}:0" for name in ancestors([limit]))
+            if counter is None or limit.shape.rank != 0 or not is_fixed:
                 return None
             if (stride := self._stride(counter) or 0) < 1:
                 return None
@@ -146,44 +148,28 @@ class _While:
                     return None, item
         raise Unsupported("step i must write item i of each TensorArray that it fills")
 
-    def _placed(self, place: int, index: int | None, rows: Any, count: Any) -> Any:
+    def _placed(
+        self, place: int, index: int | None, rows: tf.Tensor, count: tf.Tensor | None
+    ) -> tf.Tensor:
         length = self.start[place].length
         if index is not None:
             if known(length) == 1:
                 return rows[-1:]
-            return with_item(self.outer, zeros_for(length, rows[-1]), index, rows[-1])
-        if count is not None and (count is length or _is_same_number(count, length)):
+            return with_item(zeros_for(length, rows[-1]), index, rows[-1])
+        number = None if count is None else known(count)
+        if count is length or (number is not None and number == known(length)):
             return rows
         rest = tf.concat([[length - tf.shape(rows)[0]], tf.shape(rows)[1:]], 0)
         return tf.concat([rows, tf.zeros(rest, rows.dtype)], 0)
 
 
-def _steps(first: Any, limit: Any, stride: int, is_inclusive: bool) -> Any:
+def _steps(first: tf.Tensor, limit: tf.Tensor, stride: int, is_inclusive: bool) -> tf.Tensor:
     if known(first) == 0 and stride == 1 and not is_inclusive:
         return limit
     return tf.maximum(limit - first + (stride - 1 + is_inclusive), 0) // stride
 
 
-def _is_same_number(a: Any, b: Any) -> bool:
-    return (number := known(a)) is not None and bool(number == known(b))
-
-
-def _depends_on(x: Any, names: dict[str, int]) -> bool:
-    seen, waiting = set(), [x]
-    while waiting:
-        if (x := waiting.pop()).name not in seen:
-            seen.add(x.name)
-            waiting += x.op.inputs
-    return not seen.isdisjoint(names)
-
-
-def _while(call: Call, *start: Any) -> Sequence[Any]:
-    return _While(call, start).results()
-
-
 RULES: dict[str, Callable[..., Sequence[Any]]] = {
-    "If": _if,
-    "StatelessIf": _if,
-    "While": _while,
-    "StatelessWhile": _while,
+    **dict.fromkeys(["If", "StatelessIf"], _if),
+    **dict.fromkeys(["While", "StatelessWhile"], lambda call, *x: _While(call, x).results()),
 }

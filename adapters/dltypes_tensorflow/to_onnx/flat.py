@@ -23,7 +23,7 @@ _PLAIN_DTYPES = frozenset(
     "float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool string "
     "complex64 complex128".split()
 )
-# tf2onnx's handlers that are right for every use that the rules in `mending` leave to them.
+# tf2onnx's handlers that are right for every use that the rules leave to them.
 HANDLED = frozenset(
     """Abs Acos Acosh Add AddN AddV2 All Any AsString Asin Asinh Atan Atanh BatchToSpaceND
     Cast Ceil Concat ConcatV2 Const Cos Cosh Cumsum DepthToSpace Div DynamicPartition
@@ -42,7 +42,7 @@ UNCHANGED = frozenset(["Greater", "Less", "Log"])
 
 
 def convert_flat(
-    graph: Any, given: Sequence[str], wanted: Sequence[str], refusals: list[Refusal]
+    graph: tf.Graph, given: Sequence[str], wanted: Sequence[str], refusals: list[Refusal]
 ) -> ir.Graph | None:
     """With an output for each wanted tensor. None, with the reasons added, if it cannot be."""
     with graph.as_default():
@@ -70,7 +70,7 @@ def convert_flat(
             raise RunError(f"tf2onnx failed: {root_cause(error)}", hint) from error
 
 
-def _mapped(stored: Any, inputs: list[str], outputs: list[str]) -> Any:
+def _mapped(stored: Any, inputs: list[str], outputs: list[str]) -> Graph:
     """Op by op. tf2onnx's rewriters and optimizers match patterns too loosely, so none is run."""
     with tf.Graph().as_default() as fresh:
         tf.import_graph_def(stored, name="")
@@ -88,7 +88,7 @@ def _mapped(stored: Any, inputs: list[str], outputs: list[str]) -> Any:
     return graph
 
 
-def ancestors(tensors: Sequence[Any]) -> dict[str, Any]:
+def ancestors(tensors: Sequence[tf.Tensor]) -> dict[str, tf.Operation]:
     """The ops that the tensors come from, by name."""
     found, waiting = {}, [x.op for x in tensors]
     while waiting:
@@ -99,7 +99,7 @@ def ancestors(tensors: Sequence[Any]) -> dict[str, Any]:
 
 
 @contextmanager
-def _failures(ops: dict[str, Any], refusals: list[Refusal]) -> Iterator[None]:
+def _failures(ops: dict[str, tf.Operation], refusals: list[Refusal]) -> Iterator[None]:
     """tf2onnx only logs what it cannot convert, and leaves the node as it was."""
 
     class Listener(logging.Handler):

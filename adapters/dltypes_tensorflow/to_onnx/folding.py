@@ -12,7 +12,7 @@ from dltypes_tensorflow.to_onnx.region import Region, known
 _MAX_RESULT = 1024
 
 
-def folded(region: Region, op: Any) -> list[Any] | None:
+def folded(region: Region, op: tf.Operation) -> list[tf.Tensor] | None:
     may_measure = op.type in ("Shape", "Rank", "Size", "StridedSlice")
     if may_measure and (value := _from_static_shape(region, op)) is not None:
         return [tf.constant(value, op.outputs[0].dtype)]
@@ -29,7 +29,7 @@ def folded(region: Region, op: Any) -> list[Any] | None:
     return [tf.constant(a, x.dtype) for a, x in zip(results, op.outputs, strict=True)]
 
 
-def _from_static_shape(region: Region, op: Any) -> Any:
+def _from_static_shape(region: Region, op: tf.Operation) -> Any:
     x = op.inputs[0]
     if op.type == "Rank":
         return x.shape.rank
@@ -46,7 +46,7 @@ def _from_static_shape(region: Region, op: Any) -> Any:
     return picked if (picked >= 0).all() else None
 
 
-def _computed(op: Any, arrays: list[Any]) -> list[Any]:
+def _computed(op: tf.Operation, arrays: list[Any]) -> list[Any]:
     definition = op.op_def
     with context.eager_mode(), tf.device("/cpu:0"):
         rest = [tf.constant(a, x.dtype) for a, x in zip(arrays, op.inputs, strict=True)]

@@ -6,12 +6,10 @@ that behind itself, until the Transpose before the next window cancels it.
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import tensorflow as tf
 
-from dltypes_tensorflow.to_onnx.region import Region, known
+from dltypes_tensorflow.to_onnx.region import known
 
 _ELEMENTWISE = frozenset(
     """Abs Add AddN AddV2 Cast Ceil Elu Equal Erf Erfc Exp Expm1 Floor Greater GreaterEqual IsNan
@@ -30,22 +28,22 @@ def _to_last(rank: int) -> tuple[int, ...]:
     return (0, *range(2, rank), 1)
 
 
-def channels_first(x: Any) -> Any:
+def channels_first(x: tf.Tensor) -> tf.Tensor:
     return tf.transpose(x, to_first(x.shape.rank))
 
 
-def channels_last(x: Any) -> Any:
+def channels_last(x: tf.Tensor) -> tf.Tensor:
     return tf.transpose(x, _to_last(x.shape.rank))
 
 
-def kept_first(x: Any) -> Any:
+def kept_first(x: tf.Tensor) -> tf.Tensor | None:
     """The tensor with its channels first, if it is made from that."""
     if x.op.type != "Transpose" or (order := known(x.op.inputs[1])) is None or order.size < 4:
         return None
     return x.op.inputs[0] if tuple(order) == _to_last(order.size) else None
 
 
-def with_channels_first(region: Region, op: Any, *inputs: Any) -> Any:
+def with_channels_first(op: tf.Operation, *inputs: tf.Tensor) -> tf.Tensor | None:
     if op.type == "Transpose":
         return _composed(*inputs)
     first = next((x for x in map(kept_first, inputs) if x is not None), None)
@@ -53,7 +51,7 @@ def with_channels_first(region: Region, op: Any, *inputs: Any) -> Any:
         return None
     rank, x = first.shape.rank, inputs[0]
 
-    def again(*operands: Any) -> Any:
+    def again(*operands: tf.Tensor) -> tf.Tensor:
         return op.graph.create_op(op.type, [*operands], attrs=dict(op.node_def.attr)).outputs[0]
 
     if op.type in _ELEMENTWISE and op.outputs[0].shape.rank == rank:
@@ -73,7 +71,7 @@ def with_channels_first(region: Region, op: Any, *inputs: Any) -> Any:
     return again(first, moved) if over_space else None
 
 
-def _aligned(x: Any, rank: int) -> Any:
+def _aligned(x: tf.Tensor, rank: int) -> tf.Tensor:
     """An operand that broadcasts against channels first as it did against channels last."""
     if x.shape.num_elements() == 1:
         return x
@@ -84,7 +82,7 @@ def _aligned(x: Any, rank: int) -> Any:
     return channels_first(x)
 
 
-def _composed(x: Any, perm: Any) -> Any:
+def _composed(x: tf.Tensor, perm: tf.Tensor) -> tf.Tensor | None:
     if (given := known(perm)) is None:
         return None
     order = given % max(given.size, 1)

@@ -9,22 +9,20 @@ from typing import Any
 import tensorflow as tf
 
 from dltypes_tensorflow.to_onnx.refusals import Unsupported
-from dltypes_tensorflow.to_onnx.region import Region
+from dltypes_tensorflow.to_onnx.region import onnx_op
 from dltypes_tensorflow.to_onnx.values import Call, Opaque
 
 
 @dataclass(frozen=True, eq=False)
 class Filled(Opaque):
-    items: Any
-    dtype: Any = tf.variant
+    items: tf.Tensor
 
 
 @dataclass(frozen=True, eq=False)
 class Reserved(Opaque):
     """Nothing is written yet, so the shape of an item may be unknown."""
 
-    length: Any
-    dtype: Any = tf.variant
+    length: tf.Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,28 +30,27 @@ class Growing(Opaque):
     """A reserved list inside a loop's body, with the index and the item that this step writes."""
 
     place: int
-    written: tuple[Any, Any] | None = None
-    dtype: Any = tf.variant
+    written: tuple[tf.Tensor, tf.Tensor] | None = None
 
 
-def with_item(region: Region, items: Any, index: Any, item: Any) -> Any:
+def with_item(items: tf.Tensor, index: tf.Tensor, item: tf.Tensor) -> tf.Tensor:
     at = tf.reshape(tf.cast(index, tf.int64), [1, 1])
-    return region.op("ScatterND", items, at, tf.expand_dims(item, 0), like=items)
+    return onnx_op("ScatterND", items, at, tf.expand_dims(item, 0), like=items)
 
 
-def zeros_for(length: Any, item: Any) -> Any:
+def zeros_for(length: tf.Tensor, item: tf.Tensor) -> tf.Tensor:
     zeros = tf.zeros(tf.concat([[length], tf.shape(item)], 0), item.dtype)
     zeros.set_shape(tf.TensorShape([tf.get_static_value(length)]).concatenate(item.shape))
     return zeros
 
 
-def _items(held: Any) -> Any:
+def _items(held: Any) -> tf.Tensor:
     if not isinstance(held, Filled):
         raise Unsupported("the list is read before it is filled")
     return held.items
 
 
-def _set_item(call: Call, held: Any, index: Any, item: Any) -> Sequence[Any]:
+def _set_item(call: Call, held: Any, index: tf.Tensor, item: Any) -> Sequence[Any]:
     if call.node.attr["resize_if_index_out_of_bounds"].b or not tf.is_tensor(item):
         raise Unsupported("the list has no fixed size, or holds no tensors")
     if isinstance(held, Growing):
@@ -61,7 +58,7 @@ def _set_item(call: Call, held: Any, index: Any, item: Any) -> Sequence[Any]:
             raise Unsupported("one step writes two items")
         return [replace(held, written=(index, item))]
     items = zeros_for(held.length, item) if isinstance(held, Reserved) else _items(held)
-    return [Filled(with_item(call.region, items, index, item))]
+    return [Filled(with_item(items, index, item))]
 
 
 def _length(call: Call, held: Any) -> Sequence[Any]:

@@ -1,9 +1,10 @@
-"""A GraphDef and its functions, in one form."""
+"""A GraphDef and its functions in one form, which can be run node by node."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -37,18 +38,23 @@ class Program:
     arguments: list[Edge]
     results: list[Edge]
 
-    def in_order(self) -> Iterator[Any]:
-        """The nodes that the results need, each after its inputs."""
+    def run(
+        self, arguments: Sequence[Any], evaluate: Callable[[Any, list[Any]], Sequence[Any]]
+    ) -> list[Any]:
+        """Call `evaluate` on each node that the results need, with the values of its inputs."""
+        values = dict(zip(self.arguments, arguments, strict=True))
         entered: set[str] = set()
         waiting = [(edge.node, False) for edge in reversed(self.results)]
         while waiting:
             name, is_ready = waiting.pop()
             if is_ready:
-                yield self.nodes[name]
+                results = evaluate(self.nodes[name], [values[edge] for edge in self.inputs[name]])
+                values |= {Edge(name, number): x for number, x in enumerate(results)}
             elif name in self.nodes and name not in entered:
                 entered.add(name)
                 waiting.append((name, True))
                 waiting += [(edge.node, False) for edge in reversed(self.inputs[name])]
+        return [values[edge] for edge in self.results]
 
     def passes_on(self, index: int) -> bool:
         """Whether a loop's body returns this argument as it came."""
@@ -129,3 +135,26 @@ def _data(inputs: Iterable[str]) -> Iterator[str]:
 def _graph_edge(text: str) -> Edge:
     name, _, number = text.partition(":")
     return Edge(name, int(number or 0))
+
+
+def replayed(
+    function: Any, library: Library, sites: Sequence[Site], *inputs: tf.Tensor
+) -> list[tf.Tensor]:
+    """Run a function with its calls inlined. Return the tensor at each site, then its results."""
+    made: dict[tuple[str, ...], Sequence[Any]] = {}
+
+    def evaluate(calls: tuple[str, ...], node: Any, inputs: list[Any]) -> Sequence[tf.Tensor]:
+        graph, path = tf.compat.v1.get_default_graph(), (*calls, node.name)
+        if node.op in CALLS:
+            made[path] = library[node.attr["f"].func.name].run(inputs, partial(evaluate, path))
+        else:
+            made[path] = graph.create_op(node.op, inputs, attrs=attributes_of(node)).outputs
+        return made[path]
+
+    def main(*given: tf.Tensor) -> list[tf.Tensor]:
+        function.add_to_graph()  # Its loops and branches name functions of its own.
+        arguments = [*given, *map(tf.identity, function.captured_inputs)]
+        results = library.main.run(arguments, partial(evaluate, ()))
+        return [*(made[site.path][site.number] for site in sites), *results]
+
+    return list(tf.function(main, autograph=False)(*inputs))

@@ -7,6 +7,7 @@ translated before it is used, so a rule can be written in TensorFlow ops that ne
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,7 +17,8 @@ import onnx_ir as ir
 import tensorflow as tf
 
 from dltypes.core.dtype_names import TENSORFLOW_CODES
-from dltypes.ir.cleanup import in_order
+from dltypes.ir.builder import Builder
+from dltypes.ir.cleanup import sorted_nodes
 from dltypes.ir.untranslatable import Refusal
 from dltypes.protocols import Array
 from dltypes.symbolic.constraint import Constraint
@@ -32,7 +34,7 @@ class Shared:
 
     library: Library
     # What stands for an op's results: those themselves, if tf2onnx is to convert it.
-    translate: Callable[[Region, Any], Sequence[Any]]
+    translate: Callable[[Region, tf.Operation], Sequence[tf.Tensor]]
     opset: int = OPSET
     initializers: list[ir.Value] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)
@@ -42,30 +44,25 @@ class Shared:
     dims: dict[ir.Value, Any] = field(default_factory=dict)
     sites: dict[ir.Value, Site] = field(default_factory=dict)
 
-    def initializer(self, array: Array, name: str) -> ir.Value:
-        tensor = ir.Tensor(np.asarray(array, order="C"), name=name)
-        value = ir.Value(name=name, const_value=tensor, shape=tensor.shape)
-        value.dtype = tensor.dtype
-        self.initializers.append(value)
-        return value
-
 
 class Region:
     def __init__(self, shared: Shared) -> None:
         self.shared = shared
         self.graph = tf.Graph()
-        self.nodes: list[ir.Node] = []
+        self.graph.dltypes_region = self
+        self.builder = Builder(ir.Graph([], [], nodes=[]))
         self._given: dict[str, ir.Value] = {}
         self._taken: dict[str, ir.Value] = {}
-        self._origins: dict[str, frozenset[str]] = {}
-        self._translations: dict[str, Sequence[Any]] = {}
-        self._by_definition: dict[tuple[Any, ...], Sequence[Any]] = {}
-        self._makers: dict[str, Any] = {}
-        self._sites: dict[str, tuple[Any, Site]] = {}
+        self._translations: dict[str, Sequence[tf.Tensor]] = {}
+        self._by_definition: dict[tuple[Any, ...], Sequence[tf.Tensor]] = {}
+        self._makers: dict[str, tf.Operation] = {}
+        self._sites: dict[str, tuple[tf.Tensor, Site]] = {}
+        # tensor: the inputs of the model whose values it still has
+        self.origins: dict[str, frozenset[str]] = defaultdict(frozenset)
         # The names of the whole numbers that are computed from dims and small constants alone.
         self.sizes: set[str] = set()
 
-    def translated(self, x: Any) -> Any:
+    def translated(self, x: tf.Tensor) -> tf.Tensor:
         """A tensor with the same values, made only of holes and of ops that tf2onnx gets right."""
         if x.name in self._given:
             return x
@@ -77,7 +74,7 @@ class Region:
             result.set_shape(x.shape)
         return result
 
-    def _translation(self, op: Any) -> Sequence[Any]:
+    def _translation(self, op: tf.Operation) -> Sequence[tf.Tensor]:
         inputs, attributes = [*map(self.translated, op.inputs)], op.node_def.attr
         settings = sorted((k, v.SerializeToString()) for k, v in attributes.items())
         definition = op.type, *(x.name for x in inputs), *settings
@@ -92,21 +89,21 @@ class Region:
         self._makers |= {x.name: op for x in results[:1] if x.name not in definition}
         return results
 
-    def maker(self, x: Any) -> Any:
+    def maker(self, x: tf.Tensor) -> tf.Operation:
         """The op that a translated tensor stands for the first result of."""
         return self._makers.get(x.name, x.op)
 
-    def note_site(self, x: Any, site: Site) -> None:
+    def note_site(self, x: tf.Tensor, site: Site) -> None:
         self._sites.setdefault(x.name, (x, site))
 
-    def give(self, value: ir.Value, dtype: Any, shape: Any) -> Any:
+    def give(self, value: ir.Value, dtype: tf.DType, shape: tf.TensorShape) -> tf.Tensor:
         """An ONNX value as a TensorFlow tensor."""
         with self.graph.as_default():
             x = tf.compat.v1.placeholder(dtype, shape, "given")
         self._given[x.name] = value
         return x
 
-    def take(self, x: Any) -> ir.Value:
+    def take(self, x: tf.Tensor) -> ir.Value:
         """A TensorFlow tensor as an ONNX value."""
         x = self.translated(x)
         if x.name in self._given:
@@ -115,53 +112,39 @@ class Region:
             self._taken[x.name] = typed(x.dtype, x.shape)
         return self._taken[x.name]
 
-    def capture(self, x: Any, outer: Region) -> Any:
+    def capture(self, x: tf.Tensor, outer: Region) -> tf.Tensor:
         """A tensor of the enclosing graph. A small constant stays one, since it may be an axis."""
         if (array := known(x := outer.translated(x))) is not None:
             with self.graph.as_default():
                 return tf.constant(array, x.dtype)
         inner = self.give(outer.take(x), x.dtype, x.shape)
-        self.set_origins(inner, outer.origins(x))
+        self.origins[inner.name] = outer.origins[x.name]
         if x.name in outer.sizes:
             self.sizes.add(inner.name)
         return inner
 
-    def op(self, op_type: str, *inputs: Any, like: Any, **attributes: Any) -> Any:
-        """An ONNX node on TensorFlow tensors. `like` has the dtype and shape of its result."""
-        return self.ops(op_type, *inputs, like=[like], **attributes)[0]
-
-    def ops(
-        self,
-        op_type: str,
-        *inputs: Any,
-        like: Sequence[Any],
-        name: str | None = None,
-        **attributes: Any,
-    ) -> list[Any]:
-        """The same, for a node with several results."""
+    def add(
+        self, op_type: str, *inputs: Any, like: Sequence[Any], name: str = "", **attributes: Any
+    ) -> list[tf.Tensor]:
+        """Add an ONNX node on TensorFlow tensors. `like` has its results' dtypes and shapes."""
         values = [None if x is None else self.take(x) for x in inputs]
         results = [typed(x.dtype, x.shape) for x in like]
         name = name or f"{self.graph.get_name_scope()}/{op_type}".lstrip("/")
-        self.nodes.append(ir.node(op_type, values, attributes, outputs=results, name=name))
+        self.builder.add(op_type, values, results, attributes, name)
         return [self.give(v, x.dtype, x.shape) for v, x in zip(results, like, strict=True)]
 
-    def origins(self, x: Any) -> frozenset[str]:
-        """The inputs of the model whose values the tensor still has."""
-        return self._origins.get(x.name, frozenset())
-
-    def set_origins(self, x: Any, names: frozenset[str]) -> None:
-        self._origins[x.name] = names
-
-    def note_index(self, x: Any, rows: int) -> None:
+    def note_index(self, x: tf.Tensor, rows: int) -> None:
         """The tensor indexes a table, and so do the inputs that it comes from."""
         limits = self.shared.index_limits
-        for name in self.origins(x):
+        for name in self.origins[x.name]:
             limits[name] = min(rows, limits.get(name, rows))
 
-    def finish(self, name: str, inputs: Sequence[ir.Value], results: Sequence[Any]) -> ir.Graph:
+    def finish(
+        self, name: str, inputs: Sequence[ir.Value], results: Sequence[tf.Tensor]
+    ) -> ir.Graph:
         outputs = [typed(x.dtype, x.shape) for x in results]
         for x, output in zip(results, outputs, strict=True):
-            self.nodes.append(ir.node("Identity", [self.take(x)], outputs=[output]))
+            self.builder.add("Identity", [self.take(x)], [output])
         needed = ancestors([self.graph.get_tensor_by_name(name) for name in self._taken])
         used = {*self._given, *self._taken, *(x.name for op in needed.values() for x in op.inputs)}
         for x, site in self._sites.values():
@@ -172,24 +155,28 @@ class Region:
             if flat is not None:
                 made = self.splice(flat, [self._given[str(x.name)] for x in flat.inputs])
                 for value, stand_in in zip(made, self._taken.values(), strict=True):
-                    self.nodes.append(ir.node("Identity", [value], outputs=[stand_in]))
-        return ir.Graph(inputs, outputs, nodes=in_order(self.nodes), name=name)
+                    self.builder.add("Identity", [value], [stand_in])
+        return ir.Graph(inputs, outputs, nodes=sorted_nodes(self.builder.pending), name=name)
 
     def splice(self, graph: ir.Graph, arguments: Sequence[ir.Value]) -> list[ir.Value]:
         """Move a graph's nodes and weights here, and return its outputs."""
-        replaced = dict(zip(graph.inputs, arguments, strict=True))
-        results = [replaced.get(value, value) for value in graph.outputs]
-        graph.outputs.clear()
-        for old, new in replaced.items():
-            old.replace_all_uses_with(new)
         self.shared.initializers += graph.initializers.values()
         graph.initializers.clear()
-        self.nodes += (nodes := list(graph))
-        graph.remove(nodes)
-        return results
+        return self.builder.inline(graph, arguments)
 
 
-def typed(dtype: Any, shape: Any, name: str | None = None) -> ir.Value:
+def current() -> Region:
+    """Return the region of the default graph, in which a rule builds."""
+    region: Region = tf.compat.v1.get_default_graph().dltypes_region
+    return region
+
+
+def onnx_op(op_type: str, *inputs: Any, like: Any, **attributes: Any) -> tf.Tensor:
+    """Add an ONNX node with one result to the current region."""
+    return current().add(op_type, *inputs, like=[like], **attributes)[0]
+
+
+def typed(dtype: tf.DType, shape: tf.TensorShape, name: str | None = None) -> ir.Value:
     value = ir.Value(name=name, shape=None if shape.rank is None else ir.Shape(shape.as_list()))
     own = TENSORFLOW_CODES.get(dtype.as_datatype_enum)
     if own is not None and not dtype.is_quantized:
@@ -197,7 +184,7 @@ def typed(dtype: Any, shape: Any, name: str | None = None) -> ir.Value:
     return value
 
 
-def known(x: Any) -> Array | None:
+def known(x: tf.Tensor) -> Array | None:
     """The values of a small constant."""
     count = x.shape.num_elements()
     if x.op.type != "Const" or count > _MAX_COPIED:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -28,39 +27,36 @@ _ON_SIZES = _KEEPING | frozenset(
 _MAX_SIZE = 1 << 24
 
 
-def translate(region: Region, op: Any) -> Sequence[Any]:
+def translate(region: Region, op: tf.Operation) -> Sequence[tf.Tensor]:
     if op.type in PASSING:
         return list(op.inputs)
     with tf.name_scope(f"{op.name}/"):
         if (constants := folded(region, op)) is not None:
             return constants
         if op.type == "GatherV2" and (axis := known(op.inputs[2])) is not None:
-            _note_table(region, op.inputs[0], op.inputs[1], int(axis))
-        results = [*map(region.translated, _by_rule(region, op))]
+            table, indices, _ = op.inputs
+            if rows := table.shape.rank and table.shape[int(axis)]:
+                region.note_index(indices, rows)
+        results = [*map(region.translated, _by_rule(op))]
     for x, own in zip(results, op.outputs, strict=True):
         x.set_shape(own.shape)
         if op.type in _KEEPING:
-            region.set_origins(x, frozenset().union(*map(region.origins, op.inputs)))
+            region.origins[x.name] = frozenset().union(*(region.origins[y.name] for y in op.inputs))
         if x.dtype.is_integer and _makes_sizes(region, op):
             region.sizes.add(x.name)
     return results
 
 
-def _by_rule(region: Region, op: Any) -> Sequence[Any]:
+def _by_rule(op: tf.Operation) -> Sequence[tf.Tensor]:
     for rule in (layout.with_channels_first, *rules.RULES.get(op.type, ())):
-        if (made := rule(region, op, *op.inputs)) is not None:
+        if (made := rule(op, *op.inputs)) is not None:
             return made if isinstance(made, list) else [made]
     if op.op_def.is_stateful:  # tf2onnx would run it once, and store the result.
         raise Unsupported("")
     return list(op.outputs)
 
 
-def _note_table(region: Region, table: Any, indices: Any, axis: int) -> None:
-    if rows := table.shape.rank and table.shape[axis]:
-        region.note_index(indices, rows)
-
-
-def _makes_sizes(region: Region, op: Any) -> bool:
+def _makes_sizes(region: Region, op: tf.Operation) -> bool:
     if op.type == "Const":
         values = known(op.outputs[0])
         return values is not None and bool((np.abs(values.astype(float)) <= _MAX_SIZE).all())

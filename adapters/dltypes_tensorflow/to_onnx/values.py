@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 import tensorflow as tf
 
+from dltypes.ir.builder import store
 from dltypes.protocols import Array
 from dltypes_tensorflow.to_onnx.programs import Program
 from dltypes_tensorflow.to_onnx.region import Region
@@ -18,25 +20,27 @@ class Opaque:
     """A resource or a variant that ONNX has no form for."""
 
     DTYPES = (tf.resource, tf.variant)
+    dtype = tf.variant
 
-    def __init__(self, dtype: Any) -> None:
+    def __init__(self, dtype: tf.DType) -> None:
         self.dtype = dtype
 
 
 class Weight(Opaque):
     """A variable or a captured constant. tf2onnx never sees a float one, so it copies none."""
 
-    def __init__(self, name: str, array: Array, dtype: Any) -> None:
+    def __init__(self, name: str, array: Array, dtype: tf.DType) -> None:
         super().__init__(tf.resource)
         self._name, self._array, self._dtype = name, array, dtype
         self._value: ir.Value | None = None
 
-    def read(self, region: Region) -> Any:
+    def read(self, region: Region) -> tf.Tensor:
         if not self._dtype.is_floating:
             with region.graph.as_default():
                 return tf.constant(self._array, self._dtype)
         if self._value is None:
-            self._value = region.shared.initializer(self._array, self._name)
+            self._value = store(ir.Value(name=self._name), np.asarray(self._array, order="C"))
+            region.shared.initializers.append(self._value)
         return region.give(self._value, self._dtype, self._array.shape)
 
 
@@ -56,7 +60,3 @@ class Call:
 
     def run(self, key: str, region: Region, arguments: Sequence[Any]) -> list[Any]:
         return self.walk(region, self.function(key), arguments, f"{self.name}/")
-
-
-def as_tensor(value: Any) -> Any:
-    return tf.compat.v1.placeholder(value.dtype) if isinstance(value, Opaque) else value

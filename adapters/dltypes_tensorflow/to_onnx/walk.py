@@ -10,11 +10,11 @@ import tensorflow as tf
 
 from dltypes.ir.untranslatable import as_error
 from dltypes_tensorflow.to_onnx import control, layout, lists, xla
-from dltypes_tensorflow.to_onnx.programs import CALLS, Edge, Program, Site, attributes_of, shapes_of
+from dltypes_tensorflow.to_onnx.programs import CALLS, Program, Site, attributes_of, shapes_of
 from dltypes_tensorflow.to_onnx.refusals import Unsupported, for_op
 from dltypes_tensorflow.to_onnx.region import Region, typed
 from dltypes_tensorflow.to_onnx.translating import PASSING
-from dltypes_tensorflow.to_onnx.values import Call, Opaque, Weight, as_tensor
+from dltypes_tensorflow.to_onnx.values import Call, Opaque, Weight
 
 
 def walk(
@@ -25,18 +25,18 @@ def walk(
     calls: tuple[str, ...] | None = None,
 ) -> list[Any]:
     """`calls` lead to the program from the main one, unless it is inside control flow."""
-    values: dict[Edge, Any] = dict(zip(program.arguments, arguments, strict=True))
+
+    def evaluate(node: Any, inputs: list[Any]) -> Sequence[Any]:
+        path = None if calls is None else (*calls, node.name)
+        results = _run(call := Call(region, node, scope + node.name, walk, path), inputs)
+        for x, shape in zip(results, shapes_of(node), strict=False):
+            if tf.is_tensor(x) and x.shape.is_compatible_with(shape):
+                x.set_shape(shape)
+        _note_sites(call, results)
+        return results
+
     with region.graph.as_default():
-        for node in program.in_order():
-            inputs = [values[edge] for edge in program.inputs[node.name]]
-            path = None if calls is None else (*calls, node.name)
-            results = _run(call := Call(region, node, scope + node.name, walk, path), inputs)
-            for x, shape in zip(results, shapes_of(node), strict=False):
-                if tf.is_tensor(x) and x.shape.is_compatible_with(shape):
-                    x.set_shape(shape)
-            _note_sites(call, results)
-            values |= {Edge(node.name, index): x for index, x in enumerate(results)}
-    return [values[edge] for edge in program.results]
+        return program.run(arguments, evaluate)
 
 
 def _note_sites(call: Call, results: Sequence[Any]) -> None:
@@ -64,7 +64,7 @@ def _run(call: Call, inputs: list[Any]) -> Sequence[Any]:
     if any(value.HasField("func") or value.list.func for value in call.node.attr.values()):
         # What follows it cannot be built without its results.
         raise as_error([*refusals, for_op(op, call.name, why)])
-    made = _copied(call, [as_tensor(x) for x in inputs])
+    made = _copied(call, inputs)
     if not why and not any(x.dtype in Opaque.DTYPES for x in (*made.inputs, *made.outputs)):
         try:
             return [*map(call.region.translated, made.outputs)]
@@ -79,11 +79,11 @@ def _run(call: Call, inputs: list[Any]) -> Sequence[Any]:
     ]
 
 
-def _copied(call: Call, inputs: list[Any]) -> Any:
-    name = re.sub(r"^[^A-Za-z0-9.]+|[^\w./-]", "", call.name, flags=re.ASCII) or call.node.op
-    return call.region.graph.create_op(
-        call.node.op, inputs, name=name, attrs=attributes_of(call.node)
-    )
+def _copied(call: Call, inputs: list[Any]) -> tf.Tensor:
+    node = call.node
+    name = re.sub(r"^[^A-Za-z0-9.]+|[^\w./-]", "", call.name, flags=re.ASCII) or node.op
+    given = [tf.compat.v1.placeholder(x.dtype) if isinstance(x, Opaque) else x for x in inputs]
+    return call.region.graph.create_op(node.op, given, name=name, attrs=attributes_of(node))
 
 
 def _call(call: Call, *inputs: Any) -> Sequence[Any]:
@@ -98,12 +98,12 @@ def _read(call: Call, handle: Any) -> Sequence[Any]:
     return [handle.read(call.region)]
 
 
-def _gather(call: Call, handle: Any, indices: Any) -> Sequence[Any]:
+def _gather(call: Call, handle: Any, indices: tf.Tensor) -> Sequence[Any]:
     (table,), axis = _read(call, handle), call.node.attr["batch_dims"].i
     return [tf.raw_ops.GatherV2(params=table, indices=indices, axis=axis, batch_dims=axis)]
 
 
-def _gather_nd(call: Call, handle: Any, indices: Any) -> Sequence[Any]:
+def _gather_nd(call: Call, handle: Any, indices: tf.Tensor) -> Sequence[Any]:
     return [tf.gather_nd(_read(call, handle)[0], indices)]
 
 

@@ -14,7 +14,7 @@ from dltypes_tensorflow.to_onnx.refusals import Unsupported
 from dltypes_tensorflow.to_onnx.values import Call
 
 
-def call_module(call: Call, *inputs: Any) -> Sequence[Any]:
+def call_module(call: Call, *inputs: Any) -> Sequence[tf.Tensor]:
     try:
         import dltypes_stablehlo as stablehlo
     except ImportError as error:
@@ -27,13 +27,10 @@ def call_module(call: Call, *inputs: Any) -> Sequence[Any]:
     symbols = {str(dim) for dims in shared.dims.values() for dim in dims if isinstance(dim, Expr)}
     # No symbol of the model may stand for a dim of these by accident.
     stem = "operand" + "_" * max(map(len, symbols), default=0)
+    shapes = [shared.dims.get(v, list(x.shape)) for v, x in zip(values, inputs, strict=True)]
     arguments = [
-        stablehlo.Input(
-            f"{stem}_{index}",
-            np.dtype(x.dtype.as_numpy_dtype),
-            shared.dims.get(value, list(x.shape)),
-        )
-        for index, (x, value) in enumerate(zip(inputs, values, strict=True))
+        stablehlo.Input(f"{stem}_{index}", np.dtype(x.dtype.as_numpy_dtype), shapes[index])
+        for index, x in enumerate(inputs)
     ]
     platforms = [name.decode() for name in attributes["platforms"].list.s] or ["cpu"]
     made = stablehlo.translate(attributes["module"].s, arguments, platforms=platforms)

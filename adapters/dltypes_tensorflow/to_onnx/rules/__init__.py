@@ -14,7 +14,6 @@ from dltypes_tensorflow.to_onnx.rules import (  # noqa: F401  (they fill the tab
     quantizing,
     random,
     reductions,
-    resizing,
     scattering,
     shaping,
     slicing,

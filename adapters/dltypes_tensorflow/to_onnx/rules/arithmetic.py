@@ -3,50 +3,50 @@
 from __future__ import annotations
 
 from functools import reduce
-from typing import Any
 
 import tensorflow as tf
 
 from dltypes_tensorflow.to_onnx.refusals import Unsupported
-from dltypes_tensorflow.to_onnx.region import Region
-from dltypes_tensorflow.to_onnx.rules.table import along, number, rank_of, rule
+from dltypes_tensorflow.to_onnx.region import current, onnx_op
+from dltypes_tensorflow.to_onnx.rules.table import Op, Tensor, rule
+from dltypes_tensorflow.to_onnx.tensors import along, number, rank_of
 
 
 @rule("Xlogy", "Xdivy")
-def zero_at_zero(region: Region, op: Any, x: Any, y: Any) -> Any:
+def zero_at_zero(op: Op, x: Tensor, y: Tensor) -> Tensor:
     result = x * tf.math.log(y) if op.type == "Xlogy" else x / y
     return tf.where(tf.equal(x, 0), number(0, x), result)
 
 
 @rule("DivNoNan", "MulNoNan")
-def no_nan(region: Region, op: Any, x: Any, y: Any) -> Any:
+def no_nan(op: Op, x: Tensor, y: Tensor) -> Tensor:
     return tf.where(tf.equal(y, 0), number(0, x), x / y if op.type == "DivNoNan" else x * y)
 
 
 @rule("Select", "SelectV2")
-def select(region: Region, op: Any, condition: Any, a: Any, b: Any) -> Any:
+def select(op: Op, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
     """tf2onnx multiplies by the mask, which lets a NaN of the other side through."""
     if op.type == "Select" and condition.shape.rank == 1:
         condition = along(condition, 0, rank_of(a))
     if a.dtype == tf.bool:
         return (condition & a) | (~condition & b)
-    return region.op("Where", condition, a, b, like=op.outputs[0])
+    return onnx_op("Where", condition, a, b, like=op.outputs[0])
 
 
 @rule("Where")
-def places(region: Region, op: Any, x: Any) -> Any:
+def places(op: Op, x: Tensor) -> Tensor | None:
     return None if x.dtype == tf.bool else tf.where(tf.not_equal(x, 0))
 
 
 @rule("ClipByValue")
-def clip(region: Region, op: Any, x: Any, low: Any, high: Any) -> Any:
+def clip(op: Op, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
     """ONNX's Clip takes only scalars. A bound that is NaN is no bound."""
     x = tf.where(x > high, high, x)
     return tf.where(x < low, low, x)
 
 
 @rule("Equal", "NotEqual")
-def equal(region: Region, op: Any, x: Any, y: Any) -> None:
+def equal(op: Op, x: Tensor, y: Tensor) -> None:
     if x.dtype == tf.string:  # tf2onnx would read them as numbers.
         raise Unsupported("it compares strings")
     if op.outputs[0].shape.rank == 0 and (x.shape.rank or y.shape.rank):
@@ -54,39 +54,42 @@ def equal(region: Region, op: Any, x: Any, y: Any) -> None:
 
 
 @rule("AsString")
-def as_text(region: Region, op: Any, x: Any) -> None:
+def as_text(op: Op, x: Tensor) -> None:
     if not x.dtype.is_integer or op.get_attr("width") > 0:
         raise Unsupported("ONNX spells only plain integers as TensorFlow does")
 
 
 @rule("FloorMod", "Mod", "TruncateMod")
-def remainder(region: Region, op: Any, x: Any, y: Any) -> Any:
+def remainder(op: Op, x: Tensor, y: Tensor) -> Tensor:
     like = op.outputs[0]
     if x.dtype.is_integer and op.type == "FloorMod":
-        return region.op("Mod", x, y, like=like)
+        return onnx_op("Mod", x, y, like=like)
     if x.dtype.is_integer:  # ONNX Runtime's `fmod` goes through float64.
         return x - tf.truncatediv(x, y) * y
-    rest = region.op("Mod", x, y, like=like, fmod=1)
+    rest = onnx_op("Mod", x, y, like=like, fmod=1)
     if op.type != "FloorMod":
         return rest
     return tf.where(tf.not_equal(rest, 0) & tf.not_equal(rest < 0, y < 0), rest + y, rest)
 
 
 @rule("FloorDiv")
-def floor_divide(region: Region, op: Any, x: Any, y: Any) -> Any:
+def floor_divide(op: Op, x: Tensor, y: Tensor) -> Tensor:
     """ONNX divides integers towards 0."""
     if not x.dtype.is_integer:
         return tf.floor(x / y)
     if x.dtype.is_unsigned:
         return tf.truncatediv(x, y)
-    if {x.name, y.name} <= region.sizes:  # Shape inference follows this form, which may overflow.
+    if {
+        x.name,
+        y.name,
+    } <= current().sizes:  # This form may overflow, but inference follows it.
         return tf.truncatediv(x - x % y, y)
     is_above = tf.not_equal(x % y, 0) & tf.not_equal(x < 0, y < 0)
     return tf.truncatediv(x, y) - tf.cast(is_above, x.dtype)
 
 
 @rule("TruncateDiv")
-def truncate_divide(region: Region, op: Any, x: Any, y: Any) -> Any:
+def truncate_divide(op: Op, x: Tensor, y: Tensor) -> Tensor | None:
     """tf2onnx leaves the fraction on a float."""
     if x.dtype.is_integer:
         return None
@@ -95,19 +98,19 @@ def truncate_divide(region: Region, op: Any, x: Any, y: Any) -> Any:
 
 
 @rule("BitwiseAnd", "BitwiseOr", "BitwiseXor", "Invert")
-def bitwise(region: Region, op: Any, *operands: Any) -> Any:
+def bitwise(op: Op, *operands: Tensor) -> Tensor:
     name = "BitwiseNot" if op.type == "Invert" else op.type
-    return region.op(name, *operands, like=op.outputs[0])
+    return onnx_op(name, *operands, like=op.outputs[0])
 
 
 @rule("LeftShift", "RightShift")
-def shift(region: Region, op: Any, x: Any, count: Any) -> Any:
+def shift(op: Op, x: Tensor, count: Tensor) -> Tensor:
     """ONNX shifts only unsigned numbers. A negative one is shifted right with its bits flipped."""
     bits = 8 * x.dtype.size
     unsigned, count = tf.as_dtype(f"uint{bits}"), tf.maximum(tf.minimum(count, bits - 1), 0)
     keeps_sign = op.type == "RightShift" and not x.dtype.is_unsigned
     sign = tf.cast(x < 0, x.dtype) * -1 if keeps_sign else None
-    shifted = region.op(
+    shifted = onnx_op(
         "BitShift",
         tf.cast(x if sign is None else tf.bitwise.bitwise_xor(x, sign), unsigned),
         tf.cast(count, unsigned),
@@ -119,13 +122,13 @@ def shift(region: Region, op: Any, x: Any, count: Any) -> Any:
 
 
 @rule("AddN")
-def add_many(region: Region, op: Any, *terms: Any) -> Any:
+def add_many(op: Op, *terms: Tensor) -> Tensor | None:
     """ONNX's Sum takes only floats."""
     return reduce(tf.add, terms) if terms[0].dtype.is_integer else None
 
 
 @rule("Round", "Relu", "Relu6")
-def of_integers(region: Region, op: Any, x: Any) -> Any:
+def of_integers(op: Op, x: Tensor) -> Tensor | None:
     if not x.dtype.is_integer:
         return None
     if op.type == "Round":

@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import tensorflow as tf
 
 from dltypes_tensorflow.to_onnx.refusals import Unsupported
-from dltypes_tensorflow.to_onnx.region import Region
+from dltypes_tensorflow.to_onnx.region import onnx_op
 from dltypes_tensorflow.to_onnx.rules.sparse import compacted
-from dltypes_tensorflow.to_onnx.rules.table import counting, fixed, longs, rule, size_of
+from dltypes_tensorflow.to_onnx.rules.table import Op, Tensor, fixed, rule
+from dltypes_tensorflow.to_onnx.tensors import counting, longs, size_of
 
 
 @rule("NonMaxSuppressionV2")
-def suppress(region: Region, op: Any, boxes: Any, scores: Any, count: Any, overlap: Any) -> Any:
+def suppress(op: Op, boxes: Tensor, scores: Tensor, count: Tensor, overlap: Tensor) -> Tensor:
     """A score of -inf is never chosen."""
     return tf.image.non_max_suppression(boxes, scores, count, overlap, scores.dtype.min)
 
 
 @rule("NonMaxSuppressionV3", "NonMaxSuppressionV4", "NonMaxSuppressionV5")
-def suppress_hard(region: Region, op: Any, boxes: Any, *rest: Any) -> None:
+def suppress_hard(op: Op, boxes: Tensor, *rest: Tensor) -> None:
     if boxes.dtype != tf.float32:
         raise Unsupported("ONNX takes its boxes only in float32")
     # tf2onnx cuts the sigma to an integer before it checks that.
@@ -29,7 +29,7 @@ def suppress_hard(region: Region, op: Any, boxes: Any, *rest: Any) -> None:
 
 
 @rule("CombinedNonMaxSuppression")
-def suppress_by_class(region: Region, op: Any, boxes: Any, scores: Any, *limits: Any) -> Any:
+def suppress_by_class(op: Op, boxes: Tensor, scores: Tensor, *limits: Tensor) -> list[Tensor]:
     """tf2onnx pads with scores of 0 before it sorts, and so loses the boxes with less."""
     if boxes.shape[2] != 1:
         raise Unsupported("ONNX has only boxes that the classes share")
@@ -37,7 +37,7 @@ def suppress_by_class(region: Region, op: Any, boxes: Any, scores: Any, *limits:
     boxes, by_class = boxes[:, :, 0], tf.transpose(scores, [0, 2, 1])
     images, classes, count = (size_of(by_class, axis) for axis in range(3))
     like = tf.TensorSpec([None, 3], tf.int64)
-    chosen = region.op("NonMaxSuppression", boxes, by_class, each, overlap, least, like=like)
+    chosen = onnx_op("NonMaxSuppression", boxes, by_class, each, overlap, least, like=like)
     nothing = tf.fill([images, classes, count], -math.inf)
     kept = tf.tensor_scatter_nd_update(nothing, chosen, tf.gather_nd(by_class, chosen))
     total = tf.minimum(total, each * classes) if op.get_attr("pad_per_class") else total
@@ -57,16 +57,14 @@ def suppress_by_class(region: Region, op: Any, boxes: Any, scores: Any, *limits:
 
 
 @rule("CTCGreedyDecoder")
-def decode(region: Region, op: Any, logits: Any, lengths: Any) -> Any:
-    blank = op.get_attr("blank_index") + (
-        size_of(logits, 2) if op.get_attr("blank_index") < 0 else 0
-    )
+def decode(op: Op, logits: Tensor, lengths: Tensor) -> list[Tensor]:
+    if (blank := op.get_attr("blank_index")) < 0:
+        blank += size_of(logits, 2)
     labels = tf.transpose(tf.argmax(logits, 2))
     is_inside = counting(logits, 0) < tf.expand_dims(longs(lengths), 1)
     is_kept = is_inside & tf.not_equal(labels, blank)
     if op.get_attr("merge_repeated"):
-        is_kept &= tf.not_equal(
-            labels, tf.pad(labels, [[0, 0], [1, 0]], constant_values=-1)[:, :-1]
-        )
+        previous = tf.pad(labels, [[0, 0], [1, 0]], constant_values=-1)[:, :-1]
+        is_kept &= tf.not_equal(labels, previous)
     best = tf.where(is_inside, tf.transpose(tf.reduce_max(logits, 2)), tf.zeros([], logits.dtype))
     return [*compacted(labels, is_kept), -tf.reduce_sum(best, 1, keepdims=True)]

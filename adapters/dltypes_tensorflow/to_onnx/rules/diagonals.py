@@ -2,26 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from dltypes_tensorflow.to_onnx.region import Region
-from dltypes_tensorflow.to_onnx.rules.table import (
-    counting,
-    fixed,
-    longs,
-    number,
-    rank_of,
-    rule,
-    setting,
-    size_of,
-)
+from dltypes_tensorflow.to_onnx.rules.table import Op, Tensor, fixed, rule, setting
+from dltypes_tensorflow.to_onnx.tensors import counting, longs, number, rank_of, size_of
 
 
 @rule("MatrixBandPart")
-def band_part(region: Region, op: Any, x: Any, lower: Any, upper: Any) -> Any:
+def band_part(op: Op, x: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
     """tf2onnx multiplies by the mask, so an infinity outside the band becomes NaN."""
     above = counting(x, -1) - tf.expand_dims(counting(x, -2), 1)
     lower, upper = longs(lower), longs(upper)
@@ -34,34 +25,34 @@ class Band(NamedTuple):
 
     low: int
     high: int
-    rows: Any
-    columns: Any
+    rows: Tensor
+    columns: Tensor
     # For the diagonals above the main one, and for those below it.
     align: bytes
 
     @property
-    def longest(self) -> Any:
+    def longest(self) -> Tensor:
         return tf.minimum(self.rows + min(self.high, 0), self.columns - max(self.low, 0))
 
-    def length(self, d: Any) -> Any:
+    def length(self, d: Tensor) -> Tensor:
         return tf.minimum(self.rows + tf.minimum(d, 0), self.columns - tf.maximum(d, 0))
 
-    def start(self, d: Any) -> Any:
+    def start(self, d: Tensor) -> Tensor:
         upper, lower = (side == b"LEFT" for side in self.align.split(b"_"))
         is_left = ((d >= 0) & upper) | ((d <= 0) & lower)
         return tf.where(is_left, longs(0), self.longest - self.length(d))
 
 
-def _range(k: Any) -> tuple[int, int]:
+def _range(k: Tensor | None) -> tuple[int, int]:
     values = [0] if k is None else fixed(k, "range of diagonals").ravel().tolist()
     return values[0], values[-1]
 
 
-def _band(op: Any, k: Any, rows: Any, columns: Any) -> Band:
+def _band(op: Op, k: Tensor | None, rows: Tensor, columns: Tensor) -> Band:
     return Band(*_range(k), rows, columns, setting(op, "align", b"LEFT_LEFT"))
 
 
-def _picked(x: Any, count: int, places: Any) -> Any:
+def _picked(x: Tensor, count: int, places: Tensor) -> Tensor:
     """From the last `count` axes, by places in them once they are flattened."""
     if count == 2:
         lead = tf.shape(x, tf.int64)[:-2]
@@ -71,7 +62,7 @@ def _picked(x: Any, count: int, places: Any) -> Any:
 
 
 @rule("MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3")
-def read(region: Region, op: Any, x: Any, k: Any = None, padding: Any = None) -> Any:
+def read(op: Op, x: Tensor, k: Tensor | None = None, padding: Tensor | None = None) -> Tensor:
     band = _band(op, k, size_of(x, -2), size_of(x, -1))
     steps = tf.range(band.longest)
     if band.low == band.high:
@@ -84,7 +75,7 @@ def read(region: Region, op: Any, x: Any, k: Any = None, padding: Any = None) ->
     return tf.where(is_inside, _picked(x, 2, places * longs(is_inside)), padding)
 
 
-def _written(band: Band, diagonals: Any, elsewhere: Any) -> Any:
+def _written(band: Band, diagonals: Tensor, elsewhere: Tensor) -> Tensor:
     row, column = tf.expand_dims(tf.range(band.rows), 1), tf.range(band.columns)
     d = column - row
     is_inside = (d >= band.low) & (d <= band.high)
@@ -94,12 +85,12 @@ def _written(band: Band, diagonals: Any, elsewhere: Any) -> Any:
 
 
 @rule("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3")
-def write(region: Region, op: Any, x: Any, diagonals: Any, k: Any = None) -> Any:
+def write(op: Op, x: Tensor, diagonals: Tensor, k: Tensor | None = None) -> Tensor:
     return _written(_band(op, k, size_of(x, -2), size_of(x, -1)), diagonals, x)
 
 
 @rule("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3")
-def build(region: Region, op: Any, diagonals: Any, k: Any = None, *given: Any) -> Any:
+def build(op: Op, diagonals: Tensor, k: Tensor | None = None, *given: Tensor) -> Tensor:
     """A size of -1 is the least that holds the diagonals. With two of them, it is a square."""
     (low, high), length = _range(k), size_of(diagonals, -1)
     *stated, padding = given or (longs(-1), longs(-1), number(0, diagonals))

@@ -2,25 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import tensorflow as tf
 
 from dltypes_tensorflow.to_onnx.layout import channels_first, channels_last
-from dltypes_tensorflow.to_onnx.region import Region
-from dltypes_tensorflow.to_onnx.rules.table import (
-    along,
-    counting,
-    longs,
-    rank_of,
-    rule,
-    setting,
-    size_of,
-)
+from dltypes_tensorflow.to_onnx.region import onnx_op
+from dltypes_tensorflow.to_onnx.rules.table import Op, Tensor, rule, setting
+from dltypes_tensorflow.to_onnx.tensors import along, counting, longs, rank_of, size_of
 
 
 @rule("BiasAdd", "BiasAddV1")
-def bias_add(region: Region, op: Any, x: Any, bias: Any) -> Any:
+def bias_add(op: Op, x: Tensor, bias: Tensor) -> Tensor:
     """With channels first, tf2onnx adds along the last axis unless the bias is a constant."""
     is_first = setting(op, "data_format", b"").startswith(b"NC")
     return x + (along(bias, 1, rank_of(x)) if is_first else bias)
@@ -28,8 +19,13 @@ def bias_add(region: Region, op: Any, x: Any, bias: Any) -> Any:
 
 @rule("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 def batch_norm(
-    region: Region, op: Any, x: Any, scale: Any, offset: Any, mean: Any, variance: Any
-) -> Any:
+    op: Op,
+    x: Tensor,
+    scale: Tensor,
+    offset: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+) -> list[Tensor]:
     is_last, rank = op.get_attr("data_format").endswith(b"C"), rank_of(x)
     wide = tf.cast(channels_first(x) if is_last else x, scale.dtype)
     running = [mean, variance]
@@ -41,7 +37,7 @@ def batch_norm(
         pairs = zip(running, new, strict=True)
         running = new if share == 1 else [(1 - share) * old + share * own for old, own in pairs]
     operands = wide, scale, offset, mean, variance
-    result = region.op("BatchNormalization", *operands, like=wide, epsilon=op.get_attr("epsilon"))
+    result = onnx_op("BatchNormalization", *operands, like=wide, epsilon=op.get_attr("epsilon"))
     result = tf.cast(channels_last(result) if is_last else result, x.dtype)
     # The rest is scratch space for the gradient.
     scratch = [mean, variance, tf.zeros([], scale.dtype)]
@@ -49,7 +45,7 @@ def batch_norm(
 
 
 @rule("LRN")
-def local_response(region: Region, op: Any, x: Any) -> Any:
+def local_response(op: Op, x: Tensor) -> Tensor:
     """ONNX Runtime's sliding sum keeps the rounding of a large value that has left the window."""
     radius = op.get_attr("depth_radius")
     squares = tf.pad(tf.square(x), [[0, 0]] * 3 + [[radius, radius]])
@@ -60,13 +56,18 @@ def local_response(region: Region, op: Any, x: Any) -> Any:
 
 @rule("LSTMBlockCell")
 def lstm_cell(
-    region: Region, op: Any, x: Any, memory: Any, hidden: Any, kernel: Any, *vectors: Any
-) -> Any:
+    op: Op,
+    x: Tensor,
+    memory: Tensor,
+    hidden: Tensor,
+    kernel: Tensor,
+    *vectors: Tensor,
+) -> list[Tensor]:
     """Without peepholes, tf2onnx multiplies the memory by 0, which makes NaN of an infinity."""
     *peepholes, bias = vectors
     i, c, f, o = tf.split(tf.concat([x, hidden], 1) @ kernel + bias, 4, 1)
 
-    def gate(total: Any, place: int, seen: Any) -> Any:
+    def gate(total: Tensor, place: int, seen: Tensor) -> Tensor:
         return tf.sigmoid(total + seen * peepholes[place] if op.get_attr("use_peephole") else total)
 
     i, f, c = gate(i, 0, memory), gate(f + op.get_attr("forget_bias"), 1, memory), tf.tanh(c)
@@ -78,17 +79,17 @@ def lstm_cell(
 
 
 @rule("SoftmaxCrossEntropyWithLogits")
-def cross_entropy(region: Region, op: Any, logits: Any, labels: Any) -> Any:
+def cross_entropy(op: Op, logits: Tensor, labels: Tensor) -> list[Tensor]:
     """The loss and its gradient."""
     logs = tf.nn.log_softmax(logits)
     return [tf.reduce_sum(labels * -logs, 1), tf.nn.softmax(logits) - labels]
 
 
 @rule("SparseSoftmaxCrossEntropyWithLogits")
-def sparse_cross_entropy(region: Region, op: Any, logits: Any, labels: Any) -> Any:
+def sparse_cross_entropy(op: Op, logits: Tensor, labels: Tensor) -> list[Tensor]:
     """tf2onnx takes the logarithm of a softmax that may round to 0."""
     logs, column = tf.nn.log_softmax(logits), tf.expand_dims(longs(labels), 1)
     like = tf.TensorSpec(column.shape, logs.dtype)
-    picked = region.op("GatherElements", logs, column, like=like, axis=1)
+    picked = onnx_op("GatherElements", logs, column, like=like, axis=1)
     is_label = tf.equal(column, counting(logits, 1))
     return [-tf.squeeze(picked, 1), tf.exp(logs) - tf.cast(is_label, logs.dtype)]

@@ -5,17 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from string import digits
-from typing import Any
 
 import tensorflow as tf
 
 from dltypes_tensorflow.to_onnx.refusals import Unsupported
-from dltypes_tensorflow.to_onnx.region import Region
-from dltypes_tensorflow.to_onnx.rules.table import longs, rank_of, rule, setting, size_of, vector_of
+from dltypes_tensorflow.to_onnx.region import onnx_op
+from dltypes_tensorflow.to_onnx.rules.table import Op, Tensor, rule, setting
+from dltypes_tensorflow.to_onnx.tensors import longs, rank_of, size_of, vector_of
 
 
 @rule("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
-def product(region: Region, op: Any, a: Any, b: Any) -> Any:
+def product(op: Op, a: Tensor, b: Tensor) -> Tensor:
     """tf2onnx leaves out a transposition where it does not know the rank."""
     like = op.outputs[0]
     if like.dtype.is_complex:
@@ -27,11 +27,11 @@ def product(region: Region, op: Any, a: Any, b: Any) -> Any:
             rank = 2 if op.type == "MatMul" else rank_of(x)
             x = tf.transpose(x, [*range(rank - 2), rank - 1, rank - 2])
         operands.append(tf.cast(x, wide))
-    return tf.cast(region.op("MatMul", *operands, like=tf.TensorSpec(like.shape, wide)), like.dtype)
+    return tf.cast(onnx_op("MatMul", *operands, like=tf.TensorSpec(like.shape, wide)), like.dtype)
 
 
 @rule("Einsum")
-def einsum(region: Region, op: Any, *operands: Any) -> Any:
+def einsum(op: Op, *operands: Tensor) -> Tensor:
     """As a matrix product. ONNX Runtime's Einsum ends the process on an empty batch."""
     terms, wanted = _spelt_out(op.get_attr("equation").decode(), operands)
     others = ["".join(terms[:place] + terms[place + 1 :]) + wanted for place in range(len(terms))]
@@ -57,7 +57,7 @@ def einsum(region: Region, op: Any, *operands: Any) -> Any:
     return _ordered(made, "".join([*batch, *rows, *columns]), wanted)
 
 
-def _spelt_out(equation: str, operands: Sequence[Any]) -> tuple[list[str], str]:
+def _spelt_out(equation: str, operands: Sequence[Tensor]) -> tuple[list[str], str]:
     """The operands' terms and the result's, with a digit for each axis that `...` stands for."""
     given, _, wanted = equation.partition("->")
     terms, longest = [], 0
@@ -68,7 +68,7 @@ def _spelt_out(equation: str, operands: Sequence[Any]) -> tuple[list[str], str]:
     return terms, wanted.replace("...", digits[:longest][::-1])
 
 
-def _summed(x: Any, term: str, others: str) -> tuple[Any, str]:
+def _summed(x: Tensor, term: str, others: str) -> tuple[Tensor, str]:
     """With each axis once, and without those that no other term has."""
     while repeated := [each for each in term if term.count(each) > 1]:
         pair = term.index(repeated[0]), term.rindex(repeated[0])
@@ -80,11 +80,11 @@ def _summed(x: Any, term: str, others: str) -> tuple[Any, str]:
     return x, "".join(each for each in term if each in others)
 
 
-def _ordered(x: Any, term: str, wanted: Sequence[str]) -> Any:
+def _ordered(x: Tensor, term: str, wanted: Sequence[str]) -> Tensor:
     return tf.transpose(x, [term.index(each) for each in wanted]) if wanted else x
 
 
-def _grouped(x: Any, term: str, groups: list[list[str]], sizes: dict[str, Any]) -> Any:
+def _grouped(x: Tensor, term: str, groups: list[list[str]], sizes: dict[str, Tensor]) -> Tensor:
     """With one axis for each group. One that is alone keeps its own size, which may broadcast."""
     x = _ordered(x, term, order := [each for group in groups for each in group])
     if all(len(group) == 1 for group in groups):

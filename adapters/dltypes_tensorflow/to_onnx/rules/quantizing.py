@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import tensorflow as tf
 
-from dltypes_tensorflow.to_onnx.region import Region
-from dltypes_tensorflow.to_onnx.rules.table import along, fixed, number, rank_of, rule, setting
+from dltypes_tensorflow.to_onnx.rules.table import Op, Tensor, fixed, rule, setting
+from dltypes_tensorflow.to_onnx.tensors import along, number, rank_of
 
 
 @rule("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
-def fake_quantize(region: Region, op: Any, x: Any, *limits: Any) -> Any:
+def fake_quantize(op: Op, x: Tensor, *limits: Tensor) -> Tensor:
     """The range is moved so that 0 lies on the grid."""
     low, high = limits or [number(op.get_attr(key), x) for key in ("min", "max")]
     first, last = float(op.get_attr("narrow_range")), 2.0 ** op.get_attr("num_bits") - 1
@@ -24,7 +22,7 @@ def fake_quantize(region: Region, op: Any, x: Any, *limits: Any) -> Any:
 
 
 @rule("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV3", "QuantizeAndDequantizeV4")
-def quantize_and_back(region: Region, op: Any, x: Any, low: Any, high: Any, *width: Any) -> Any:
+def quantize_and_back(op: Op, x: Tensor, low: Tensor, high: Tensor, *width: Tensor) -> Tensor:
     """The grid is symmetric about 0, with the finest step that reaches both limits."""
     bits = int(fixed(width[0], "number of bits")) if width else op.get_attr("num_bits")
     first, last = 0.0, 2.0**bits - 1

@@ -7,35 +7,28 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from dltypes.protocols import Array
 from dltypes_tensorflow.to_onnx.refusals import Unsupported
-from dltypes_tensorflow.to_onnx.region import Region, known
-from dltypes_tensorflow.to_onnx.rules.table import (
-    counting,
-    fixed,
-    item_at,
-    longs,
-    rank_of,
-    rule,
-    size_of,
-    vector_of,
-)
+from dltypes_tensorflow.to_onnx.region import current, known, onnx_op
+from dltypes_tensorflow.to_onnx.rules.table import Op, Tensor, fixed, rule
+from dltypes_tensorflow.to_onnx.tensors import counting, item_at, longs, rank_of, size_of, vector_of
 
 _LIMITS = np.iinfo(np.int64)
 
 
 @rule("ReverseV2")
-def reverse(region: Region, op: Any, x: Any, axes: Any) -> Any:
+def reverse(op: Op, x: Tensor, axes: Tensor) -> Tensor:
     along = fixed(axes, "axis")
-    return _reversed(region, x, along.tolist()) if along.size else x
+    return _reversed(x, along.tolist()) if along.size else x
 
 
-def _reversed(region: Region, x: Any, axes: list[int]) -> Any:
+def _reversed(x: Tensor, axes: list[int]) -> Tensor:
     back, end = (longs([n] * len(axes)) for n in (-1, _LIMITS.min))
-    return region.op("Slice", x, back, end, longs(axes), back, like=x)
+    return onnx_op("Slice", x, back, end, longs(axes), back, like=x)
 
 
 @rule("ReverseSequence")
-def reverse_sequences(region: Region, op: Any, x: Any, lengths: Any) -> Any:
+def reverse_sequences(op: Op, x: Tensor, lengths: Tensor) -> Tensor | None:
     """ONNX takes them only along the first two axes."""
     axes = [op.get_attr("batch_dim"), op.get_attr("seq_dim")]
     if sorted(axes) == [0, 1]:
@@ -46,7 +39,7 @@ def reverse_sequences(region: Region, op: Any, x: Any, lengths: Any) -> Any:
 
 
 @rule("Roll")
-def roll(region: Region, op: Any, x: Any, shifts: Any, axes: Any) -> Any:
+def roll(op: Op, x: Tensor, shifts: Tensor, axes: Tensor) -> Tensor:
     for place, axis in enumerate(fixed(axes, "axis").ravel().tolist()):
         places = counting(x, axis) - tf.gather(tf.reshape(longs(shifts), [-1]), place)
         x = tf.gather(x, places % tf.maximum(size_of(x, axis), 1), axis=axis)
@@ -54,7 +47,7 @@ def roll(region: Region, op: Any, x: Any, shifts: Any, axes: Any) -> Any:
 
 
 @rule("GatherV2")
-def gather(region: Region, op: Any, x: Any, indices: Any, axis: Any) -> Any:
+def gather(op: Op, x: Tensor, indices: Tensor, axis: Tensor) -> Tensor | None:
     """With batch dims, tf2onnx cannot count from the end."""
     along, batch_dims = int(fixed(axis, "axis")), op.get_attr("batch_dims")
     if not batch_dims or min(along, batch_dims) >= 0:
@@ -68,7 +61,7 @@ def gather(region: Region, op: Any, x: Any, indices: Any, axis: Any) -> Any:
 
 
 @rule("SplitV")
-def split(region: Region, op: Any, x: Any, lengths: Any, axis: Any) -> Any:
+def split(op: Op, x: Tensor, lengths: Tensor, axis: Tensor) -> list[Tensor] | None:
     """tf2onnx works out a length of -1 only where every size is fixed."""
     sizes, along = known(lengths), known(axis)
     if sizes is not None and -1 not in sizes:
@@ -78,25 +71,25 @@ def split(region: Region, op: Any, x: Any, lengths: Any, axis: Any) -> Any:
     size, lengths = tf.gather(tf.shape(x, tf.int64), int(along) % rank_of(x)), longs(lengths)
     rest = size - tf.reduce_sum(lengths) - 1
     lengths = tf.where(tf.equal(lengths, -1), rest, lengths)
-    return region.ops("Split", x, lengths, like=op.outputs, axis=int(along))
+    return current().add("Split", x, lengths, like=op.outputs, axis=int(along))
 
 
 @rule("Slice")
-def slice_(region: Region, op: Any, x: Any, begin: Any, size: Any) -> Any:
+def slice_(op: Op, x: Tensor, begin: Tensor, size: Tensor) -> Tensor | None:
     if (sizes := known(size)) is not None:
-        return None if known(begin) is not None else _slice_from(region, op, x, begin, sizes)
+        return None if known(begin) is not None else _slice_from(op, x, begin, sizes)
     ends = tf.where(tf.equal(size, -1), tf.shape(x, size.dtype), begin + size)
-    return region.op("Slice", x, longs(begin), longs(ends), like=op.outputs[0])
+    return onnx_op("Slice", x, longs(begin), longs(ends), like=op.outputs[0])
 
 
-def _slice_from(region: Region, op: Any, x: Any, begin: Any, sizes: Any) -> Any:
+def _slice_from(op: Op, x: Tensor, begin: Tensor, sizes: Array) -> Tensor:
     whole = tf.shape(x, begin.dtype)
     ends = tf.stack([whole[i] if n < 0 else begin[i] + int(n) for i, n in enumerate(sizes)])
-    return region.op("Slice", x, longs(begin), longs(ends), like=op.outputs[0])
+    return onnx_op("Slice", x, longs(begin), longs(ends), like=op.outputs[0])
 
 
 @rule("StridedSlice")
-def strided_slice(region: Region, op: Any, x: Any, begin: Any, end: Any, strides: Any) -> Any:
+def strided_slice(op: Op, x: Tensor, begin: Tensor, end: Tensor, strides: Tensor) -> Tensor | None:
     steps, rank = known(strides), x.shape.rank
     if rank is None and steps is not None and (steps > 0).all():
         return None
@@ -128,7 +121,7 @@ def strided_slice(region: Region, op: Any, x: Any, begin: Any, end: Any, strides
                 continue
             if (step := int(stride)) < 0 and first is not None and _may_precede_axis(first):
                 # From before the axis, ONNX takes its first element, and TensorFlow none.
-                x = _reversed(region, x, [axis])
+                x = _reversed(x, [axis])
                 first, last, step = _mirrored(first), _mirrored(last), -step
             if first is not None or last is not None or step != 1:
                 start, stop = (0, _LIMITS.max) if step > 0 else (-1, _LIMITS.min)
@@ -139,14 +132,16 @@ def strided_slice(region: Region, op: Any, x: Any, begin: Any, end: Any, strides
     if cuts:
         dims = [None if any(cut[2] == i for cut in cuts) else n for i, n in enumerate(dims)]
         bounds = [vector_of(column) for column in zip(*cuts, strict=True)]
-        x = region.op("Slice", x, *bounds, like=tf.TensorSpec(dims, x.dtype))
+        x = onnx_op("Slice", x, *bounds, like=tf.TensorSpec(dims, x.dtype))
     for axis, index in reversed(picks):
         del dims[axis]
-        x = region.op("Gather", x, index, like=tf.TensorSpec(dims, x.dtype), axis=axis)
-    return region.op("Unsqueeze", x, longs(added), like=op.outputs[0]) if added else x
+        x = onnx_op("Gather", x, index, like=tf.TensorSpec(dims, x.dtype), axis=axis)
+    return onnx_op("Unsqueeze", x, longs(added), like=op.outputs[0]) if added else x
 
 
-def _cut_either_way(x: Any, axis: int, first: Any, last: Any, step: Any) -> tuple[Any, ...]:
+def _cut_either_way(
+    x: Tensor, axis: int, first: Tensor | None, last: Tensor | None, step: Tensor
+) -> tuple[Any, ...]:
     """For a step whose sign is known only when the graph runs."""
     first = tf.where(step > 0, longs(0), longs(-1)) if first is None else first
     last = tf.where(step > 0, longs(_LIMITS.max), longs(_LIMITS.min)) if last is None else last
@@ -154,11 +149,11 @@ def _cut_either_way(x: Any, axis: int, first: Any, last: Any, step: Any) -> tupl
     return first, tf.where(is_empty, longs(0), last), axis, step
 
 
-def _may_precede_axis(index: Any) -> bool:
+def _may_precede_axis(index: Tensor) -> bool:
     return (value := known(index)) is None or bool(value < -1)
 
 
-def _mirrored(index: Any) -> Any:
+def _mirrored(index: Tensor | None) -> Tensor | None:
     """The same place on the reversed axis."""
     if index is None:
         return None

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import tensorflow as tf
 
 from dltypes_tensorflow.to_onnx.refusals import Unsupported
-from dltypes_tensorflow.to_onnx.region import Region
-from dltypes_tensorflow.to_onnx.rules.table import counting, longs, rank_of, rule, size_of
+from dltypes_tensorflow.to_onnx.rules.table import Op, Tensor, rule
+from dltypes_tensorflow.to_onnx.tensors import counting, longs, rank_of, size_of
 
 
-def compacted(x: Any, is_kept: Any) -> list[Any]:
+def compacted(x: Tensor, is_kept: Tensor) -> list[Tensor]:
     """The indices, values and shape of a sparse tensor with each row's kept values at its start."""
     places, counts = tf.where(is_kept), longs(is_kept)
     columns = tf.gather_nd(tf.cumsum(counts, -1, exclusive=True), places)
@@ -21,7 +19,7 @@ def compacted(x: Any, is_kept: Any) -> list[Any]:
 
 
 @rule("SparseToDense")
-def to_dense(region: Region, op: Any, indices: Any, shape: Any, values: Any, default: Any) -> Any:
+def to_dense(op: Op, indices: Tensor, shape: Tensor, values: Tensor, default: Tensor) -> Tensor:
     while rank_of(indices) < 2:
         indices = tf.expand_dims(indices, -1)
     updates = tf.broadcast_to(values, [size_of(indices, 0)])
@@ -29,7 +27,9 @@ def to_dense(region: Region, op: Any, indices: Any, shape: Any, values: Any, def
 
 
 @rule("SparseFillEmptyRows")
-def fill_rows(region: Region, op: Any, indices: Any, values: Any, shape: Any, default: Any) -> Any:
+def fill_rows(
+    op: Op, indices: Tensor, values: Tensor, shape: Tensor, default: Tensor
+) -> list[Tensor]:
     """In the order of the rows. tf2onnx puts the new entries last."""
     rows = indices[:, 0]
     is_empty = tf.equal(tf.math.unsorted_segment_sum(tf.ones_like(rows), rows, shape[0]), 0)
@@ -42,7 +42,7 @@ def fill_rows(region: Region, op: Any, indices: Any, values: Any, shape: Any, de
 
 
 @rule("DenseToDenseSetOperation")
-def combine_sets(region: Region, op: Any, a: Any, b: Any) -> Any:
+def combine_sets(op: Op, a: Tensor, b: Tensor) -> list[Tensor]:
     if not a.dtype.is_integer:
         raise Unsupported("it compares strings")
     both = tf.concat([a, b], -1)

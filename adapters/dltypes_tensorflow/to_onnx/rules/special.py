@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import tensorflow as tf
 
 from dltypes.ir.cleanup import EITHER
 from dltypes.ir.series import erfc_exponent
-from dltypes_tensorflow.to_onnx.region import Region
-from dltypes_tensorflow.to_onnx.rules.table import number, rule
+from dltypes_tensorflow.to_onnx.region import onnx_op
+from dltypes_tensorflow.to_onnx.rules.table import Op, Tensor, rule
+from dltypes_tensorflow.to_onnx.tensors import number
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 # Below this, TensorFlow's tanh returns its operand.
@@ -18,18 +18,18 @@ _TANH_IS_LINEAR = 4e-4
 
 
 @rule("Erfc")
-def erfc(region: Region, op: Any, x: Any) -> Any:
+def erfc(op: Op, x: Tensor) -> Tensor:
     """`1 - erf(x)` is 0 from 4 on."""
     t, terms = 2 / (2 + tf.abs(x)), [number(term, x) for term in erfc_exponent(8 * x.dtype.size)]
     tail = t * tf.exp(tf.math.polyval(terms, 2 * t - 1) - x * x)
     exact = tf.where(x < 0, 2 - tail, tail)
     if x.dtype == tf.float64:
         return exact
-    return region.op(EITHER, exact, 1 - tf.math.erf(x), like=x)
+    return onnx_op(EITHER, exact, 1 - tf.math.erf(x), like=x)
 
 
 @rule("Log1p")
-def log1p(region: Region, op: Any, x: Any) -> Any:
+def log1p(op: Op, x: Tensor) -> Tensor:
     """Scaling by x over the x that survived the sum undoes the sum's rounding."""
     kept = (1 + x) - 1
     scale = tf.where(tf.equal(kept, x), number(1, x), x / kept)
@@ -37,23 +37,23 @@ def log1p(region: Region, op: Any, x: Any) -> Any:
 
 
 @rule("Expm1")
-def expm1(region: Region, op: Any, x: Any) -> Any:
+def expm1(op: Op, x: Tensor) -> Tensor:
     return tf.where(tf.abs(x) < 0.5, tf.tanh(x / 2) * (tf.exp(x) + 1), tf.exp(x) - 1)
 
 
 @rule("Elu", "Selu")
-def exponential_unit(region: Region, op: Any, x: Any) -> Any:
+def exponential_unit(op: Op, x: Tensor) -> Tensor:
     """TensorFlow's `exp(x) - 1` is 0 near 0. ONNX holds Selu's constants in float32."""
     exact = tf.where(x < 0, tf.exp(x) - 1, x)
     if op.type == "Selu":
         exact *= tf.where(x < 0, number(_SELU_ALPHA * _SELU_SCALE, x), number(_SELU_SCALE, x))
     if x.dtype == tf.float64:
         return exact
-    return region.op(EITHER, exact, region.op(op.type, x, like=x), like=x)
+    return onnx_op(EITHER, exact, onnx_op(op.type, x, like=x), like=x)
 
 
 @rule("Sub")
-def tanh_shrink(region: Region, op: Any, x: Any, y: Any) -> Any:
+def tanh_shrink(op: Op, x: Tensor, y: Tensor) -> Tensor | None:
     """Near 0, nothing would be left of `x - tanh(x)` but another kernel's rounding."""
     if y.op.type != "Tanh" or y.op.inputs[0] is not x or x.dtype != tf.float32:
         return None
@@ -61,7 +61,7 @@ def tanh_shrink(region: Region, op: Any, x: Any, y: Any) -> Any:
 
 
 @rule("Atan2")
-def atan2(region: Region, op: Any, y: Any, x: Any) -> Any:
+def atan2(op: Op, y: Tensor, x: Tensor) -> Tensor:
     """The angle in the first quadrant, mirrored by the signs, which zeros have too."""
     height, width = tf.abs(y), tf.abs(x)
     slope = tf.where(tf.equal(height, width), tf.sign(width), height / width)
@@ -70,5 +70,5 @@ def atan2(region: Region, op: Any, y: Any, x: Any) -> Any:
     return angle * tf.where(_has_minus(y), number(-1, y), number(1, y))
 
 
-def _has_minus(x: Any) -> Any:
+def _has_minus(x: Tensor) -> Tensor:
     return x + 1 / x < 0

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from dltypes.protocols import Array
 from dltypes_tensorflow.to_onnx.refusals import Unsupported
-from dltypes_tensorflow.to_onnx.region import Region
-from dltypes_tensorflow.to_onnx.rules.table import fixed, rule
+from dltypes_tensorflow.to_onnx.rules.table import Op, Tensor, fixed, rule
 
 
 @rule("ComplexAbs", "Real", "Imag")
-def real_result(region: Region, op: Any, z: Any) -> Any:
+def real_result(op: Op, z: Tensor) -> Tensor:
     real, imaginary = _parts(z)
     if op.type != "ComplexAbs":
         return real if op.type == "Real" else imaginary
@@ -25,7 +23,7 @@ def real_result(region: Region, op: Any, z: Any) -> Any:
     return tf.where((scale > 0) & (scale < math.inf), size, scale)
 
 
-def _parts(z: Any) -> tuple[Any, Any]:
+def _parts(z: Tensor) -> tuple[Tensor, Tensor]:
     op, dtype = z.op, z.dtype.real_dtype
     x = op.inputs[0] if op.inputs else z
     if op.type == "Cast" and not x.dtype.is_complex:
@@ -51,7 +49,7 @@ def _matrices(length: int, count: int) -> list[Array]:
     return [np.round(wave(-2 * np.pi * turns), 15) for wave in (np.cos, np.sin)]
 
 
-def _times(x: Any, matrix: Array) -> Any:
+def _times(x: Tensor, matrix: Array) -> Tensor:
     """The mean goes apart, since its rounding would drown the frequencies that it has none of."""
     if x.shape.rank == 1:
         return _times(x[None], matrix)[0]
@@ -59,7 +57,7 @@ def _times(x: Any, matrix: Array) -> Any:
     return (x - mean) @ tf.constant(matrix, x.dtype) + mean * tf.constant(sums, x.dtype)
 
 
-def _transformed(real: Any, imaginary: Any, length: int | None) -> tuple[Any, Any]:
+def _transformed(real: Tensor, imaginary: Tensor, length: int | None) -> tuple[Tensor, Tensor]:
     if length is None:
         raise Unsupported("the length of its transform is not fixed")
     cos, sin = _matrices(length, length)

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import tensorflow as tf
 
-from dltypes_tensorflow.to_onnx.region import Region
-from dltypes_tensorflow.to_onnx.rules.table import again, rule
+from dltypes_tensorflow.to_onnx.rules.table import Op, Tensor, again, rule
 
 _BYTES, _SHORTS = (tf.int8, tf.uint8), (tf.int16, tf.uint16)
 _UNSIGNED = (tf.uint32, tf.uint64)
 _ORDERING = ("ArgMax", "ArgMin", "Max", "Min", "TopKV2")
 # op: (its operands that hold values, the dtypes that it lacks)
-_LACKING: dict[str, tuple[slice, tuple[Any, ...]]] = {
+_LACKING: dict[str, tuple[slice, tuple[tf.DType, ...]]] = {
     **dict.fromkeys(_ORDERING, (slice(1), (tf.bool, *_SHORTS, *_UNSIGNED))),
     **dict.fromkeys(["Cumsum", "Prod", "Sum"], (slice(1), (*_BYTES, *_SHORTS, *_UNSIGNED))),
     **dict.fromkeys(["Maximum", "Minimum"], (slice(2), _SHORTS)),
@@ -25,7 +22,7 @@ _LACKING: dict[str, tuple[slice, tuple[Any, ...]]] = {
 
 
 @rule(*_LACKING, is_first=True)
-def widened(region: Region, op: Any, *inputs: Any) -> Any:
+def widened(op: Op, *inputs: Tensor) -> list[Tensor] | None:
     """Sums and products wrap alike in any width. A uint64 is shifted, to keep its order."""
     places, lacking = _LACKING[op.type]
     operands, own = list(inputs), inputs[places][0].dtype
@@ -33,7 +30,7 @@ def widened(region: Region, op: Any, *inputs: Any) -> Any:
         return None
     wide = tf.float32 if own.is_floating else tf.int64 if own in _UNSIGNED else tf.int32
 
-    def shifted(x: Any) -> Any:
+    def shifted(x: Tensor) -> Tensor:
         is_needed = own == tf.uint64 and op.type in _ORDERING
         return tf.bitwise.bitwise_xor(x, tf.constant(wide.min, wide)) if is_needed else x
 

@@ -10,20 +10,9 @@ import tensorflow as tf
 
 from dltypes_tensorflow.to_onnx.layout import channels_first, channels_last
 from dltypes_tensorflow.to_onnx.refusals import Unsupported
-from dltypes_tensorflow.to_onnx.region import Region, known
-from dltypes_tensorflow.to_onnx.rules.table import (
-    above,
-    again,
-    fixed,
-    item_at,
-    longs,
-    number,
-    rank_of,
-    rule,
-    setting,
-    size_of,
-    vector_of,
-)
+from dltypes_tensorflow.to_onnx.region import current, known, onnx_op
+from dltypes_tensorflow.to_onnx.rules.table import Op, Tensor, again, fixed, rule, setting
+from dltypes_tensorflow.to_onnx.tensors import item_at, longs, number, rank_of, size_of, vector_of
 
 _CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 
@@ -47,7 +36,7 @@ class Window(NamedTuple):
         return [(k - 1) * d + 1 for k, d in zip(self.kernel, self.dilations, strict=True)]
 
 
-def _window(op: Any, kernel: list[int], strides: list[int] | None = None) -> Window:
+def _window(op: Op, kernel: list[int], strides: list[int] | None = None) -> Window:
     """`kernel` has only the spatial sizes."""
     is_last, rank = _is_last(op), len(kernel) + 2
     space = slice(1, -1) if is_last else slice(2, None)
@@ -59,11 +48,11 @@ def _window(op: Any, kernel: list[int], strides: list[int] | None = None) -> Win
     return Window(is_last, kernel, steps, dilations[space], None if is_same else pads)
 
 
-def _is_last(op: Any) -> bool:
+def _is_last(op: Op) -> bool:
     return bool(setting(op, "data_format", b"NHWC").endswith(b"C"))
 
 
-def _pads(window: Window, x: Any) -> list[tuple[Any, Any]]:
+def _pads(window: Window, x: Tensor) -> list[tuple[Any, Any]]:
     """Python's integers, unless they depend on a dynamic size."""
     if window.pads is not None:
         return window.pads
@@ -79,13 +68,13 @@ def _pads(window: Window, x: Any) -> list[tuple[Any, Any]]:
     return pads
 
 
-def _padded(window: Window, x: Any, value: float) -> Any:
+def _padded(window: Window, x: Tensor, value: float) -> Tensor:
     pads = [(0, 0)] * rank_of(x)
     pads[window.axes.start : window.axes.stop] = _pads(window, x)
     return tf.pad(x, tf.stack([*map(vector_of, pads)]), constant_values=number(value, x))
 
 
-def _stated_pads(window: Window, x: Any) -> dict[str, Any] | None:
+def _stated_pads(window: Window, x: Tensor) -> dict[str, Any] | None:
     """ONNX's attribute. ONNX Runtime cannot work out pads for dilations or a stride too long."""
     pads = [*zip(*_pads(window, x), strict=True)]
     if all(isinstance(amount, int) for side in pads for amount in side):
@@ -94,19 +83,17 @@ def _stated_pads(window: Window, x: Any) -> dict[str, Any] | None:
     return {"auto_pad": "SAME_UPPER"} if fits and max(window.dilations) == 1 else None
 
 
-def _slid(
-    region: Region, name: str, op: Any, window: Window, x: Any, *rest: Any, **options: Any
-) -> Any:
+def _slid(name: str, op: Op, window: Window, x: Tensor, *rest: Tensor, **options: Any) -> Tensor:
     """ONNX's op of that name. `options` has its pads, or else there are none."""
     like = op.outputs[0]
     if window.is_last:
         x, like = channels_first(x), channels_first(like)
     options |= {"kernel_shape": window.kernel, "strides": window.strides}
-    result = region.op(name, x, *rest, like=like, **options)
+    result = onnx_op(name, x, *rest, like=like, **options)
     return channels_last(result) if window.is_last else result
 
 
-def _kernel_sizes(x: Any, kernel: Any) -> list[int]:
+def _kernel_sizes(x: Tensor, kernel: Tensor) -> list[int]:
     if not x.dtype.is_floating:
         raise Unsupported("ONNX convolves only floats")
     if not kernel.shape.is_fully_defined():
@@ -115,7 +102,7 @@ def _kernel_sizes(x: Any, kernel: Any) -> list[int]:
 
 
 @rule(*_CONVOLUTIONS)
-def convolution(region: Region, op: Any, x: Any, kernel: Any) -> Any:
+def convolution(op: Op, x: Tensor, kernel: Tensor) -> Tensor:
     *sizes, each, count = _kernel_sizes(x, kernel)
     window, rank = _window(op, sizes), len(sizes) + 2
     if rank_of(x) != rank:
@@ -123,17 +110,17 @@ def convolution(region: Region, op: Any, x: Any, kernel: Any) -> Any:
     groups = (x.shape[-1 if window.is_last else 1] or each) // each
     if op.type == "DepthwiseConv2dNative":
         kernel, groups = tf.reshape(kernel, [*sizes, 1, each * count]), each
-    x, window = _without_zero_pad(region, x, window)
+    x, window = _without_zero_pad(x, window)
     if (pads := _stated_pads(window, x)) is None:
         x, pads = _padded(window, x, 0), {}
     kernel = tf.transpose(kernel, [rank - 1, rank - 2, *range(rank - 2)])
     options = {"group": groups, "dilations": window.dilations, **pads}
-    return _slid(region, "Conv", op, window, x, kernel, **options)
+    return _slid("Conv", op, window, x, kernel, **options)
 
 
-def _without_zero_pad(region: Region, x: Any, window: Window) -> tuple[Any, Window]:
+def _without_zero_pad(x: Tensor, window: Window) -> tuple[Tensor, Window]:
     """A Pad before a convolution becomes the convolution's own pads."""
-    pad = region.maker(x)
+    pad = current().maker(x)
     if pad.type != "Pad" or window.pads is None or (stated := known(pad.inputs[1])) is None:
         return x, window
     if np.delete(stated, window.axes, 0).any():
@@ -143,29 +130,29 @@ def _without_zero_pad(region: Region, x: Any, window: Window) -> tuple[Any, Wind
 
 
 @rule("BatchToSpaceND")
-def dilated_convolution(region: Region, op: Any, y: Any, block: Any, crops: Any) -> Any:
+def dilated_convolution(op: Op, y: Tensor, block: Tensor, crops: Tensor) -> Tensor | None:
     """TensorFlow dilates a kernel by moving each phase of the input into the batch, and back.
 
     At dynamic sizes, each such layer nests more remainders in the dims, until no tracer can
     follow them. So it becomes one convolution again. In one dim, it has a height of 1 inside.
     """
-    conv = region.maker(y)
+    conv = current().maker(y)
     if is_flat := conv.type == "Squeeze" and conv.get_attr("squeeze_dims") in ([1], [-3]):
-        conv = region.maker(conv.inputs[0])
+        conv = current().maker(conv.inputs[0])
     if not _is_plain_convolution(conv):
         return None
-    source, rates = region.maker(conv.inputs[0]), known(block)
+    source, rates = current().maker(conv.inputs[0]), known(block)
     if is_flat:
         if source.type != "ExpandDims" or known(source.inputs[1]) not in (1, -3):
             return None
-        source = region.maker(source.inputs[0])
+        source = current().maker(source.inputs[0])
     if source.type != "SpaceToBatchND" or rates is None or y.shape.rank != rates.size + 2:
         return None
     x, own_block, pads = source.inputs
     if (own_rates := known(own_block)) is None or not np.array_equal(own_rates, rates):
         return None
     # What rounds the input up to whole blocks is what the crops take off again.
-    rest = region.translated(longs(pads) - longs(crops))
+    rest = current().translated(longs(pads) - longs(crops))
     if (amounts := known(rest)) is not None and amounts.min() < 0:
         return None
     x = tf.pad(x, tf.concat([longs([[0, 0]]), rest, longs([[0, 0]])], 0))
@@ -175,7 +162,7 @@ def dilated_convolution(region: Region, op: Any, y: Any, block: Any, crops: Any)
     return tf.squeeze(result, 1) if is_flat else result
 
 
-def _is_plain_convolution(op: Any) -> bool:
+def _is_plain_convolution(op: Op) -> bool:
     if op.type not in _CONVOLUTIONS or not _is_last(op):
         return False
     steps = {*op.get_attr("strides"), *op.get_attr("dilations")}
@@ -183,10 +170,10 @@ def _is_plain_convolution(op: Any) -> bool:
 
 
 @rule("Conv2DBackpropInput", "Conv3DBackpropInputV2")
-def conv_transpose(region: Region, op: Any, sizes: Any, kernel: Any, x: Any) -> Any:
+def conv_transpose(op: Op, sizes: Tensor, kernel: Tensor, x: Tensor) -> Tensor:
     """The whole result, cut to the sizes that the op is given when it runs."""
     window, rank = _window(op, _kernel_sizes(x, kernel)[:-2]), kernel.shape.rank
-    whole = region.op(
+    whole = onnx_op(
         "ConvTranspose",
         channels_first(x) if window.is_last else x,
         tf.transpose(kernel, [rank - 1, rank - 2, *range(rank - 2)]),
@@ -206,11 +193,11 @@ def conv_transpose(region: Region, op: Any, sizes: Any, kernel: Any, x: Any) -> 
             starts.append(longs(window.pads[place][0]))
         ends.append(starts[-1] + wanted)
     bounds = vector_of(starts), vector_of(ends), longs(list(range(2, rank)))
-    cut = region.op("Slice", whole, *bounds, like=whole)
+    cut = onnx_op("Slice", whole, *bounds, like=whole)
     return channels_last(cut) if window.is_last else cut
 
 
-def _pool_window(op: Any, *given: Any) -> Window:
+def _pool_window(op: Op, *given: Tensor) -> Window:
     sizes, strides = (
         [fixed(x, "window").tolist() for x in given]
         if given
@@ -223,32 +210,32 @@ def _pool_window(op: Any, *given: Any) -> Window:
 
 
 @rule("MaxPool", "MaxPoolV2", "MaxPool3D")
-def max_pool(region: Region, op: Any, x: Any, *given: Any) -> Any:
+def max_pool(op: Op, x: Tensor, *given: Tensor) -> Tensor:
     """TensorFlow skips a NaN. It pads with the lowest finite number, and in 2-D starts from it."""
     window = _pool_window(op, *given)
     if x.dtype.is_integer:
         return tf.reduce_max(_patches(window, x, x.dtype.min), 3)
     is_volume = op.type == "MaxPool3D"
-    x = above(x, -math.inf if is_volume else x.dtype.min)
+    floor = -math.inf if is_volume else x.dtype.min
+    x = tf.where(x > number(floor, x), x, number(floor, x))
     if is_volume or (pads := _stated_pads(window, x)) is None:
         x, pads = _padded(window, x, x.dtype.min), {}
-    return _slid(region, "MaxPool", op, window, x, **pads)
+    return _slid("MaxPool", op, window, x, **pads)
 
 
 @rule("AvgPool", "AvgPool3D")
-def average_pool(region: Region, op: Any, x: Any) -> Any:
+def average_pool(op: Op, x: Tensor) -> Tensor:
     window = _pool_window(op)
     if (pads := _stated_pads(window, x)) is not None:
-        return _slid(region, "AveragePool", op, window, x, **pads)
+        return _slid("AveragePool", op, window, x, **pads)
     total, count = (
-        _slid(region, "AveragePool", op, window, _padded(window, each, 0))
-        for each in (x, tf.ones_like(x))
+        _slid("AveragePool", op, window, _padded(window, each, 0)) for each in (x, tf.ones_like(x))
     )
     return total / count
 
 
 @rule("MaxPoolWithArgmax")
-def max_pool_with_places(region: Region, op: Any, x: Any) -> Any:
+def max_pool_with_places(op: Op, x: Tensor) -> list[Tensor]:
     """The first of equal values, never a pad, by its place in the flattened image or batch."""
     window = _pool_window(op)
     places = tf.reshape(tf.range(tf.size(x, tf.int64)), tf.shape(x))
@@ -262,14 +249,14 @@ def max_pool_with_places(region: Region, op: Any, x: Any) -> Any:
 
 
 @rule("ExtractImagePatches")
-def image_patches(region: Region, op: Any, x: Any) -> Any:
+def image_patches(op: Op, x: Tensor) -> Tensor:
     """tf2onnx convolves with an identity, which spreads a NaN over its patch."""
     patches = _patches(_window(op, op.get_attr("ksizes")[1:-1]), x, 0)
     sizes = [size_of(patches, axis) for axis in range(5)]
     return tf.reshape(patches, vector_of([*sizes[:3], sizes[3] * sizes[4]]))
 
 
-def _patches(window: Window, x: Any, pad: float) -> Any:
+def _patches(window: Window, x: Tensor, pad: float) -> Tensor:
     """With the axes batch, row, column, place in the window, and channel."""
     if not window.is_last:
         raise Unsupported("it needs its channels last")
