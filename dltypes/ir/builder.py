@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,6 +25,11 @@ def unused_name(stem: str, taken: set[str], separator: str = "_", start: int = 1
         name = f"{stem}{separator}{next(numbers)}"
     taken.add(name)
     return name
+
+
+@cache
+def data_type(dtype: DType) -> ir.DataType:
+    return ir.DataType(dtype.to("onnx"))
 
 
 def store(value: ir.Value, array: Array) -> ir.Value:
@@ -94,8 +100,8 @@ class Builder:
 
     def cast(self, x: ir.Value, dtype: DType) -> ir.Value:
         result = self.value(f"{x.name}_{dtype.name}")
-        result.dtype = ir.DataType(dtype.to("onnx"))
-        return self.add("Cast", [x], [result], {"to": dtype.to("onnx")})[0]
+        result.dtype = code = data_type(dtype)
+        return self.add("Cast", [x], [result], {"to": int(code)})[0]
 
     @contextmanager
     def inside(self, graph: ir.Graph) -> Iterator[ir.Graph]:

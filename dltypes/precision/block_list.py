@@ -7,11 +7,10 @@ from fnmatch import fnmatchcase
 
 import onnx_ir as ir
 
-from dltypes.core.dtype import DType
 from dltypes.errors import UsageError
 from dltypes.ir.nodes import nodes_of, op_of, subgraphs_of
 from dltypes.precision.calibration import Range, sum_of
-from dltypes.precision.casts import Endpoints
+from dltypes.precision.casts import Converter
 from dltypes.precision.graph import (
     DATA_MOVEMENT,
     SHAPE_OPS,
@@ -58,18 +57,19 @@ def _matches(name: str, glob: str) -> bool:
 
 
 def out_of_range(
-    model: ir.Model, ends: Endpoints, ranges: Mapping[str, Range], huge: HugeConstants, dtype: DType
+    converter: Converter, ranges: Mapping[str, Range], huge: HugeConstants
 ) -> BlockList:
     """Block the nodes at each tensor that would overflow or underflow, or that never ran."""
+    model, dtype = converter.model, converter.dtype
     assert dtype.layout is not None
     largest, blocked = float(dtype.max or 0), BlockList()
     normal, least = 2.0**dtype.layout.min_exponent, 2.0**dtype.layout.subnormal_exponent
 
     def block(x: ir.Value, reason: str) -> None:
-        for owner in filter(None, ends.owners(x)):
+        for owner in filter(None, converter.owners(x)):
             blocked.setdefault(owner, reason)
 
-    for x, end in ends.made.items():
+    for x, end in converter.made.items():
         observed, total = (ranges.get(key, Range()) for key in (str(x.name), sum_of(str(x.name))))
         margin = _MASK_MARGIN if x.name in huge.masked else _MARGIN
         if not observed.is_observed:
@@ -99,8 +99,9 @@ def _with_results(constant: ir.Value) -> list[ir.Value]:
     return found
 
 
-def index_arithmetic(model: ir.Model, ends: Endpoints, ranges: Mapping[str, Range]) -> BlockList:
+def index_arithmetic(converter: Converter, ranges: Mapping[str, Range]) -> BlockList:
     """Block floats that stand for sizes or positions, which grow with inputs that no sample had."""
+    model = converter.model
     from_data, counts = data_dependent(model), set[ir.Value]()
 
     def is_count(node: ir.Node) -> bool:
@@ -118,7 +119,9 @@ def index_arithmetic(model: ir.Model, ends: Endpoints, ranges: Mapping[str, Rang
         nodes.append(node)
         counts.update(() if op_of(node) in ("Sin", "Cos") else floats(node.outputs))
     # So do the constants on their way to a size.
-    exact = [x for x, reading in ends.read.items() if any(end.owner is None for end in reading)]
+    exact = [
+        x for x, reading in converter.read.items() if any(end.owner is None for end in reading)
+    ]
     nodes += ancestors([x for x in (*exact, *cast_to_integers(model)) if x not in from_data])
     return {str(node.name): "it computes with sizes or positions" for node in nodes}
 

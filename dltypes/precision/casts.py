@@ -12,7 +12,7 @@ import onnx_ir as ir
 from dltypes.core.dtype import DType
 from dltypes.formats.onnx.schemas import signature_of, variable_at
 from dltypes.ir.builder import Builder, store
-from dltypes.ir.nodes import attribute, nodes_of, op_of, subgraphs_of
+from dltypes.ir.nodes import attribute, nodes_of, op_of, subgraphs_of, values_of
 from dltypes.precision.files import at_opset
 from dltypes.precision.graph import (
     CONTROL_FLOW,
@@ -57,13 +57,14 @@ class Endpoint(NamedTuple):
     place: int = 0
 
 
-class Endpoints:
-    """The endpoints of every float32 tensor, and why some nodes cannot take `dtype`."""
+class Converter:
+    """Finds the endpoints of every float32 tensor once, for any number of conversions."""
 
     def __init__(self, model: ir.Model, dtype: DType) -> None:
-        self._model, self._dtype = model, dtype
+        self.model, self.dtype = model, dtype
         self.made: dict[ir.Value, Endpoint] = {}
         self.read: dict[ir.Value, list[Endpoint]] = defaultdict(list)
+        # node: why it cannot take the dtype
         self.unsupported: dict[str, str] = {}
         self._visit(model.graph, INTERFACE)
 
@@ -71,6 +72,64 @@ class Endpoints:
         if value in self.made:
             yield self.made[value].owner
         yield from (end.owner for end in self.read[value])
+
+    def convert(
+        self,
+        blocked: Collection[str],
+        interface: Mapping[str, DType],
+        bounds: Collection[str] = (),
+        unreached: Collection[str] = (),
+    ) -> ir.Model:
+        """Convert a clone, but for the `blocked` nodes and the ports that `interface` lacks.
+
+        The constants in `bounds` stop at the dtype's largest value, for its own nodes alone.
+        The nodes in `unreached` do not keep a weight in float32 that they share with others.
+        """
+        model, dtype = clone(self.model), self.dtype
+        nodes = dict(zip(nodes_of(self.model.graph), nodes_of(model.graph), strict=True))
+        values, new = values_of(model.graph), Builder(model.graph)
+
+        def dtype_at(end: Endpoint, x: ir.Value) -> DType:
+            if end.owner == INTERFACE:
+                return interface.get(str((end.node.outputs[0] if end.node else x).name), FLOAT32)
+            is_wide = end.owner is None or end.owner in blocked or end.owner in self.unsupported
+            return FLOAT32 if is_wide else dtype
+
+        def stored(x: ir.Value, array: Array, wanted: DType) -> Array:
+            is_bound = x.name in bounds and wanted is dtype
+            return rounded(saturated(array, float(dtype.max or 0)) if is_bound else array, wanted)
+
+        def serve_readers(original: ir.Value) -> None:
+            """Cast a tensor once for each dtype that it is read in. A small constant is copied."""
+            x, array = values[str(original.name)], array_of(original)
+            needs = [(end, dtype_at(end, x)) for end in self.read[original]]
+            wanted = {needed for _, needed in needs}
+            if is_weight(x) and x.name not in bounds:
+                wanted = {needed for end, needed in needs if end.owner not in unreached} or wanted
+            if array is not None and len(wanted) == 1:
+                store(x, stored(x, array, *wanted))
+            copies = {dtype_of(x): x}
+            for end, needed in needs:
+                if needed not in copies and (array is None or is_weight(x)):
+                    copies[needed] = new.cast(x, needed)
+                elif needed not in copies and array is not None:
+                    copies[needed] = new.constant(stored(x, array, needed), f"{x.name}_{needed}")
+                if end.node and copies[needed] is not x:
+                    nodes[end.node].replace_input_with(end.place, copies[needed])
+
+        for x, end in self.made.items():
+            set_dtype(values[str(x.name)], own := dtype_at(end, x))
+            if end.node is not None and end.owner is not None:
+                _set_dtype_attribute(nodes[end.node], own)
+        for graph, twin in zip(self.model.graphs(), list(model.graphs()), strict=True):
+            for x in filter(self.read.get, [*graph.inputs, *graph.initializers.values()]):
+                serve_readers(x)
+            new.insert_first(twin)
+        for node, copy in nodes.items():
+            for x in filter(self.read.get, node.outputs):
+                serve_readers(x)
+            new.insert_after(copy)
+        return model
 
     def _visit(self, graph: ir.Graph, holder: str) -> None:
         self.made |= dict.fromkeys(floats(graph.inputs), Endpoint(holder))
@@ -91,13 +150,13 @@ class Endpoints:
 
     def _convertible(self, node: ir.Node) -> tuple[Collection[int], Collection[int], str | None]:
         """Return the inputs and outputs that take the node's dtype, or why it cannot change."""
-        op, opset = op_of(node), self._model.opset_imports.get(node.domain, 0)
-        if (signature := signature_at(self._model, node)) is None:
+        op, opset = op_of(node), self.model.opset_imports.get(node.domain, 0)
+        if (signature := signature_at(self.model, node)) is None:
             return (), (), f"the dtypes that {node.op_type} takes are not known"
         if op == "BitCast":
             return (), (), "it reads or writes a float's bits"
         if op in ("RandomNormal", "RandomUniform"):
-            return (), (), f"runtimes draw no {self._dtype} numbers"
+            return (), (), f"runtimes draw no {self.dtype} numbers"
         tensors = (a.value for a in node.attributes.values() if a.type == ir.AttributeType.TENSOR)
         if op != "ConstantOfShape" and any(each.dtype == ir.DataType.FLOAT for each in tensors):
             return (), (), "it holds float32 tensors in its attributes"
@@ -106,7 +165,7 @@ class Endpoints:
 
         def admitting(values: Sequence[ir.Value | None], names: tuple[str, ...]) -> dict[int, str]:
             places = {i: variable_at(names, i) or "V" for i, x in enumerate(values) if is_float(x)}
-            return {i: v for i, v in places.items() if self._dtype in signature.admitted.get(v, ())}
+            return {i: v for i, v in places.items() if self.dtype in signature.admitted.get(v, ())}
 
         inputs = admitting(node.inputs, signature.inputs)
         inputs = {i: v for i, v in inputs.items() if i not in _EXACT_INPUTS.get(op, ())}
@@ -119,7 +178,7 @@ class Endpoints:
         else:
             is_supported = bool(inputs) or op in _TAKE_ANY or not floats(node.inputs)
         if not is_supported:
-            return (), (), f"{node.op_type} has no {self._dtype} form at opset {opset}"
+            return (), (), f"{node.op_type} has no {self.dtype} form at opset {opset}"
         return inputs, outputs, None
 
 
@@ -139,65 +198,6 @@ def at_best_opset(model: ir.Model, dtype: DType) -> ir.Model:
         if (raised := at_opset(model, opset)) is not model or opset == own:
             break
     return raised
-
-
-def to_mixed_precision(
-    source: ir.Model,
-    dtype: DType,
-    blocked: Collection[str],
-    interface: Mapping[str, DType],
-    bounds: Collection[str] = (),
-    unreached: Collection[str] = (),
-) -> ir.Model:
-    """Convert a model to `dtype`, but for the `blocked` nodes and the ports that `interface` lacks.
-
-    The constants in `bounds` stop at the dtype's largest value, for its own nodes alone.
-    The nodes in `unreached` do not keep a weight in float32 that they share with converted ones.
-    """
-    model = clone(source)
-    ends, new = Endpoints(model, dtype), Builder(model.graph)
-
-    def dtype_at(end: Endpoint, x: ir.Value) -> DType:
-        if end.owner == INTERFACE:
-            return interface.get(str((end.node.outputs[0] if end.node else x).name), FLOAT32)
-        is_wide = end.owner is None or end.owner in blocked or end.owner in ends.unsupported
-        return FLOAT32 if is_wide else dtype
-
-    def stored(x: ir.Value, array: Array, wanted: DType) -> Array:
-        is_bound = x.name in bounds and wanted is dtype
-        return rounded(saturated(array, float(dtype.max or 0)) if is_bound else array, wanted)
-
-    def serve_readers(x: ir.Value) -> None:
-        """Cast a tensor once for each dtype that it is read in. A small constant is copied."""
-        array, needs = array_of(x), [(end, dtype_at(end, x)) for end in ends.read.get(x, ())]
-        wanted = {needed for _, needed in needs}
-        if is_weight(x) and x.name not in bounds:
-            wanted = {needed for end, needed in needs if end.owner not in unreached} or wanted
-        if array is not None and len(wanted) == 1:
-            store(x, stored(x, array, *wanted))
-        copies = {dtype_of(x): x}
-        for end, needed in needs:
-            if needed not in copies and (array is None or is_weight(x)):
-                copies[needed] = new.cast(x, needed)
-            elif needed not in copies and array is not None:
-                copies[needed] = new.constant(stored(x, array, needed), f"{x.name}_{needed}")
-            if end.node and copies[needed] is not x:
-                end.node.replace_input_with(end.place, copies[needed])
-
-    for value, end in ends.made.items():
-        set_dtype(value, own := dtype_at(end, value))
-        if end.node is not None and end.owner is not None:
-            _set_dtype_attribute(end.node, own)
-    nodes = list(nodes_of(model.graph))
-    for graph in list(model.graphs()):
-        for value in [*graph.inputs, *graph.initializers.values()]:
-            serve_readers(value)
-        new.insert_first(graph)
-    for node in nodes:
-        for value in node.outputs:
-            serve_readers(value)
-        new.insert_after(node)
-    return model
 
 
 def _set_dtype_attribute(node: ir.Node, dtype: DType) -> None:

@@ -45,8 +45,10 @@ class Evaluator:
     def fidelity(self, model: ir.Model, batches: Sequence[Batch]) -> Fidelity:
         return total(self.each(model, batches))
 
-    def cost(self, model: ir.Model, batch: Batch) -> float:
-        return min(self.budget.strict.spent(self.fidelity(model, [batch])), BROKEN)
+    def cost(self, trial: ir.Model, batch: Batch) -> float:
+        """Return the share of the budget that a model spends on one batch, and use the model up."""
+        found = self._compare(Runner(trial, fused=self._fused, in_place=True), batch)
+        return min(self.budget.strict.spent(total([found])), BROKEN)
 
     def hardest(self, batches: Sequence[Batch], found: Sequence[Fidelity]) -> Batch:
         spent = [self.budget.strict.spent(each) for each in found]

@@ -182,10 +182,12 @@ def _lift_constants(model: ir.Model) -> None:
                 if value.is_initializer():
                     value.const_value = _detached(tensor)
                 continue
-            lifted = store(ir.Value(name=value.name), tensor.numpy())
+            # With its byte order stated, a dtype is not NumPy's own, and sessions would copy it.
+            lifted = store(ir.Value(name=value.name), tensor.numpy().view(tensor.dtype.numpy()))
             value.replace_all_uses_with(lifted)
             if node := value.producer():
                 graph.remove(node)
+                node.attributes.clear()
             else:
                 del graph.initializers[str(value.name)]
             model.graph.register_initializer(lifted)

@@ -16,6 +16,7 @@ import onnx_ir as ir
 
 from dltypes.core.dtype import DTYPES, HALVES, DType
 from dltypes.core.dtype_names import ONNX_CODES
+from dltypes.ir.builder import data_type
 from dltypes.ir.cleanup import clear_value_info
 from dltypes.ir.nodes import nodes_of, op_of, values_of
 from dltypes.protocols import Array
@@ -66,7 +67,7 @@ def set_dtype(value: ir.Value, dtype: DType) -> None:
     kind, value.type = value.type, None
     if kind and (kind.denotation or not isinstance(kind, ir.TensorType)):
         value.type = copy.deepcopy(kind)
-    value.dtype = ir.DataType(dtype.to("onnx"))
+    value.dtype = data_type(dtype)
 
 
 def dtypes_of(model: ir.Model) -> dict[str, DType]:

@@ -14,7 +14,7 @@ from dltypes.ir.nodes import operand, values_of
 from dltypes.precision import qdq
 from dltypes.precision.block_list import UNREACHED, kept_by_user
 from dltypes.precision.calibration import Range, calibrate
-from dltypes.precision.casts import to_mixed_precision
+from dltypes.precision.casts import Converter
 from dltypes.precision.evaluation import BROKEN, Evaluator
 from dltypes.precision.files import at_opset
 from dltypes.precision.graph import FLOAT32, FLOAT64, add_output, clone, float_constants, floats
@@ -51,7 +51,7 @@ class Int8Search:
         plain = without_no_ops(in_float32(reference, (FLOAT64,)))
         self._kept = kept_by_user(plain, keep)
         plain = at_opset(with_transposes_folded(plain), _OPSET)
-        self._wide = to_mixed_precision(plain, FLOAT32, (), interface)
+        self._wide = Converter(plain, FLOAT32).convert((), interface)
         if self._wide.opset_imports[""] < _OPSET:
             raise RunError(
                 f"ONNX cannot raise it to opset {_OPSET}", f"export it at opset {_OPSET} or later"

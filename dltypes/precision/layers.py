@@ -16,7 +16,9 @@ from dltypes.precision.calibration import Range
 from dltypes.precision.graph import (
     DATA_MOVEMENT,
     FLOAT32,
+    FLOAT64,
     add_output,
+    dtype_of,
     dtypes_of,
     floats,
     reads_weight,
@@ -41,7 +43,8 @@ def sample_activations(model: ir.Model, feeds: Feeds) -> dict[str, tuple[int, Ar
             size = new("Shape", values := new("Reshape", tensors[name], flat))
             # An odd step does not stay in one channel.
             step = new("Add", new("Mul", new("Div", size, share), two), one)
-            picked = new.cast(new("Slice", values, zero, end, zero, step), FLOAT32)
+            picked = new("Slice", values, zero, end, zero, step)
+            picked = new.cast(picked, FLOAT32) if dtype_of(tensors[name]) is FLOAT64 else picked
             size_name = add_output(new.graph, size, [1], DTYPES["int64"])
             outputs[name] = size_name, add_output(new.graph, picked, [None])
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import gc
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -26,7 +28,19 @@ from dltypes.system.progress import progress
 from dltypes.verify.budget import Budget
 
 
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """A search makes graphs by the hundred, which would keep the garbage collector busy."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000, *usual[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
 class LoadedModel:
+    @_collecting_seldom()
     def __init__(self, file: GraphFile) -> None:
         progress("reading its weights")
         self._model = files.at_opset(files.load(file), files.OLDEST_OPSET)
@@ -35,6 +49,7 @@ class LoadedModel:
         """Run it in its own arithmetic, which ONNX Runtime may lack, or in 32 bits for 16."""
         return _Runnable(in_float32(self._model) if widen else self._model)
 
+    @_collecting_seldom()
     def judge(self, dtype: DType | None, batches: Sequence[Batch]) -> Measured:
         """Judge it in its own dtypes, or in `dtype`. With no batches, judge only its constants."""
         return judge(self._model, dtype, batches)
@@ -43,6 +58,7 @@ class LoadedModel:
         """Return the budget with a baseline from the samples, or why they can judge nothing."""
         return with_baseline(self._model, narrowing)
 
+    @_collecting_seldom()
     def narrow(self, narrowing: Narrowing, path: Path, weights_name: str) -> Measured:
         """Write the narrow model. The file is to be dropped if a finding is an error."""
         return convert(self._model, narrowing, path, weights_name)

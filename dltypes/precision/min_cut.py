@@ -6,11 +6,9 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Hashable, Mapping
 
-import onnx_ir as ir
-
 from dltypes.ir.nodes import nodes_of, op_of
 from dltypes.precision.block_list import BlockList
-from dltypes.precision.casts import INTERFACE, Endpoints
+from dltypes.precision.casts import INTERFACE, Converter
 from dltypes.precision.graph import is_weight, reads_weight
 
 # A cast costs as much as leaving this many light nodes in float32.
@@ -18,19 +16,19 @@ _CAST_COST = 4
 _HEAVY = ("MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "Attention", "LSTM", "GRU", "RNN")
 
 
-def with_fewest_casts(model: ir.Model, ends: Endpoints, blocked: BlockList) -> BlockList:
+def with_fewest_casts(converter: Converter, blocked: BlockList) -> BlockList:
     """Cut between the nodes that must stay in float32 and those that carry the work."""
     wide, narrow = object(), object()
     capacity: dict[Hashable, dict[Hashable, float]] = defaultdict(lambda: defaultdict(float))
-    for x in [*ends.made, *filter(is_weight, ends.read)]:
-        owners = [each for each in dict.fromkeys(ends.owners(x)) if each != INTERFACE]
+    for x in [*converter.made, *filter(is_weight, converter.read)]:
+        owners = [each for each in dict.fromkeys(converter.owners(x)) if each != INTERFACE]
         vertices = [wide if each is None or each in blocked else each for each in owners]
         if len(set(vertices)) > 1:
             # One cast serves all of a tensor's readers.
             capacity[x, "in"][x, "out"] = _CAST_COST
             for vertex in vertices:
                 capacity[vertex][x, "in"] = capacity[x, "out"][vertex] = math.inf
-    for node in nodes_of(model.graph):
+    for node in nodes_of(converter.model.graph):
         if node.name in capacity:
             is_heavy = op_of(node) in _HEAVY or reads_weight(node)
             capacity[node.name][narrow] = math.inf if is_heavy else 1

@@ -10,7 +10,7 @@ from dltypes.core.dtype import DType
 from dltypes.ir.nodes import nodes_of, op_of
 from dltypes.precision import block_list, masks
 from dltypes.precision.calibration import calibrate
-from dltypes.precision.casts import Endpoints, at_best_opset, to_mixed_precision
+from dltypes.precision.casts import Converter, at_best_opset
 from dltypes.precision.evaluation import Evaluator
 from dltypes.precision.graph import FLOAT64, dtype_of, dtypes_of, float_constants, floats
 from dltypes.precision.min_cut import with_fewest_casts
@@ -56,19 +56,19 @@ class MixedPrecisionSearch:
         wide = masks.clamped(self._source, clamped, masks.MASK_SIZES[dtype.name])
         wide = at_best_opset(without_no_ops(in_float32(wide, (FLOAT64,))), dtype)
         progress("measuring the range of each tensor")
-        ranges, ends = calibrate(wide, batches), Endpoints(wide, dtype)
-        blocked = block_list.index_arithmetic(wide, ends, ranges) | ends.unsupported
-        blocked |= block_list.out_of_range(wide, ends, ranges, huge, dtype)
+        ranges, converter = calibrate(wide, batches), Converter(wide, dtype)
+        blocked = block_list.index_arithmetic(converter, ranges) | converter.unsupported
+        blocked |= block_list.out_of_range(converter, ranges, huge)
         blocked |= block_list.kept_by_user(wide, self._keep)
         unreached = {name for name, reason in blocked.items() if reason == block_list.UNREACHED}
-        sensitivity, tried = Sensitivity(wide, dtype, huge.bounds, evaluator), list[Candidate]()
+        sensitivity, tried = Sensitivity(converter, huge.bounds, evaluator), list[Candidate]()
         counted = _BY_WEIGHTS if _has_weights(wide) else _BY_NODES
         # The narrowest within the budget. The search goes on, to hold its outlier rows too.
         fair: Candidate | None = None
         for _ in range(_MAX_ROUNDS):
             progress(f"running it in {dtype}, with {len(blocked)} nodes in float32")
-            kept = with_fewest_casts(wide, ends, blocked)
-            model = to_mixed_precision(wide, dtype, kept, self._interface, huge.bounds, unreached)
+            kept = with_fewest_casts(converter, blocked)
+            model = converter.convert(kept, self._interface, huge.bounds, unreached)
             share = _share(model, dtype)
             if tried and share <= (_WORTH * fair.share if fair else LEAST_SHARE * tried[0].share):
                 break

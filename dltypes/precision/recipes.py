@@ -16,7 +16,7 @@ from dltypes.ir.nodes import nodes_of, op_of
 from dltypes.precision import files, masks
 from dltypes.precision.baseline import with_baseline
 from dltypes.precision.calibration import Range, calibrate
-from dltypes.precision.casts import to_mixed_precision
+from dltypes.precision.casts import Converter
 from dltypes.precision.constant_checks import check_constants
 from dltypes.precision.evaluation import Evaluator
 from dltypes.precision.graph import FLOAT32, FLOAT64, dtypes_of, floats
@@ -160,7 +160,7 @@ def _from_float64(
     source = masks.clamped(source, doubles.intersection(huge.masks), masks.MASK_SIZES["float32"])
     source = masks.clamped(source, doubles, float(FLOAT32.max or 0))
     plain = without_no_ops(in_float32(source, (FLOAT64,)))
-    model = to_mixed_precision(plain, FLOAT32, (), interface)
+    model = Converter(plain, FLOAT32).convert((), interface)
     found = check_constants(model, source, huge)
     findings = [
         replace(f, hint="leave out --dtype") for f in found if f.code == "constant-overflow"

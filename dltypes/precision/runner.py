@@ -12,11 +12,12 @@ import onnx_ir as ir
 
 from dltypes.core.dtype import HALVES, DType
 from dltypes.errors import MissingKernelError, RunError, UsageError, root_cause
-from dltypes.ir.builder import Builder
+from dltypes.ir.builder import Builder, store
 from dltypes.ir.cleanup import clear_value_info
 from dltypes.precision.graph import (
     FLOAT32,
     FLOAT64,
+    clone,
     constants_of,
     dtype_of,
     dtypes_of,
@@ -24,7 +25,7 @@ from dltypes.precision.graph import (
     weights_to_inputs,
 )
 from dltypes.precision.simulation import fix_random_numbers, round_results
-from dltypes.precision.upcasting import in_float32
+from dltypes.precision.upcasting import upcast
 from dltypes.protocols import Array, Feeds, registry
 from dltypes.protocols.precision import Batch
 
@@ -37,6 +38,7 @@ class Runner:
     `instrument` may add outputs to the float32 graph; it is given each value before rounding.
     With `fused`, the runtime optimizes the graph, as it does for its users.
     With `unbounded`, results are rounded and never overflow or vanish.
+    With `in_place`, the model is used up, which saves a clone.
     """
 
     def __init__(
@@ -45,11 +47,13 @@ class Runner:
         instrument: Callable[[Builder, dict[ir.Value, ir.Value]], object] | None = None,
         fused: bool = False,
         unbounded: bool = False,
+        in_place: bool = False,
     ) -> None:
-        self._inputs = {str(value.name): dtype_of(value) for value in source.graph.inputs}
-        model = in_float32(source)
+        model, dtypes = source if in_place else clone(source), dtypes_of(source)
+        self._inputs = {str(value.name): dtype_of(value) for value in model.graph.inputs}
+        upcast(model)
         new = Builder(model.graph)
-        unrounded = round_results(new, source, unbounded)
+        unrounded = round_results(new, dtypes, unbounded)
         if instrument:
             with new.inside(model.graph):
                 instrument(new, unrounded)
@@ -59,20 +63,20 @@ class Runner:
         # The runtime reads only NumPy's own types in place.
         embedded = {str(v.name) for v, a in constants_of(model).items() if a.dtype.isbuiltin != 1}
         weights = weights_to_inputs(model, embedded)
-        weights = {name: np.ascontiguousarray(array) for name, array in weights.items()}
+        weights = {name: np.require(array, requirements="CA") for name, array in weights.items()}
         constants, self._weights = (weights, {}) if fused else ({}, weights)
         _declare_external(model.graph, constants)
-        proto = ir.to_proto(model)
         self._run: Callable[[Feeds], dict[str, Any]]
         try:
-            message = proto.SerializeToString()
+            message = ir.to_proto(model).SerializeToString()
             self._run = registry.runtime().open_model(message, None, fused, constants).run_plain
         except RunError as error:
-            has_float64 = FLOAT64 in dtypes_of(source).values()
-            if not (isinstance(error, MissingKernelError) and has_float64):
+            if not isinstance(error, MissingKernelError) or FLOAT64 not in dtypes.values():
                 cause = f"ONNX Runtime cannot load it: {error.message}"
                 raise RunError(cause, "change the op that it names") from error
-            self._run = _reference_evaluator(proto)
+            for name, array in constants.items():
+                store(model.graph.initializers[name], array)
+            self._run = _reference_evaluator(ir.to_proto(model))
 
     def __call__(self, feeds: Feeds) -> Outputs:
         given = {name: self._fed(name, feeds[name]) for name in self._inputs}

@@ -7,10 +7,9 @@ from collections.abc import Collection
 import numpy as np
 import onnx_ir as ir
 
-from dltypes.core.dtype import DType
 from dltypes.ir.nodes import nodes_of, op_of
 from dltypes.precision.block_list import BlockList, ancestors, cast_to_integers
-from dltypes.precision.casts import to_mixed_precision
+from dltypes.precision.casts import Converter
 from dltypes.precision.evaluation import BROKEN, Evaluator
 from dltypes.precision.graph import original_name, reads_weight
 from dltypes.precision.layers import sample_activations
@@ -23,12 +22,9 @@ _STEPS = ("Ceil", "Floor", "Round")
 
 
 class Sensitivity:
-    def __init__(
-        self, reference: ir.Model, dtype: DType, bounds: Collection[str], evaluator: Evaluator
-    ) -> None:
-        self._reference, self._dtype, self._bounds = reference, dtype, bounds
-        self._evaluator = evaluator
-        self._nodes = {str(node.name): node for node in nodes_of(reference.graph)}
+    def __init__(self, converter: Converter, bounds: Collection[str], evaluator: Evaluator) -> None:
+        self._converter, self._bounds, self._evaluator = converter, bounds, evaluator
+        self._nodes = {str(node.name): node for node in nodes_of(converter.model.graph)}
         # Stretches of nodes, and how much of the budget each uses when it alone is narrow.
         self._parts: list[tuple[float, list[str]]] = []
         self._probe: Batch | None = None
@@ -37,7 +33,7 @@ class Sensitivity:
 
     def discontinuities(self, model: ir.Model, probe: Batch, blocked: BlockList) -> BlockList:
         """Block what leads to a size that changed, since the least rounding there can change it."""
-        feeds, reference = probe.load(), self._reference
+        feeds, reference = probe.load(), self._converter.model
         exact, rounded = sample_activations(reference, feeds), sample_activations(model, feeds)
         before_integers = set(ancestors(cast_to_integers(reference)))
         made = {x: node for node in reference.graph for x in node.outputs}
@@ -87,6 +83,5 @@ class Sensitivity:
         assert self._probe is not None
         self._trials += 1
         progress(f"looking for the sensitive nodes: trial {self._trials}")
-        others = self._nodes.keys() - names
-        model = to_mixed_precision(self._reference, self._dtype, others, {}, self._bounds)
+        model = self._converter.convert(self._nodes.keys() - names, {}, self._bounds)
         return self._evaluator.cost(model, self._probe), names

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 import onnx_ir as ir
 
@@ -9,19 +11,21 @@ from dltypes.core.dtype import HALVES, DType
 from dltypes.inference.walk import RANDOM_OPS
 from dltypes.ir.builder import Builder
 from dltypes.ir.nodes import attribute, nodes_of, op_of
-from dltypes.precision.graph import CONTROL_FLOW, DATA_MOVEMENT, FLOAT32, dtype_of, dtypes_of
+from dltypes.precision.graph import CONTROL_FLOW, DATA_MOVEMENT, FLOAT32, dtype_of
 
 _NOISE_SIZE = 65_521
 _NOISY = RANDOM_OPS - {"Multinomial"}
 
 
-def round_results(new: Builder, source: ir.Model, unbounded: bool) -> dict[ir.Value, ir.Value]:
-    """In a float32 clone of `source`, round each node's result once to the dtype that it had.
+def round_results(
+    new: Builder, dtypes: Mapping[str, DType], unbounded: bool
+) -> dict[ir.Value, ir.Value]:
+    """In a graph that was upcast, round each node's result once to the dtype that it had.
 
     Return the value before rounding for each rounded one. With `unbounded`, a result loses its
     digits and keeps float32's range.
     """
-    halves = {name: dtype for name, dtype in dtypes_of(source).items() if dtype in HALVES}
+    halves = {name: dtype for name, dtype in dtypes.items() if dtype in HALVES}
     unrounded = {}
     for node in list(nodes_of(new.graph)) if halves else ():
         if op_of(node) in DATA_MOVEMENT or op_of(node) in CONTROL_FLOW:

@@ -27,13 +27,18 @@ def rounded(array: Array, dtype: DType) -> Array:
 
 def in_float32(model: ir.Model, dtypes: Collection[DType] = HALVES) -> ir.Model:
     """Return a clone in which float32 takes the place of `dtypes`."""
-    model, codes = clone(model), [dtype.to("onnx") for dtype in dtypes]
+    upcast(model := clone(model), dtypes)
+    return model
+
+
+def upcast(model: ir.Model, dtypes: Collection[DType] = HALVES) -> None:
+    codes = [dtype.to("onnx") for dtype in dtypes]
     for node in nodes_of(model.graph):
         for value in (*node.inputs, *node.outputs) if op_of(node) == "BitCast" else ():
             if (own := dtype_of(value)) in dtypes:
                 message = f"`{node.name}` needs the bits of a {own}, so no other dtype can stand in"
                 raise RunError(message, "move that BitCast out of the model")
-        for key, entry in list(node.attributes.items()):
+        for key, entry in list(node.attributes.items()) if node.attributes else ():
             if key in _DTYPE_ATTRIBUTES and entry.value in codes:
                 node.attributes[key] = ir.AttrInt64(key, ir.DataType.FLOAT)
             elif entry.type == ir.AttributeType.TENSOR and entry.value.dtype in codes:
@@ -44,7 +49,6 @@ def in_float32(model: ir.Model, dtypes: Collection[DType] = HALVES) -> ir.Model:
             set_dtype(value, FLOAT32)
             if (array := array_of(value)) is not None:
                 store(value, rounded(array, FLOAT32))
-    return model
 
 
 def without_no_ops(model: ir.Model) -> ir.Model:

@@ -19,7 +19,7 @@ from dltypes.precision import masks
 from dltypes.precision.baseline import add_baseline
 from dltypes.precision.block_list import index_arithmetic
 from dltypes.precision.calibration import Calibrator, Range, Ranges, merged
-from dltypes.precision.casts import Endpoints, at_best_opset, to_mixed_precision
+from dltypes.precision.casts import Converter, at_best_opset
 from dltypes.precision.constant_checks import check_constants
 from dltypes.precision.graph import FLOAT32, FLOAT64, dtype_of, dtypes_of, original_name
 from dltypes.precision.layers import layers_of, least_headroom
@@ -52,11 +52,11 @@ def judge(source: ir.Model, dtype: DType | None, batches: Sequence[Batch]) -> Me
     else:
         wide = at_best_opset(without_no_ops(in_float32(model, (*HALVES, FLOAT64))), dtype)
         huge = masks.find_huge_constants(wide, dtype)
-        blocked = index_arithmetic(wide, Endpoints(wide, dtype), {})
-        found = [*check_constants(to_mixed_precision(wide, dtype, blocked, {}), wide, huge)]
+        blocked = index_arithmetic(converter := Converter(wide, dtype), {})
+        found = [*check_constants(converter.convert(blocked, {}), wide, huge)]
         # An infinite mask is reported, and would hide all that comes after it.
         wide = masks.clamped(wide, huge.masks, masks.MASK_SIZES[dtype.name])
-        narrow = to_mixed_precision(wide, dtype, blocked, {}, huge.bounds)
+        narrow = Converter(wide, dtype).convert(blocked, {}, huge.bounds)
     if not batches:
         return Measured(found)
     run = _Comparison(wide, narrow, dtype, huge.masked, budget)
