@@ -19,7 +19,7 @@ from dltypes.symbolic.dim import Dim, Expr, split_linear, symbol, symbols_of
 from dltypes_stablehlo import rules  # noqa: F401  (importing it registers them)
 from dltypes_stablehlo.builder import OPSET, Builder, typed
 from dltypes_stablehlo.module import Module, Type
-from dltypes_stablehlo.readers import fit_to_readers
+from dltypes_stablehlo.refinement import refine
 from dltypes_stablehlo.refusals import for_type
 from dltypes_stablehlo.tensor import INT64, Tensor, constant, scalar
 from dltypes_stablehlo.walk import Walk
@@ -103,7 +103,7 @@ def translate(
         raise as_error(walk.refusals)
     _add_outputs(builder, results, names)
     model = ir.Model(builder.graph, ir_version=_IR_VERSION, producer_name="dltypes")
-    fit_to_readers(model, walk)
+    refine(model, walk)
     return Translation(model, tuple(walk.limits), walk.index_limits)
 
 
@@ -175,7 +175,7 @@ def _weight(builder: Builder, weight: Weight) -> Tensor:
 
 
 def _fitted(name: str, x: Tensor, declared: Type) -> Tensor:
-    """With the sizes that the module fixes, where the caller left them open."""
+    """Give a tensor the sizes that the module fixes, where the caller left them open."""
     if not declared.admits(x.dtype, x.shape):
         wanted = ", ".join("?" if size is None else str(size) for size in declared.shape)
         raise RunError(

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+import onnx_ir as ir
 
 from dltypes.symbolic.dim import Dim, Expr, product, total
 from dltypes_stablehlo.builder import SMALL, Builder
@@ -40,7 +41,7 @@ def fixed(dims: Sequence[Dim]) -> list[int] | None:
 
 
 def dims_in(x: Tensor) -> list[Dim]:
-    """The elements of a small integer tensor. Those that are not known get symbols."""
+    """Return the elements of a small integer tensor. Those that are not known get symbols."""
     if x.items is not None:
         return list(x.items.ravel().tolist())
     builder, flat = x.builder, reshape(cast(x, INT64), [product(x.shape)])
@@ -57,8 +58,8 @@ def _signed(x: Tensor) -> Dim:
     return x.builder.new_symbol(above.value) - x.builder.new_symbol((above - x).value)
 
 
-def moved(op: str, x: Tensor, shape: Sequence[Dim], *more: Any, **attributes: Any) -> Tensor:
-    """For the ops that ONNX Runtime has for every type."""
+def moved(op: str, x: Tensor, shape: Sequence[Dim], *more: ir.Value, **attributes: Any) -> Tensor:
+    """Emit a data movement op, which ONNX Runtime has for every type."""
     value = x.builder.node(op, x.value, *more, **attributes)
     return Tensor(x.builder, x.dtype, tuple(shape), value)
 
@@ -118,7 +119,7 @@ def iota(builder: Builder, size: Dim, start: Dim = 0) -> Tensor:
 
 
 def window(x: Tensor, axis: int, start: Dim, size: Dim, step: Dim = 1) -> Tensor:
-    """`size` elements along an axis, all of them in bounds."""
+    """Slice `size` elements along an axis, all of them in bounds."""
     builder, shape = x.builder, replaced(x.shape, axis, size)
     if shape == x.shape:
         return x
@@ -192,7 +193,7 @@ def dilate(x: Tensor, fill: Tensor, gaps: Sequence[Dim]) -> Tensor:
 
 
 def clamp_index(index: Tensor, highest: Dim) -> Tensor:
-    """As int64, from 0 to `highest`."""
+    """Cast an index to int64, and clamp it between 0 and `highest`."""
     if index.dtype == np.uint64:
         index = apply("Min", index, np.iinfo(np.int64).max)
     return apply("Min", apply("Max", cast(index, INT64), 0), scalar(index.builder, highest))

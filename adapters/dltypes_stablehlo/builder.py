@@ -28,7 +28,7 @@ class Scope:
     """A graph, with what is computed in it and what holds whenever it runs."""
 
     graph: ir.Graph
-    computed: dict[Hashable, Any] = field(default_factory=dict)
+    computed: dict[Hashable, ir.Value] = field(default_factory=dict)
     symbols: dict[str, ir.Value] = field(default_factory=dict)
     facts: list[Constraint] = field(default_factory=list)
     proved: dict[Constraint, bool] = field(default_factory=dict)
@@ -88,7 +88,7 @@ class Builder(builder.Builder):
             self.scopes.pop()
 
     def new_symbol(self, value: ir.Value, name: str | None = None) -> Expr:
-        """A symbol for an int64 scalar of the current graph that is never negative."""
+        """Make a symbol for an int64 scalar of the current graph that is never negative."""
         name = name or self.name("_size")
         self.scopes[-1].symbols[name] = value
         return symbol(name)
@@ -97,7 +97,7 @@ class Builder(builder.Builder):
         return self.node("Gather", self.node("Shape", value), self.size(axis))
 
     def is_size(self, dim: Dim) -> bool:
-        """Whether the inputs' shapes decide it, so that every target can use it in a shape."""
+        """Tell whether the inputs' shapes decide it, so that any target can use it in a shape."""
         return all(name in self._reserved for name in symbols_of(dim))
 
     def in_scope(self, dim: Dim) -> bool:
@@ -126,7 +126,7 @@ class Builder(builder.Builder):
         return a if self.ordered(a, b) else b if self.ordered(b, a) else minimum(a, b)
 
     def size(self, dim: Dim) -> ir.Value:
-        """As an int64 scalar."""
+        """Compute a dim as an int64 scalar."""
         if isinstance(dim, int):
             return self.constant(np.array(dim, np.int64))
         if found := self._find(dim):
@@ -135,7 +135,7 @@ class Builder(builder.Builder):
             return self._keep(dim, self._polynomial(dim))
 
     def sizes(self, dims: Iterable[Dim]) -> ir.Value:
-        """As an int64 vector."""
+        """Compute dims as an int64 vector."""
         dims, parts = list(dims), []
         with self._outermost(*dims):
             for is_fixed, run in itertools.groupby(dims, lambda dim: isinstance(dim, int)):

@@ -76,7 +76,7 @@ class Op:
 
     @property
     def source(self) -> str | None:
-        """The innermost line of the user's own code, or else of a library's."""
+        """Return the innermost line of the user's own code, or else of a library's."""
         lines = [":".join(found) for found in _FILE_AND_LINE.findall(str(self.location))]
         return min(lines, key=lambda line: "site-packages" in line, default=None)
 
@@ -189,7 +189,7 @@ def _attribute(attribute: Any) -> Any:
 
 
 def _array(attribute: Any, declared: Type) -> Any:
-    """A view of MLIR's memory where it offers one. A splat has strides of 0."""
+    """Return a view of MLIR's memory where it offers one. A splat has strides of 0."""
     _, dtype, dims = declared
     shape = tuple(dim or 0 for dim in dims)
     if dtype is None:

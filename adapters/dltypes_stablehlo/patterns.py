@@ -22,7 +22,7 @@ class Ramp(NamedTuple):
 
 
 def softmax(walk: Walk, top: Tensor, bottom: Tensor) -> tuple[Tensor, int] | None:
-    """`x` and the axis, if `top / bottom` is `exp(x - max(x))` over its sum."""
+    """Return `x` and the axis, if `top / bottom` is `exp(x - max(x))` over its sum."""
     if not (exponent := walk.operands_of(top, "exponential")):
         return None
     if not (difference := walk.operands_of(exponent[0], "subtract")):
@@ -34,7 +34,7 @@ def softmax(walk: Walk, top: Tensor, bottom: Tensor) -> tuple[Tensor, int] | Non
 
 
 def gelu(walk: Walk, left: Tensor, right: Tensor) -> Tensor | None:
-    """`x`, if the product is `0.5*x * erfc(-x * sqrt(0.5))`. The erfc arrives as 60 ops."""
+    """Return `x`, if the product is `0.5*x * erfc(-x * sqrt(0.5))`. The erfc arrives as 60 ops."""
     chosen = walk.operands_of(right, "select")
     if not chosen or left.dtype.name not in ("float32", "float16"):
         return None
@@ -81,7 +81,7 @@ def _scaled(walk: Walk, product: Tensor, factor: float) -> Tensor | None:
 
 
 def _reduced_axis(walk: Walk, spread: Tensor, x: Tensor, name: str, start: float) -> int | None:
-    """If `spread` is `x` reduced along one axis and broadcast back along it, that axis."""
+    """Return the one axis along which `spread` is `x` reduced and broadcast back."""
     places = list(range(spread.rank))
     while operands := walk.operands_of(spread, *_BROADCASTS):
         places = [places[i] for i in walk.history[spread][0].attributes["broadcast_dimensions"]]

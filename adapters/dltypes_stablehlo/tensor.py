@@ -74,7 +74,7 @@ class Tensor:
 
     @property
     def items(self) -> Array | None:
-        """The elements, if they are known and few."""
+        """Return the elements, if they are known and few."""
         known = self.compact.known
         sizes = [dim for dim in self.shape if isinstance(dim, int)]
         if known is None or len(sizes) < self.rank or np.prod(sizes, dtype=float) > SMALL:
@@ -83,7 +83,7 @@ class Tensor:
 
     @property
     def uniform(self) -> Any:
-        """The one value of every element, if it is known."""
+        """Return the one value of every element, if it is known."""
         known = self.compact.known
         return known.item() if known is not None and known.size == 1 else None
 
@@ -172,7 +172,7 @@ def scalar(builder: Builder, dim: Dim, dtype: DType = INT64) -> Tensor:
 
 
 def broadcast(x: Tensor, shape: Sequence[Dim]) -> Tensor:
-    """As NumPy does it, from the last axis."""
+    """Broadcast as NumPy does, from the last axis."""
     if x.shape == tuple(shape):
         return x
     return Tensor(x.builder, x.dtype, tuple(shape), base=x.compact)
@@ -184,7 +184,7 @@ def common_shape(*tensors: Tensor) -> Shape:
 
 
 def cast(x: Tensor, dtype: DType) -> Tensor:
-    """ONNX's Cast, which wraps integers, and leaves open what a float out of range gives."""
+    """Apply ONNX's Cast, which wraps integers, and leaves open what a float out of range gives."""
     if x.dtype == dtype:
         return x
     if x.base is not None:
@@ -200,7 +200,7 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
 
 
 def carrier(op: str, dtype: DType) -> DType:
-    """The type to compute an op in. uint64 loses its order in it, but not its bits."""
+    """Return the type to compute an op in. uint64 loses its order in it, but not its bits."""
     if dtype.name == "bfloat16":
         return FLOAT32
     if dtype.kind == "f" or op not in _KERNELS or dtype.name in _KERNELS[op]:
@@ -211,7 +211,7 @@ def carrier(op: str, dtype: DType) -> DType:
 def emit(
     op: str, data: Sequence[Tensor], shape: Sequence[Dim], *more: ir.Value, **attributes: Any
 ) -> Tensor:
-    """A node that takes `data`, which is of one type, and then `more`, and gives that type."""
+    """Emit a node that takes `data`, which is of one type, and then `more`, and gives that type."""
     builder, dtype = data[0].builder, data[0].dtype
     wide = carrier(op, dtype)
     value = builder.node(op, *(cast(x, wide).value for x in data), *more, **attributes)
@@ -219,7 +219,7 @@ def emit(
 
 
 def apply(op: str, first: Tensor, *others: Operand, **attributes: Any) -> Tensor:
-    """An elementwise op, with broadcasting."""
+    """Apply an elementwise op, with broadcasting."""
     operands = [first, *map(first.like, others)]
     if others and _is_neutral(op, operands[1]):
         return broadcast(first, common_shape(*operands))

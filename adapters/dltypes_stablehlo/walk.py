@@ -14,7 +14,7 @@ from dltypes.ir.untranslatable import Refusal
 from dltypes.symbolic.constraint import FALSE, Constraint, at_least
 from dltypes.symbolic.dim import Dim
 from dltypes_stablehlo.builder import Builder
-from dltypes_stablehlo.graphs import measured
+from dltypes_stablehlo.control_flow import measured
 from dltypes_stablehlo.module import Module, Op, Region, Type
 from dltypes_stablehlo.refusals import Unsupported, for_op, for_type
 from dltypes_stablehlo.tensor import FLOAT32, DType, Tensor, broadcast, common_shape, constant
@@ -45,7 +45,7 @@ def rule(*names: str, elementwise: bool = False) -> Callable[[Rule], Rule]:
 
 
 def complex_rule(*names: str) -> Callable[[Rule], Rule]:
-    """For an op that takes or gives complex numbers."""
+    """Register a rule for an op that takes or gives complex numbers."""
 
     def register(function: Rule) -> Rule:
         COMPLEX_RULES.update(dict.fromkeys(names, function))
@@ -65,7 +65,7 @@ class Walk:
         self.index_inputs: dict[Tensor, frozenset[str]] = {}
         # The op that made each tensor, and its operands.
         self.history: dict[Tensor, tuple[Op, list[Tensor]]] = {}
-        # For `readers`: each GELU with its operand, and each Max or Min of floats with its dtype.
+        # For `refine`: each GELU with its operand, and each Max or Min of floats with its dtype.
         self.gelus: dict[ir.Value, Tensor] = {}
         self.extremes: dict[ir.Value, DType] = {}
         self._stack: list[Op] = []
@@ -90,23 +90,24 @@ class Walk:
         return [broadcast(x, common_shape(*arguments)) for x in results]
 
     def operands_of(self, x: Tensor, *names: str) -> list[Tensor]:
-        """Nothing, unless an op with one of the names made `x`."""
+        """Return the operands of the op that made `x`, if it has one of the names."""
         op, operands = self.history.get(x, (None, []))
         return operands if op and op.name in names else []
 
     def trees(self, region: Region) -> dict[int, Tree]:
-        """For each of the region's values, what it computes. Equal trees are equal values."""
+        """Return what each of the region's values computes. Equal trees are equal values."""
         found: dict[int, Tree] = {value: i for i, value in enumerate(region.arguments)}
         for op in region.ops:
             name = op.attributes.get("comparison_direction", op.name)
             details = (f"{op.attributes}{op.types}",) if name in ("constant", "func.call") else ()
             operands = [found.get(value, ("outer", value)) for value in op.operands]
             for index, result in enumerate(op.results):
-                found[result] = (name, *operands, *details, *[("result", index)][:index])
+                which = [("result", index)] if index else []
+                found[result] = (name, *operands, *details, *which)
         return found | {value: ("outer", value) for value in region.results if value not in found}
 
     def stand_in(self, declared: Type) -> Tensor:
-        """For a value that was refused, so that the ops after it are looked at too."""
+        """Make up a value for one that was refused, so that the ops after it are looked at too."""
         value = self.builder.value("refused")
         x = measured(self.builder, value, declared.dtype or FLOAT32, declared.shape)
         if x.dtype.kind != "c":
@@ -176,7 +177,7 @@ class Step:
         return default if found is None else found
 
     def window_count(self, length: Dim, span: Dim, stride: Dim) -> Dim:
-        """For Conv and the pools. Where no window fits, XLA gives an empty result and they fail or
+        """Count the windows. Where none fits, XLA gives an empty result, and Conv and pools fail or
         make up a value, so that one fits becomes a limit of the model."""
         builder, fits = self.builder, at_least(length - span, 0)
         if fits != FALSE and builder.is_size(length - span) and not builder.holds(fits):
@@ -190,12 +191,12 @@ class Step:
 
     @property
     def dtype(self) -> DType:
-        """Of the first result."""
+        """Return the dtype of the first result."""
         return self.op.types[0].dtype or FLOAT32
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of the first result, for an op whose result's shape is fixed."""
+        """Return the shape of the first result, for an op in which that is fixed."""
         sizes = tuple(dim for dim in self.op.types[0].shape if dim is not None)
         if len(sizes) < len(self.op.types[0].shape):
             raise Unsupported(f"`{self.op.name}` to a bounded size", "export it with jax.export")
@@ -203,7 +204,7 @@ class Step:
 
     @property
     def body(self) -> Region:
-        """The op's region, or the function that a custom call has in its place."""
+        """Return the op's region, or the function that a custom call has in its place."""
         if self.op.regions:
             return self.op.regions[0]
         return self.walk.module.function(self["called_computations"][0])

@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
 
 from dltypes.core.dtype import DType
+from dltypes.ir.dtypes import data_type
 from dltypes.ir.nodes import nodes_of, values_of
 from dltypes.protocols import Array
 
@@ -25,11 +25,6 @@ def unused_name(stem: str, taken: set[str], separator: str = "_", start: int = 1
         name = f"{stem}{separator}{next(numbers)}"
     taken.add(name)
     return name
-
-
-@cache
-def data_type(dtype: DType) -> ir.DataType:
-    return ir.DataType(dtype.to("onnx"))
 
 
 def store(value: ir.Value, array: Array) -> ir.Value:

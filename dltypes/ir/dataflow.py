@@ -25,19 +25,19 @@ _FROM_ZERO_UP = frozenset("Abs Exp Relu Sigmoid Softplus Sqrt".split())
 
 
 def is_only_summed(value: ir.Value) -> bool:
-    """As an activation inside a net is. An error of 1e-7 in it is then the sum's own rounding."""
+    """Tell whether only sums read it, as for an activation. An error of 1e-7 then rounds away."""
     return all(reader in _SUMMING for reader in _readers(value, _LINEAR))
 
 
 def sign_of_zero_shows(value: ir.Value) -> bool:
-    """In an output, or as the sign of an infinity."""
+    """Tell whether a zero's sign can reach an output, or become that of an infinity."""
     readers = _readers(value, _KEEPING_A_SIGN)
     return any(reader in (None, "divisor", "Pow", "Reciprocal") for reader in readers)
 
 
 def _readers(value: ir.Value, passing: Collection[str]) -> Iterator[str | None]:
-    """The ops that read it, looking through those in `passing`. None stands for an output."""
-    pending, seen = [value], set[ir.Node]()
+    """Yield the ops that read it, looking through those in `passing`. None stands for an output."""
+    pending, visited = [value], set[ir.Node]()
     while pending:
         if (value := pending.pop()).is_graph_output():
             yield None
@@ -46,19 +46,19 @@ def _readers(value: ir.Value, passing: Collection[str]) -> Iterator[str | None]:
                 yield "divisor"
             elif node.op_type not in passing:
                 yield node.op_type
-            elif node not in seen:
-                seen.add(node)
+            elif node not in visited:
+                visited.add(node)
                 pending += node.outputs
 
 
 def is_small(value: ir.Value, dtype_of: Callable[[ir.Value], ir.DataType | None]) -> bool:
-    """Whether whole numbers come only from sizes, bools and small constants."""
-    pending, seen = [value], set[ir.Value]()
+    """Tell whether whole numbers come only from sizes, bools and small constants."""
+    pending, visited = [value], set[ir.Value]()
     while pending:
         node = (value := pending.pop()).producer()
-        if value in seen or dtype_of(value) == ir.DataType.BOOL:
+        if value in visited or dtype_of(value) == ir.DataType.BOOL:
             continue
-        seen.add(value)
+        visited.add(value)
         if (values := known(value)) is not None:
             if ((values > _SMALL) | (values < -_SMALL)).any():
                 return False

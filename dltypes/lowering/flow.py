@@ -14,7 +14,7 @@ Step = Callable[[Values, Values, Values], tuple[Values, Values]]
 
 
 def _flattened(values: Sequence[Any]) -> Flat:
-    """The target's tensors and symbolic sizes in the values. A tracer must be handed those."""
+    """Collect the target's tensors and symbolic sizes, which a tracer must be handed."""
     found = []
     for value in values:
         if isinstance(value, list):
@@ -57,7 +57,7 @@ def _among(flat: Flat, *sources: Sequence[Tensor]) -> Values:
 
 
 def is_traced(*values: Any) -> bool:
-    """Whether a tensor among them, or in a list among them, has no values yet."""
+    """Tell whether a tensor among them, or in a list among them, has no values yet."""
     tensors = [value for value in values if isinstance(value, Tensor) and not value.is_constant]
     lists = (value for value in values if isinstance(value, list))
     is_own = any(x.is_host or target.get().is_traced(x.data) for x in tensors)
@@ -104,7 +104,7 @@ def scan(step: Step, state: Values, sequences: Values, captured: Values) -> tupl
 
 
 def loop(step: Callable[[Values, Values], Values], state: Values, captured: Values) -> Values:
-    """While the first of the state is true. It is always traced."""
+    """Loop while the first of the state is true. The loop is always traced."""
 
     def traced(carried: Flat, flat: Flat) -> Flat:
         return _natives(step(_state(carried, state), _rebuilt(captured, iter(flat))))

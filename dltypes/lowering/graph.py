@@ -1,4 +1,4 @@
-"""An ONNX graph as plain objects, with attributes read and function attributes bound."""
+"""A graph as the interpreter runs it: attributes read, function arguments bound, uses counted."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ class Node:
 
     @cached_property
     def reads(self) -> list[str]:
-        """Its inputs, and what its subgraphs take from outside."""
+        """Return its inputs, and what its subgraphs take from outside."""
         inner = (name for graph in self.graphs for name in graph.free)
         return [name for name in dict.fromkeys([*self.inputs, *inner]) if name]
 
@@ -98,14 +98,14 @@ class Graph:
 
     @cached_property
     def free(self) -> list[str]:
-        """The values that it takes from the scopes around it."""
+        """Return the values that it takes from the scopes around it."""
         own = {*self.inputs, *self.constants, *(name for n in self.nodes for name in n.outputs)}
         used = (*(name for node in self.nodes for name in node.reads), *self.outputs)
         return [name for name in dict.fromkeys(used) if name and name not in own]
 
     @cached_property
     def last_uses(self) -> list[list[str]]:
-        """For each node, the values that nothing needs after it."""
+        """Return, for each node, the values that nothing needs after it."""
         last = {name: place for place, node in enumerate(self.nodes) for name in node.reads}
         found: list[list[str]] = [[] for _ in self.nodes]
         for name in last.keys() - self.outputs:
@@ -133,7 +133,7 @@ def graph_of(proto: onnx.GraphProto, context: Context, *, with_constants: bool =
 def needed(
     protos: Sequence[onnx.NodeProto], outputs: Sequence[str], context: Context
 ) -> list[Node]:
-    """Without the nodes that no output depends on."""
+    """Read the nodes that some output depends on."""
     wanted, nodes = set(outputs), []
     for node in (Node(proto, context) for proto in reversed(protos)):
         if wanted.intersection(node.outputs):

@@ -7,7 +7,7 @@ from typing import Any
 
 from dltypes.errors import DLTypesError, RunError, root_cause
 from dltypes.lowering import functions
-from dltypes.lowering.fusing import Fusion
+from dltypes.lowering.fusion import Fusion
 from dltypes.lowering.graph import Graph, Node
 from dltypes.lowering.primitives import Unsupported, target
 from dltypes.lowering.ranges import NeedsAllBits

@@ -15,14 +15,14 @@ _MEASURING = ("Shape", "Size", "SequenceLength", "OptionalHasElement")
 
 
 def all_nodes(graph: Graph) -> Iterator[Node]:
-    """With those of subgraphs, and of each of the model's functions once."""
-    pending, seen = [graph], set()
+    """Yield its nodes, those of subgraphs, and those of each of the model's functions once."""
+    pending, visited = [graph], set()
     while pending:
         for node in pending.pop().nodes:
             yield node
             pending += node.graphs
-            if (key := (node.domain, node.op, node.overload)) not in seen:
-                seen.add(key)
+            if (key := (node.domain, node.op, node.overload)) not in visited:
+                visited.add(key)
                 pending += filter(None, [functions.local_body(node)])
 
 
@@ -36,7 +36,7 @@ def has_lowering(node: Node, custom: Collection[tuple[str, str]]) -> bool:
 
 
 def dtypes_made(node: Node) -> Iterator[DType]:
-    """Those that its attributes name."""
+    """Yield the dtypes that its attributes name."""
     for key in ("to", "dtype", "output_dtype") if not node.domain else ():
         if key in node.stored and node.stored[key].i in ONNX_CODES:
             yield ONNX_CODES[node.stored[key].i]
@@ -51,7 +51,7 @@ def _shaping_inputs(node: Node, *, only_fixed: bool = False) -> list[str]:
 
 
 def settings(graph: Graph) -> set[str]:
-    """The values from which shapes and axes are computed. They are not weights."""
+    """Return the values from which shapes and axes are computed. They are not weights."""
     found: set[str] = set()
     for node in reversed(graph.nodes):
         found.update(_shaping_inputs(node), *map(settings, node.graphs))
@@ -74,7 +74,7 @@ def _spread(graph: Graph, marked: set[str]) -> set[str]:
 def shaped_by_values(
     graph: Graph, *, only_fixed: bool, data: Collection[str] = ()
 ) -> Iterator[Node]:
-    """The nodes that take a shape, or with `only_fixed` an axis, from the values of an input."""
+    """Yield the nodes that take a shape, or with `only_fixed` an axis, from an input's values."""
     marked = _spread(graph, {*data, *graph.inputs})
     for node in graph.nodes:
         if marked.intersection(_shaping_inputs(node, only_fixed=only_fixed)):

@@ -28,7 +28,7 @@ class Primitives(Protocol):
     fused: dict[str, Callable[..., Any]]
 
     def is_at_least(self, a: Size, b: Size) -> bool:
-        """Whether that is certain."""
+        """Tell whether that is certain."""
 
     def smaller(self, a: Size, b: Size) -> Size: ...
 
@@ -37,15 +37,15 @@ class Primitives(Protocol):
     def constant(self, array: Array, dtype: DType) -> Any: ...
 
     def from_size(self, size: Size, dtype: DType) -> Any:
-        """A 0-d tensor."""
+        """Make a 0-d tensor."""
 
     def is_traced(self, x: Any) -> bool: ...
 
     def read(self, x: Any) -> Array | None:
-        """None under tracing."""
+        """Return the elements, or None under tracing."""
 
     def sizes_in(self, x: Any) -> list[Size] | None:
-        """The elements of a traced integer vector, if shapes may depend on them."""
+        """Return the elements of a traced integer vector, if shapes may depend on them."""
 
     def shape(self, x: Any) -> tuple[Size, ...]: ...
 
@@ -84,24 +84,24 @@ class Primitives(Protocol):
         """An index outside the axis fails, unless the framework supplies `require`."""
 
     def scatter(self, x: Any, rows: Any, updates: Any, how: str) -> Any:
-        """`x` with those rows changed: `how` is `none`, `add`, `mul`, `max` or `min`."""
+        """Return `x` with those rows changed: `how` is `none`, `add`, `mul`, `max` or `min`."""
 
     def arange(self, count: Size) -> Any:
-        """Of int64."""
+        """Count from 0 in int64."""
 
     def nonzero(self, x: Any) -> Any:
-        """Of a bool vector."""
+        """Return the true places of a bool vector."""
 
     def reduce(self, x: Any, name: str, axes: Sequence[int]) -> Any:
         """`sum`, `prod`, `max`, `min`, or `mean` of floats. The axes and the dtype are kept."""
 
     def argmax(self, x: Any, axis: int) -> Any:
-        """The first, as int64. The axis is dropped."""
+        """Return the place of the first maximum, as int64. The axis is dropped."""
 
     def accumulate(self, x: Any, name: str, axis: int) -> Any: ...
 
     def top_indices(self, x: Any, count: Size) -> Any:
-        """Along the last axis. Of equal elements, the earlier comes first."""
+        """Rank along the last axis. Of equal elements, the earlier comes first."""
 
     def matmul(self, a: Any, b: Any) -> Any:
         """Each has two dims or more."""
@@ -138,10 +138,10 @@ class Primitives(Protocol):
         sequences: Flat,
         captured: Flat,
     ) -> tuple[Flat, Flat]:
-        """The last state, and the stacked results of each step along the first axis."""
+        """Return the last state, and each step's results stacked along the first axis."""
 
     def loop(self, body: Callable[[Flat, Flat], Flat], state: Flat, captured: Flat) -> Flat:
-        """While the first of the state is true."""
+        """Loop while the first of the state is true."""
 
 
 target: ContextVar[Primitives] = ContextVar("target")

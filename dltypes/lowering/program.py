@@ -20,7 +20,7 @@ from dltypes.formats.blob import beside, open_blob
 from dltypes.formats.onnx.outline import without_raw_data
 from dltypes.formats.protobuf import Message
 from dltypes.lowering import ops, preflight, ranges  # noqa: F401  (`ops` fills the table)
-from dltypes.lowering.fusing import with_fusions
+from dltypes.lowering.fusion import with_fusions
 from dltypes.lowering.graph import Context, Node, domain_name, graph_of
 from dltypes.lowering.interpreter import OWN_LOWERING, Runner
 from dltypes.lowering.primitives import Primitives, target
@@ -71,7 +71,7 @@ class Program:
         self.dtypes |= {name: ONNX_CODES.get(t.data_type) for name, t in self._stored.items()}
 
     def _take_stored(self, proto: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
-        """The weights and the tables. Other initializers become constants of the graph."""
+        """Return the weights and the tables. Other initializers become constants of the graph."""
         used, settings = set(self.graph.free), preflight.settings(self.graph)
         del self.graph.free
         stored = {}
@@ -103,7 +103,7 @@ class Program:
         return numpy_helper.to_array(packed)
 
     def weights(self) -> Iterator[tuple[str, Array, bool]]:
-        """One at a time, each with whether it can be trained."""
+        """Read the weights one at a time, each with whether it can be trained."""
         for name, tensor in self._stored.items():
             dtype = ONNX_CODES[tensor.data_type]
             yield name, self._array(tensor), dtype.eps is not None and (dtype.bits or 0) >= 16
@@ -113,7 +113,7 @@ class Program:
         return all(kind.HasField("tensor_type") for kind in self._types.values())
 
     def obstacles(self, dtypes: Collection[DType], framework: str) -> list[Finding]:
-        """All that has no lowering into a framework that has those dtypes."""
+        """Report all that has no lowering into a framework that has those dtypes."""
         nodes = list(preflight.all_nodes(self.graph))
         found = _by_op(
             [node for node in nodes if not preflight.has_lowering(node, self._custom)],
@@ -143,7 +143,7 @@ class Program:
         return found
 
     def shaped_by_values(self, *, only_axes: bool) -> list[Finding]:
-        """The nodes that a tracer cannot follow, if it cannot take shapes or axes from values."""
+        """Report the nodes that stop a tracer that cannot take shapes or axes from values."""
         return _by_op(
             list(preflight.shaped_by_values(self.graph, only_fixed=only_axes)),
             "value-shaped",
@@ -163,7 +163,7 @@ class Program:
         observe: Callable[[str, Any], None] | None = None,
         analysis: ranges.RangeAnalysis | None = None,
     ) -> tuple[Any, ...]:
-        """On the framework's own tensors. A sequence is a list, and an absent value is None.
+        """Run on the framework's own tensors. A sequence is a list, and an absent value is None.
 
         `observe` gets the name of each tensor of the main graph, and its values as an array.
         """
@@ -229,7 +229,7 @@ def untraceable(program: Program, trace: Callable[[], None], *, only_axes: bool)
 
 
 def _by_op(nodes: Sequence[Node], code: str, problem: str, hint: str) -> list[Finding]:
-    """One finding for each kind of op, which names its nodes."""
+    """Make one finding for each kind of op, which names its nodes."""
     names: dict[str, list[str]] = {}
     for node in nodes:
         names.setdefault(node.title, []).append(node.name)
@@ -246,7 +246,7 @@ def _read(path: Path) -> tuple[onnx.ModelProto, dict[str, tuple[int, int]]]:
 
 
 def _undeclared_containers(model: onnx.ModelProto) -> list[str]:
-    """The outputs that declare no type and so pass for tensors, but are none."""
+    """Find the outputs that declare no type and so pass for tensors, but are none."""
     names = [value.name for value in model.graph.output if not value.type.WhichOneof("value")]
     if not names:
         return []

@@ -102,7 +102,7 @@ class RangeAnalysis:
             self._require(self.fits(x))
 
     def note_result(self, x: Tensor, name: str, operands: Sequence[Tensor], *args: Any) -> None:
-        """Of a primitive, with its arguments."""
+        """Note the range of a primitive's result, given its arguments."""
         is_wide = x.dtype in NARROWED_BY_JAX
         self.note(x, self._of_result(x, name, operands, args) if is_wide else None)
 
@@ -176,7 +176,7 @@ def _cast(values: Range, source: DType, dtype: DType) -> Range:
 
 
 def _arithmetic(op: str, a: Range, b: Range) -> Range | None:
-    """Without wrapping. A unary op has its operand twice."""
+    """Bound an op's result, without wrapping. A unary op has its operand twice."""
     size, divisor = (max(map(abs, each)) for each in (a, b))
     match op:
         case "negative":

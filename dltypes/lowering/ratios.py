@@ -46,7 +46,7 @@ def _is_whole(x: Ratio) -> bool:
 
 
 def _is_exact(x: Ratio) -> bool:
-    """Whether the float has no rounding error."""
+    """Tell whether the float has no rounding error."""
     return x.bottom.is_constant and not (x.bottom.data & (x.bottom.data - 1)).any()
 
 
@@ -76,7 +76,7 @@ def _combined(op: str, a: Ratio, b: Ratio) -> Ratio | None:
 
 
 def noted(result: Tensor, op: str, a: Tensor, b: Tensor) -> Tensor:
-    """The result of an Add, Sub, Mul or Div, with its ratio if it has one."""
+    """Give the result of an Add, Sub, Mul or Div its ratio, if it has one."""
     is_wide = result.is_float and (result.dtype.bits or 0) >= 32
     if is_wide and not result.is_host and all(x.is_host or x.ratio for x in (a, b)):
         left, right = _ratio(a), _ratio(b)
@@ -86,7 +86,7 @@ def noted(result: Tensor, op: str, a: Tensor, b: Tensor) -> Tensor:
 
 
 def rounded(x: Tensor, how: str) -> Tensor | None:
-    """As int64 sizes, by `floor`, `ceil` or `trunc`."""
+    """Round a ratio to int64 sizes, by `floor`, `ceil` or `trunc`."""
     if x.ratio is None or (how == "ceil" and x.ratio.is_high):
         return None
     top, bottom = x.ratio.top, x.ratio.bottom

@@ -34,7 +34,7 @@ def rule(*ops: str, shaping: tuple[int, ...] = (), fixed: tuple[int, ...] = ()) 
 
 
 def integers(node: Node, name: str, given: Tensor | None) -> list[Size] | None:
-    """What was an attribute in older opsets, and is an input in newer ones."""
+    """Read what was an attribute in older opsets, and is an input in newer ones."""
     return node.get(name) if given is None else given.sizes()
 
 

@@ -71,7 +71,7 @@ class Tensor:
 
     @property
     def native(self) -> Any:
-        """As the target's own tensor."""
+        """Return it as the target's own tensor."""
         if not self.is_host:
             return self.data
         primitives = target.get()
@@ -84,7 +84,7 @@ class Tensor:
         return primitives.reshape(vector, self.shape)
 
     def read(self) -> Array | None:
-        """The values, where they are known now."""
+        """Return the values, where they are known now."""
         if self.is_host:
             return self.data if self.is_constant else None
         return target.get().read(self.data)
@@ -106,7 +106,7 @@ class Tensor:
         return found
 
     def like(self, value: Any) -> Tensor:
-        """A number or a size, in this tensor's dtype."""
+        """Make a number or a size a tensor of this one's dtype."""
         if isinstance(value, Tensor):
             return value
         if isinstance(value, int | float):
@@ -156,7 +156,7 @@ class Tensor:
         return self if dtype is self.dtype else apply("cast", [self], dtype, dtype)
 
     def widened(self) -> Tensor:
-        """In at least float32."""
+        """Cast it to float32, unless it is float64."""
         return self if self.dtype is FLOAT64 else self.cast(FLOAT32)
 
     def reshape(self, shape: Sequence[Size]) -> Tensor:
@@ -177,7 +177,7 @@ class Tensor:
         return self.reshape([size for axis, size in enumerate(self.shape) if axis not in gone])
 
     def along(self, axis: int, rank: int) -> Tensor:
-        """A vector, shaped to broadcast along that axis."""
+        """Shape a vector to broadcast along that axis."""
         return self.reshape([-1, *[1] * (rank - axis % rank - 1)])
 
     def transpose(self, *order: int) -> Tensor:
@@ -209,7 +209,7 @@ class Tensor:
         return apply("flip", [self], self.dtype, self.axis(axis))
 
     def pad(self, widths: Sequence[tuple[Size, Size]], value: float = 0) -> Tensor:
-        """Of the last axes. A negative width cuts."""
+        """Pad the last axes. A negative width cuts."""
         x, widths = self, [*[(0, 0)] * (self.rank - len(widths)), *widths]
         is_symbolic = not all(sizes.is_fixed(*pair) for pair in widths)
         if is_symbolic and (result := fused("pad_or_cut", [x], widths, value)):
@@ -249,7 +249,7 @@ def apply(
 
 
 def fused(name: str, tensors: Sequence[Tensor | None], *args: Any) -> Tensor | None:
-    """By the target's own kernel, if it has one. The result has the first tensor's dtype."""
+    """Call the target's own kernel, if it has one. The result has the first tensor's dtype."""
     kernel, given = target.get().fused.get(name), [x for x in tensors if x is not None]
     if kernel is None or all(x.is_host for x in given) or len({x.dtype for x in given}) > 1:
         return None
@@ -258,7 +258,7 @@ def fused(name: str, tensors: Sequence[Tensor | None], *args: Any) -> Tensor | N
 
 
 def required(x: Tensor, holds: Callable[[], Tensor], fault: str) -> Tensor:
-    """`x`, for an op that must fail unless all of `holds` is true. `fault` says why it did."""
+    """Return `x`, and make the run fail with `fault` unless all of `holds` is true."""
     if (kernel := target.get().fused.get("require")) is None:
         return x
     if (flags := holds()).is_constant and flags.data.all():
@@ -273,7 +273,7 @@ def _result(x: Tensor, name: str, operands: Sequence[Tensor], args: Sequence[Any
 
 
 def of_native(native: Any, dtype: DType, among: Sequence[Tensor] = ()) -> Tensor:
-    """A tensor that no one primitive made. Its values are `among` those of others, or any."""
+    """Wrap a tensor that no one primitive made. Its values are `among` those of others, or any."""
     x = Tensor(native, dtype)
     if analysis := ranges.analysis.get():
         analysis.note(x, ranges.hull(map(analysis.range_of, among)) if among else None)

@@ -11,8 +11,9 @@ import onnx_ir as ir
 from dltypes.core.dtype import DType
 from dltypes.core.finding import Finding
 from dltypes.ir.builder import Builder
+from dltypes.ir.dtypes import FLOAT32, dtype_of, is_float
 from dltypes.ir.nodes import attribute, op_of, operand, values_of
-from dltypes.precision.graph import FLOAT32, add_output, data_dependent, dtype_of, is_float
+from dltypes.precision.graph import add_output, data_dependent
 from dltypes.precision.options import Narrowing
 from dltypes.precision.origins import COMPARISONS, decisions_of, origin_of
 from dltypes.precision.runner import Outputs, Runner, running_on

@@ -8,22 +8,13 @@ from fnmatch import fnmatchcase
 import onnx_ir as ir
 
 from dltypes.errors import UsageError
+from dltypes.ir.dtypes import dtype_of, floats
 from dltypes.ir.nodes import nodes_of, op_of, subgraphs_of
 from dltypes.precision.calibration import Range, sum_of
 from dltypes.precision.casts import Converter
-from dltypes.precision.graph import (
-    DATA_MOVEMENT,
-    SHAPE_OPS,
-    constants_of,
-    data_dependent,
-    dtype_of,
-    float_constants,
-    floats,
-    is_weight,
-    original_name,
-    readers,
-)
+from dltypes.precision.graph import DATA_MOVEMENT, SHAPE_OPS, data_dependent, original_name, readers
 from dltypes.precision.masks import HugeConstants, peak_of
+from dltypes.precision.weights import constants_of, float_constants, is_weight
 
 # Values may be this many times larger or smaller than the calibrated ones. A mask does not vary.
 _MARGIN, _MASK_MARGIN = 4, 2

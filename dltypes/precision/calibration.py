@@ -10,8 +10,9 @@ import numpy as np
 import onnx_ir as ir
 
 from dltypes.ir.builder import Builder, unused_name
+from dltypes.ir.dtypes import FLOAT32, dtype_of, dtypes_of
 from dltypes.ir.nodes import op_of, operand, subgraphs_of
-from dltypes.precision.graph import CONTROL_FLOW, FLOAT32, add_output, dtype_of, dtypes_of
+from dltypes.precision.graph import CONTROL_FLOW, add_output
 from dltypes.precision.runner import Outputs, Runner, running_on
 from dltypes.protocols import Array, Feeds
 from dltypes.protocols.precision import Batch

@@ -12,23 +12,14 @@ import onnx_ir as ir
 from dltypes.core.dtype import DType
 from dltypes.formats.onnx.schemas import signature_of, variable_at
 from dltypes.ir.builder import Builder, store
+from dltypes.ir.dtypes import FLOAT32, dtype_of, floats, is_float, set_dtype
 from dltypes.ir.nodes import attribute, nodes_of, op_of, subgraphs_of, values_of
 from dltypes.precision.files import at_opset
-from dltypes.precision.graph import (
-    CONTROL_FLOW,
-    FLOAT32,
-    SHAPE_OPS,
-    array_of,
-    clone,
-    dtype_of,
-    floats,
-    is_float,
-    is_weight,
-    set_dtype,
-)
+from dltypes.precision.graph import CONTROL_FLOW, SHAPE_OPS, clone
 from dltypes.precision.masks import saturated
 from dltypes.precision.type_inference import signature_at
 from dltypes.precision.upcasting import rounded
+from dltypes.precision.weights import array_of, is_weight
 from dltypes.protocols import Array
 
 # op: the attribute that states its output's dtype

@@ -10,18 +10,11 @@ import onnx_ir as ir
 from dltypes.core.dtype import DType
 from dltypes.core.finding import Finding
 from dltypes.errors import listing
+from dltypes.ir.dtypes import FLOATS, dtype_of, is_float
 from dltypes.ir.nodes import op_of
 from dltypes.precision import masks
-from dltypes.precision.graph import (
-    FLOATS,
-    clone,
-    constants_of,
-    data_dependent,
-    dtype_of,
-    float_constants,
-    is_float,
-    readers,
-)
+from dltypes.precision.graph import clone, data_dependent, readers
+from dltypes.precision.weights import constants_of, float_constants
 from dltypes.protocols import Array
 
 _MULTIPLIERS = ("Mul", "MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose")

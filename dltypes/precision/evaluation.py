@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from dltypes.errors import RunError
+from dltypes.precision.calibration import Range
 from dltypes.precision.runner import Outputs, Runner, running_on
 from dltypes.protocols import Feeds
 from dltypes.protocols.precision import Batch
@@ -17,6 +19,26 @@ from dltypes.verify.fidelity import Fidelity, of_outputs, random_among, total
 _CACHE_BYTES = 32 << 20
 # What a model with a fault has spent, as a number that can be added and sorted.
 BROKEN = 1e6
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """`fidelity` is that on the calibration batches, and `share` that of the converted weights."""
+
+    reference: ir.Model
+    model: ir.Model
+    fidelity: Fidelity
+    share: float
+    ranges: Mapping[str, Range]
+    # node: why it is wider than was asked
+    reasons: Mapping[str, str]
+    # node: what it computes in, where its output's dtype does not say
+    dtypes: Mapping[str, str]
+    masked: Collection[str] = ()
+    clamped: Sequence[str] = ()
+    # What `share` counts, and why it may be 0 though no node has a reason.
+    unit: str = "weights"
+    obstacle: str = "it has no float weights that are large enough"
 
 
 class Evaluator:

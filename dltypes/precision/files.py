@@ -12,19 +12,17 @@ from dltypes.errors import RunError
 from dltypes.ir import serialize
 from dltypes.ir.builder import bypass, store, unused_name
 from dltypes.ir.cleanup import clear_value_info
+from dltypes.ir.dtypes import dtype_of, dtypes_of
 from dltypes.ir.nodes import nodes_of, op_of, operand, values_of
-from dltypes.precision.graph import (
-    INNER,
-    clone,
+from dltypes.precision.graph import INNER, clone
+from dltypes.precision.options import GraphFile
+from dltypes.precision.type_inference import graphs_in, infer_dtypes
+from dltypes.precision.weights import (
     constants_of,
-    dtype_of,
-    dtypes_of,
     is_unpacked,
     remove_unused_constants,
     without_weights,
 )
-from dltypes.precision.options import GraphFile
-from dltypes.precision.type_inference import graphs_in, infer_dtypes
 
 # In earlier ones, each weight must be an input too.
 _OLDEST_IR = 4

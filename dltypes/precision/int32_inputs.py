@@ -6,8 +6,9 @@ import onnx_ir as ir
 
 from dltypes.core.dtype import DTYPES
 from dltypes.ir.builder import Builder
+from dltypes.ir.dtypes import dtype_of, set_dtype
 from dltypes.ir.nodes import op_of
-from dltypes.precision.graph import SHAPE_OPS, clone, dtype_of, set_dtype
+from dltypes.precision.graph import SHAPE_OPS, clone
 
 
 def with_int32_inputs(model: ir.Model) -> ir.Model:

@@ -10,14 +10,15 @@ import onnx_ir as ir
 from dltypes.core.dtype import DType
 from dltypes.errors import RunError
 from dltypes.ir.builder import Builder
+from dltypes.ir.dtypes import FLOAT32, FLOAT64, floats
 from dltypes.ir.nodes import operand, values_of
 from dltypes.precision import qdq
 from dltypes.precision.block_list import UNREACHED, kept_by_user
 from dltypes.precision.calibration import Range, calibrate
 from dltypes.precision.casts import Converter
-from dltypes.precision.evaluation import BROKEN, Evaluator
+from dltypes.precision.evaluation import BROKEN, Candidate, Evaluator
 from dltypes.precision.files import at_opset
-from dltypes.precision.graph import FLOAT32, FLOAT64, add_output, clone, float_constants, floats
+from dltypes.precision.graph import add_output, clone
 from dltypes.precision.quantization import (
     Quantizer,
     Weight,
@@ -25,8 +26,8 @@ from dltypes.precision.quantization import (
     with_transposes_folded,
 )
 from dltypes.precision.runner import Runner
-from dltypes.precision.search import Candidate
 from dltypes.precision.upcasting import in_float32, without_no_ops
+from dltypes.precision.weights import float_constants
 from dltypes.protocols import Array
 from dltypes.protocols.precision import Batch
 from dltypes.system.progress import progress

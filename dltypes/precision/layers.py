@@ -11,20 +11,13 @@ from dltypes.core.dtype import DTYPES
 from dltypes.core.precision import Layer
 from dltypes.errors import RunError
 from dltypes.ir.builder import Builder
+from dltypes.ir.dtypes import FLOAT32, FLOAT64, dtype_of, dtypes_of, floats
 from dltypes.ir.nodes import nodes_of, op_of, values_of
 from dltypes.precision.calibration import Range
-from dltypes.precision.graph import (
-    DATA_MOVEMENT,
-    FLOAT32,
-    FLOAT64,
-    add_output,
-    dtype_of,
-    dtypes_of,
-    floats,
-    reads_weight,
-)
+from dltypes.precision.graph import DATA_MOVEMENT, add_output
 from dltypes.precision.masks import MASK_SIZES
 from dltypes.precision.runner import Runner
+from dltypes.precision.weights import reads_weight
 from dltypes.protocols import Array, Feeds
 
 # How many values of a tensor stand for it, at least.

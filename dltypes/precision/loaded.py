@@ -13,15 +13,17 @@ import onnx_ir as ir
 
 from dltypes.core.dtype import DType
 from dltypes.core.finding import Finding
+from dltypes.ir.dtypes import dtype_of
 from dltypes.ir.nodes import attribute, nodes_of, op_of, operand
 from dltypes.precision import files
 from dltypes.precision.baseline import with_baseline
-from dltypes.precision.graph import DATA_MOVEMENT, array_of, dtype_of
+from dltypes.precision.graph import DATA_MOVEMENT
 from dltypes.precision.options import GraphFile, Narrowing
 from dltypes.precision.recipes import convert
 from dltypes.precision.runner import Runner
 from dltypes.precision.upcasting import in_float32
 from dltypes.precision.verdict import judge
+from dltypes.precision.weights import array_of
 from dltypes.protocols import Array, Feeds, Runnable, WithoutHints
 from dltypes.protocols.precision import Batch, Measured
 from dltypes.system.progress import progress

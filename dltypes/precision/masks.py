@@ -11,8 +11,10 @@ import onnx_ir as ir
 
 from dltypes.core.dtype import DType
 from dltypes.ir.builder import Builder, store
+from dltypes.ir.dtypes import floats
 from dltypes.ir.nodes import attribute, nodes_of, op_of, subgraphs_of
-from dltypes.precision.graph import DATA_MOVEMENT, clone, float_constants, floats, readers
+from dltypes.precision.graph import DATA_MOVEMENT, clone, readers
+from dltypes.precision.weights import float_constants
 from dltypes.protocols import Array
 
 # What a mask becomes. Its exponential is 0, and a few of them can be added without overflow.

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Mapping
 from dltypes.ir.nodes import nodes_of, op_of
 from dltypes.precision.block_list import BlockList
 from dltypes.precision.casts import INTERFACE, Converter
-from dltypes.precision.graph import is_weight, reads_weight
+from dltypes.precision.weights import is_weight, reads_weight
 
 # A cast costs as much as leaving this many light nodes in float32.
 _CAST_COST = 4

@@ -7,16 +7,16 @@ from collections.abc import Iterator, Mapping, Sequence
 import onnx_ir as ir
 
 from dltypes.core.dtype import DType
+from dltypes.ir.dtypes import FLOAT64, dtype_of, dtypes_of, floats
 from dltypes.ir.nodes import nodes_of, op_of
 from dltypes.precision import block_list, masks
 from dltypes.precision.calibration import calibrate
 from dltypes.precision.casts import Converter, at_best_opset
-from dltypes.precision.evaluation import Evaluator
-from dltypes.precision.graph import FLOAT64, dtype_of, dtypes_of, float_constants, floats
+from dltypes.precision.evaluation import Candidate, Evaluator
 from dltypes.precision.min_cut import with_fewest_casts
-from dltypes.precision.search import Candidate
 from dltypes.precision.sensitivity import Sensitivity
 from dltypes.precision.upcasting import in_float32, without_no_ops
+from dltypes.precision.weights import float_constants
 from dltypes.protocols.precision import Batch
 from dltypes.system.progress import progress
 from dltypes.verify.budget import LEAST_SHARE

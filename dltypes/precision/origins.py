@@ -6,8 +6,10 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 import onnx_ir as ir
 
+from dltypes.ir.dtypes import floats, is_float
 from dltypes.ir.nodes import attribute, op_of, operand, subgraphs_of
-from dltypes.precision.graph import DATA_MOVEMENT, array_of, floats, is_float
+from dltypes.precision.graph import DATA_MOVEMENT
+from dltypes.precision.weights import array_of
 from dltypes.verify.fidelity.baseline import Origin
 from dltypes.verify.fidelity.logits import Head
 

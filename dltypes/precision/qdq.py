@@ -11,8 +11,8 @@ import onnx_ir as ir
 from dltypes.ir.nodes import op_of, operand
 from dltypes.precision.calibration import Range
 from dltypes.precision.files import with_weights
-from dltypes.precision.graph import array_of, without_weights
 from dltypes.precision.quantization import Weight
+from dltypes.precision.weights import array_of, without_weights
 from dltypes.protocols import registry
 
 # Between two quantized tensors, these need no float either.

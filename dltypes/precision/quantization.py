@@ -14,16 +14,10 @@ import numpy as np
 import onnx_ir as ir
 
 from dltypes.ir.builder import Builder, bypass, store
+from dltypes.ir.dtypes import FLOAT32, dtype_of, set_dtype
 from dltypes.ir.nodes import attribute, nodes_of, op_of, operand
-from dltypes.precision.graph import (
-    FLOAT32,
-    clone,
-    constants_of,
-    dtype_of,
-    readers,
-    remove_unused_constants,
-    set_dtype,
-)
+from dltypes.precision.graph import clone, readers
+from dltypes.precision.weights import constants_of, remove_unused_constants
 from dltypes.protocols import Array
 
 # For fewer values, the scales take up what 8 bits save.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Protocol
 
 import onnx_ir as ir
 
@@ -12,25 +13,29 @@ from dltypes.core.dtype import HALVES, DType
 from dltypes.core.finding import Finding
 from dltypes.core.precision import Precision
 from dltypes.errors import listing
+from dltypes.ir.dtypes import FLOAT32, FLOAT64, dtypes_of, floats
 from dltypes.ir.nodes import nodes_of, op_of
 from dltypes.precision import files, masks
 from dltypes.precision.baseline import with_baseline
 from dltypes.precision.calibration import Range, calibrate
 from dltypes.precision.casts import Converter
 from dltypes.precision.constant_checks import check_constants
-from dltypes.precision.evaluation import Evaluator
-from dltypes.precision.graph import FLOAT32, FLOAT64, dtypes_of, floats
+from dltypes.precision.evaluation import Candidate, Evaluator
 from dltypes.precision.int8 import Int8Search
 from dltypes.precision.int32_inputs import with_int32_inputs
 from dltypes.precision.layers import layers_of, least_headroom
 from dltypes.precision.mixed_precision import MixedPrecisionSearch
 from dltypes.precision.options import GraphFile, Narrowing
-from dltypes.precision.search import Candidate, Search
 from dltypes.precision.upcasting import in_float32, without_no_ops
 from dltypes.protocols.precision import Batch, Measured
 from dltypes.system.progress import progress
 from dltypes.verify.budget import AIMS
 from dltypes.verify.fidelity import Fidelity, total
+
+
+class Search(Protocol):
+    def choose(self, batches: Sequence[Batch], aim: float) -> Candidate:
+        """Find the narrowest model that uses at most the share `aim` of the budget."""
 
 
 @dataclass(frozen=True)

@@ -14,18 +14,11 @@ from dltypes.core.dtype import HALVES, DType
 from dltypes.errors import MissingKernelError, RunError, UsageError, root_cause
 from dltypes.ir.builder import Builder, store
 from dltypes.ir.cleanup import clear_value_info
-from dltypes.precision.graph import (
-    FLOAT32,
-    FLOAT64,
-    clone,
-    constants_of,
-    dtype_of,
-    dtypes_of,
-    set_dtype,
-    weights_to_inputs,
-)
+from dltypes.ir.dtypes import FLOAT32, FLOAT64, dtype_of, dtypes_of, set_dtype
+from dltypes.precision.graph import clone
 from dltypes.precision.simulation import fix_random_numbers, round_results
 from dltypes.precision.upcasting import upcast
+from dltypes.precision.weights import constants_of, weights_to_inputs
 from dltypes.protocols import Array, Feeds, registry
 from dltypes.protocols.precision import Batch
 
@@ -63,7 +56,7 @@ class Runner:
         # The runtime reads only NumPy's own types in place.
         embedded = {str(v.name) for v, a in constants_of(model).items() if a.dtype.isbuiltin != 1}
         weights = weights_to_inputs(model, embedded)
-        weights = {name: np.require(array, requirements="CA") for name, array in weights.items()}
+        weights = {name: np.require(array, None, ["C", "A"]) for name, array in weights.items()}
         constants, self._weights = (weights, {}) if fused else ({}, weights)
         _declare_external(model.graph, constants)
         self._run: Callable[[Feeds], dict[str, Any]]

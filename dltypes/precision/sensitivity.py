@@ -11,8 +11,9 @@ from dltypes.ir.nodes import nodes_of, op_of
 from dltypes.precision.block_list import BlockList, ancestors, cast_to_integers
 from dltypes.precision.casts import Converter
 from dltypes.precision.evaluation import BROKEN, Evaluator
-from dltypes.precision.graph import original_name, reads_weight
+from dltypes.precision.graph import original_name
 from dltypes.precision.layers import sample_activations
+from dltypes.precision.weights import reads_weight
 from dltypes.protocols.precision import Batch
 from dltypes.system.progress import progress
 

@@ -10,8 +10,9 @@ import onnx_ir as ir
 from dltypes.core.dtype import HALVES, DType
 from dltypes.inference.walk import RANDOM_OPS
 from dltypes.ir.builder import Builder
+from dltypes.ir.dtypes import FLOAT32, dtype_of
 from dltypes.ir.nodes import attribute, nodes_of, op_of
-from dltypes.precision.graph import CONTROL_FLOW, DATA_MOVEMENT, FLOAT32, dtype_of
+from dltypes.precision.graph import CONTROL_FLOW, DATA_MOVEMENT
 
 _NOISE_SIZE = 65_521
 _NOISY = RANDOM_OPS - {"Multinomial"}

@@ -11,14 +11,10 @@ from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import ONNX_CODES
 from dltypes.formats.onnx.schemas import OpSignature, signature_of, variable_at
 from dltypes.ir.cleanup import clear_value_info
+from dltypes.ir.dtypes import dtype_of, set_dtype
 from dltypes.ir.nodes import attribute, nodes_of, op_of, values_of
-from dltypes.precision.graph import (
-    CONTROL_FLOW,
-    dtype_of,
-    original_name,
-    set_dtype,
-    without_weights,
-)
+from dltypes.precision.graph import CONTROL_FLOW, original_name
+from dltypes.precision.weights import without_weights
 from dltypes.protocols import registry
 
 

@@ -11,8 +11,10 @@ from dltypes.core.dtype import HALVES, DType
 from dltypes.core.dtype_names import ONNX_CODES
 from dltypes.errors import RunError
 from dltypes.ir.builder import bypass, store
+from dltypes.ir.dtypes import FLOAT32, dtype_of, set_dtype
 from dltypes.ir.nodes import attribute, nodes_of, op_of, operand, values_of
-from dltypes.precision.graph import FLOAT32, array_of, clone, dtype_of, set_dtype
+from dltypes.precision.graph import clone
+from dltypes.precision.weights import array_of
 from dltypes.protocols import Array
 
 _DTYPE_ATTRIBUTES = frozenset(

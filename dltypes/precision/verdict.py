@@ -14,6 +14,7 @@ from dltypes.core.dtype import HALVES, DType
 from dltypes.core.finding import Finding
 from dltypes.core.precision import Layer, Precision
 from dltypes.errors import RunError, listing
+from dltypes.ir.dtypes import FLOAT32, FLOAT64, dtype_of, dtypes_of
 from dltypes.ir.nodes import nodes_of, op_of, operand
 from dltypes.precision import masks
 from dltypes.precision.baseline import add_baseline
@@ -21,7 +22,7 @@ from dltypes.precision.block_list import index_arithmetic
 from dltypes.precision.calibration import Calibrator, Range, Ranges, merged
 from dltypes.precision.casts import Converter, at_best_opset
 from dltypes.precision.constant_checks import check_constants
-from dltypes.precision.graph import FLOAT32, FLOAT64, dtype_of, dtypes_of, original_name
+from dltypes.precision.graph import original_name
 from dltypes.precision.layers import layers_of, least_headroom
 from dltypes.precision.runner import Outputs, Runner, running_on
 from dltypes.precision.upcasting import in_float32, without_no_ops

@@ -3,7 +3,7 @@
 Where the specification leaves a result to the implementation, a rule follows XLA.
 """
 
-from dltypes_stablehlo.rules import (
+from dltypes_stablehlo.rules import (  # noqa: F401
     bits,
     complex,
     control,
@@ -16,17 +16,3 @@ from dltypes_stablehlo.rules import (
     sorting,
     windows,
 )
-
-__all__ = [
-    "bits",
-    "complex",
-    "control",
-    "convolution",
-    "elementwise",
-    "indexing",
-    "products",
-    "reductions",
-    "shaping",
-    "sorting",
-    "windows",
-]

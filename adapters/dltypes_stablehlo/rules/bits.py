@@ -96,7 +96,7 @@ def reduce_precision(step: Step, x: Tensor) -> Tensor:
 
 
 def _shifted(x: Tensor, amount: Operand, direction: str) -> Tensor:
-    """A logical shift. One by the whole width or more gives 0."""
+    """Shift logically. A shift by the whole width or more gives 0."""
     word = _unsigned(x.bits)
     count = cast(x.like(amount), word)
     fits = count < x.bits
@@ -139,7 +139,7 @@ def _from_bits(bits: Tensor, dtype: DType) -> Tensor:
 
 
 def _exponent(size: Tensor, layout: Any) -> Tensor:
-    """The power of two at or below a float64, within the layout's normal range."""
+    """Find the power of two at or below a float64, within the layout's normal range."""
     size = apply("Min", apply("Max", size, 2.0**layout.minexp), 2.0 ** (layout.maxexp - 1))
     nearest = apply("Round", apply("Log", size) / math.log(2))
     return nearest - cast(size < _two_to(nearest), FLOAT64)

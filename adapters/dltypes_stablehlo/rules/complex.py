@@ -55,7 +55,7 @@ def join(step: Step, real: Tensor, imaginary: Tensor) -> Tensor:
 
 @complex_rule("real", "imag")
 def part(step: Step, x: Tensor) -> Tensor:
-    return parts(x)[step.op.name == "imag"]
+    return parts(x)[1 if step.op.name == "imag" else 0]
 
 
 @complex_rule("convert")
@@ -76,7 +76,7 @@ def compare(step: Step, x: Tensor, y: Tensor) -> Tensor:
 
 @complex_rule("abs")
 def magnitude(step: Step, x: Tensor) -> Tensor:
-    """Without squaring either part, which could overflow."""
+    """Compute the modulus without squaring either part, which could overflow."""
     a, b = map(abs, parts(x))
     large, small = apply("Max", a, b), apply("Min", a, b)
     is_even = large.equals(small)

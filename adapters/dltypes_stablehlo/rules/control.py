@@ -9,7 +9,7 @@ from typing import Any
 from dltypes.errors import RunError, excerpt
 from dltypes.symbolic.constraint import FALSE, TRUE
 from dltypes.symbolic.dim import Dim, Expr, symbol
-from dltypes_stablehlo import graphs
+from dltypes_stablehlo import control_flow
 from dltypes_stablehlo.module import Region
 from dltypes_stablehlo.refusals import Unsupported
 from dltypes_stablehlo.rules.elementwise import FLOAT32_ONLY
@@ -78,7 +78,7 @@ def shape_assertion(step: Step, condition: Tensor, *shown: Tensor) -> list[Tenso
 def if_else(step: Step, condition: Tensor) -> list[Tensor]:
     first, second = step.op.regions
     walk = step.walk
-    return graphs.branch(condition, lambda: walk.run(first, []), lambda: walk.run(second, []))
+    return control_flow.branch(condition, lambda: walk.run(first, []), lambda: walk.run(second, []))
 
 
 @rule("case")
@@ -89,7 +89,7 @@ def case(step: Step, index: Tensor) -> list[Tensor]:
     def from_branch(number: int) -> list[Tensor]:
         if number == len(regions) - 1:
             return walk.run(regions[number], [])
-        return graphs.branch(
+        return control_flow.branch(
             index.equals(number),
             lambda: walk.run(regions[number], []),
             lambda: from_branch(number + 1),
@@ -119,14 +119,14 @@ def while_loop(step: Step, *initial: Tensor) -> list[Tensor]:
         return walk.run(condition, whole(state))[0]
 
     state = [initial[index] for index in carried]
-    final = graphs.loop(builder, state, advance, count, goes_on if count is None else None)
+    final = control_flow.loop(builder, state, advance, count, goes_on if count is None else None)
     return whole(final, count)
 
 
 def _counting(
     walk: Walk, condition: Region, body: Region, initial: Sequence[Tensor], varying: list[int]
 ) -> tuple[int, Dim] | None:
-    """For `while i < n: ...; i += 1`: the position of `i`, and the number of steps."""
+    """For `while i < n: ...; i += 1`, return the position of `i` and the number of steps."""
     test = next((op for op in condition.ops if op.results == condition.results), None)
     if test is None or test.attributes.get("comparison_direction") != "LT":
         return None
@@ -149,7 +149,7 @@ def _counting(
 def _invariant(
     walk: Walk, region: Region, value: int, initial: Sequence[Tensor], varying: list[int]
 ) -> Tensor | None:
-    """A value of a loop's region, if it is the same at every step."""
+    """Compute a value of a loop's region, if it is the same at every step."""
     changing = {region.arguments[index] for index in varying}
     for op in region.ops:
         if op.regions or changing.intersection(op.operands):

@@ -109,7 +109,7 @@ def _transposed(x: Tensor, kernel: Tensor, geometry: _Geometry) -> Tensor:
 
 
 def _by_taps(x: Tensor, kernel: Tensor, geometry: _Geometry) -> Tensor:
-    """One MatMul over shifted copies, for the types and ranks that ONNX Runtime's Conv lacks."""
+    """Convolve by one MatMul, for the types and ranks that ONNX Runtime's Conv lacks."""
     if (taps := fixed(kernel.shape[2:])) is None:
         what = f"a convolution of {x.dtype} whose kernel has a symbolic size"
         raise Unsupported(what, "fix the kernel's size, or convolve in float32")

@@ -51,7 +51,7 @@ FLOAT32_ONLY = {
 
 
 def formula(*names: str) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:
-    """A rule for floats that takes several ops, and so rounds to 16 bits only at the end."""
+    """Register a rule of several float ops, which rounds to 16 bits only at the end."""
 
     def register(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         @rule(*names, elementwise=True)
@@ -218,7 +218,7 @@ def converted(x: Tensor, dtype: DType) -> Tensor:
 
 
 def has_sign_bit(x: Tensor) -> Tensor:
-    """False for every NaN: no op of this opset tells their signs apart."""
+    """Read the sign bit. It is false for every NaN, whose signs no op of this opset tells apart."""
     return (x < 0) | (x.like(1) / x < 0)
 
 
@@ -248,7 +248,7 @@ def _is_positive(x: Tensor) -> bool:
 
 
 def _atan(x: Tensor) -> Tensor:
-    """Of numbers from 0 up. A Newton step brings float32's result to float64's precision."""
+    """Take the arctangent of numbers from 0 up. A Newton step gives float64's precision."""
     if x.dtype != FLOAT64:
         return apply("Atan", x)
     is_steep = x > 1

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from dltypes.symbolic.dim import Dim, product
-from dltypes_stablehlo import arrays, graphs, patterns
+from dltypes_stablehlo import arrays, control_flow, patterns
 from dltypes_stablehlo.arrays import (
     arranged,
     broadcast_in_dim,
@@ -60,7 +60,7 @@ class _Windows:
         return (*self.batch, *(self.sizes[axis] for axis in self.axes))
 
     def coordinates(self) -> list[Tensor]:
-        """For each moving axis, every element's position along it, in the shape `grid`."""
+        """Return, for each moving axis, every element's position along it, in the shape `grid`."""
         found, lead = [], len(self.batch)
         for number, axis in enumerate(self.axes):
             start = broadcast_in_dim(self.starts[axis], self.grid, range(lead))
@@ -214,11 +214,11 @@ def _write(step: Step, matrices: list[Tensor], rows: Tensor, updates: list[Tenso
         pairs = zip(state, step.walk.map(body, [*old, *new]), strict=True)
         return [_scattered(x, broadcast_in_dim(row, y.shape, [0]), y, "none") for x, y in pairs]
 
-    return graphs.loop(step.builder, matrices, write_one, rows.shape[0])
+    return control_flow.loop(step.builder, matrices, write_one, rows.shape[0])
 
 
 def _scattered(x: Tensor, places: Tensor, update: Tensor, reduction: str) -> Tensor:
-    """ScatterElements: ONNX Runtime's ScatterND writes repeated rows from several threads."""
+    """Use ScatterElements: ONNX Runtime's ScatterND writes repeated rows from several threads."""
     wide = cast(x, FLOAT32) if x.dtype == BOOL or (x.is_float and x.bits == 16) else x
     inputs = (places.value, cast(update, wide.dtype).value)
     result = arrays.moved("ScatterElements", wide, x.shape, *inputs, reduction=reduction)

@@ -29,7 +29,7 @@ def dot_general(step: Step, a: Tensor, b: Tensor) -> Tensor:
 
 
 def accumulating(step: Step, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """In the result's type, unless that is narrower than the operands'."""
+    """Cast the operands to the result's type, unless that is narrower than theirs."""
     dtype = INT32 if step.dtype == BOOL else step.dtype
     for x in (a, b):
         if x.is_float and (dtype.kind in "iu" or x.dtype.itemsize > dtype.itemsize):

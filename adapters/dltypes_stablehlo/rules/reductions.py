@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dltypes.symbolic.dim import Dim, product
-from dltypes_stablehlo import graphs, patterns
+from dltypes_stablehlo import control_flow, patterns
 from dltypes_stablehlo.arrays import others, replaced, reshape, take, transpose
 from dltypes_stablehlo.tensor import (
     BOOL,
@@ -53,11 +53,11 @@ def reduce(step: Step, *operands: Tensor) -> list[Tensor]:
         elements = [take(each, scalar(step.builder, number), 0) for each in rows]
         return step.walk.map(step.body, [*state, *elements])
 
-    return graphs.loop(step.builder, [broadcast(s, shape) for s in initial], combine, count)
+    return control_flow.loop(step.builder, [broadcast(s, shape) for s in initial], combine, count)
 
 
 def combiner(step: Step, dtype: DType) -> str | None:
-    """The ONNX op that the body consists of, if it is one of Add, Mul, Max and Min."""
+    """Return the ONNX op that the body consists of, if it is Add, Mul, Max or Min."""
     body = step.body
     match [step.walk.trees(body)[result] for result in body.results]:
         case [(name, 0, 1)] | [(name, 1, 0)]:
@@ -86,14 +86,14 @@ def reduced(op: str, x: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def in_order(x: Tensor) -> Tensor:
-    """In a type that ONNX Runtime can search and sort, and in the same order."""
+    """Cast to a type that ONNX Runtime can search and sort, and keep the order."""
     return cast(x ^ 1 << 63, INT64) if x.dtype == np.uint64 else cast(x, carrier("TopK", x.dtype))
 
 
 def _arg_extreme(
     step: Step, inputs: Sequence[Tensor], initial: Sequence[Tensor], axis: int
 ) -> str | None:
-    """Max or Min, if this is how JAX writes argmax or argmin."""
+    """Return Max or Min, if this is how JAX writes argmax or argmin."""
     if len(inputs) != 2 or initial[1].uniform != 0:
         return None
     counting = (0, 0, None) if inputs[1].shape[axis] == 1 else (0, 1, axis)

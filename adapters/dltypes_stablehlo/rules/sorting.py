@@ -68,7 +68,7 @@ def _sorted(step: Step, operands: tuple[Tensor, ...], axis: int, count: Dim) -> 
 
 
 def _keys(tree: Tree) -> Iterator[tuple[Tree, bool]]:
-    """What a lexicographic comparator compares of its left side, and whether it descends."""
+    """Return the keys of a lexicographic comparator's left side, and whether it descends."""
     match tree:
         case ("LT" | "GT" as direction, left, right) if _right_side(left) == right != left:
             yield left, direction == "GT"
@@ -80,7 +80,7 @@ def _keys(tree: Tree) -> Iterator[tuple[Tree, bool]]:
 
 
 def _right_side(tree: Tree) -> Tree:
-    """The same function of the other element. The arguments alternate between the two."""
+    """Apply the same function to the other element. The arguments alternate between the two."""
     if isinstance(tree, int):
         return tree + 1 if tree % 2 == 0 else -1
     if tree[0] in ("outer", "result", "constant"):
@@ -89,7 +89,7 @@ def _right_side(tree: Tree) -> Tree:
 
 
 def _order(x: Tensor, axis: int, count: Dim, descending: bool) -> Tensor:
-    """The positions of the first `count` elements. NaN is the largest."""
+    """Return the positions of the first `count` elements. NaN is the largest."""
     builder, shape = x.builder, replaced(x.shape, axis, count)
 
     def ranked(key: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dltypes.symbolic.dim import Dim, product
-from dltypes_stablehlo import arrays, graphs
+from dltypes_stablehlo import arrays, control_flow
 from dltypes_stablehlo.arrays import arranged, dims_in, fixed, others, reshape, transpose, window
 from dltypes_stablehlo.rules.reductions import combiner, neutral
 from dltypes_stablehlo.tensor import FLOAT64, Tensor, broadcast, emit, scalar, where
@@ -90,7 +90,7 @@ def _from_neutral(
 
 
 def _direction(axis: _Axis, length: Dim) -> bool | None:
-    """For windows that reach from each element to the start or to the end, whether to the end."""
+    """Tell whether cumulative windows reach to the end. Return None for other windows."""
     if (axis.size, axis.stride, axis.dilation) != (length, 1, 1):
         return None
     return {(length - 1, 0): False, (0, length - 1): True}.get((axis.low, axis.high))
@@ -101,7 +101,7 @@ def _cumulative(
 ) -> list[Tensor]:
     """After each round, every element covers twice as many of those before it."""
     builder, shape = step.builder, inputs[0].shape
-    length, flips = shape[axis], [axis] * backward
+    length, flips = shape[axis], [axis] if backward else []
     places = arrays.iota(builder, length)
 
     def double(state: Sequence[Tensor], reach: Tensor) -> list[Tensor]:
@@ -119,7 +119,7 @@ def _cumulative(
         for exponent in range((length - 1).bit_length()):
             state = double(state, scalar(builder, 1 << exponent))
     else:
-        state = graphs.loop(
+        state = control_flow.loop(
             builder,
             [scalar(builder, 1), *state],
             lambda _, carried: [carried[0] * 2, *double(carried[1:], carried[0])],
@@ -176,7 +176,7 @@ def _by_taps(
 
     state, count = [broadcast(x, shape) for x in initial], product(sizes)
     if not isinstance(count, int) or count > _MAX_UNROLLED:
-        return graphs.loop(step.builder, state, combine, count)
+        return control_flow.loop(step.builder, state, combine, count)
     for number in range(count):
         state = combine(number, state)
     return state

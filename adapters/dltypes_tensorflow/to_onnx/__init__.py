@@ -30,7 +30,7 @@ from dltypes.system.quiet import without_logging
 from dltypes_tensorflow.to_onnx.programs import Library, Site, replayed
 from dltypes_tensorflow.to_onnx.refusals import for_dtype
 from dltypes_tensorflow.to_onnx.region import Region, Shared, typed
-from dltypes_tensorflow.to_onnx.translating import translate
+from dltypes_tensorflow.to_onnx.translation import translate
 from dltypes_tensorflow.to_onnx.values import Opaque, Weight
 from dltypes_tensorflow.to_onnx.walk import walk
 
@@ -125,7 +125,7 @@ def _convert(shared: Shared, function: Any, signature: Signature) -> ir.Model:
             raise as_error([for_dtype(x.dtype.name, name)])
         value.shape = ir.Shape([d if isinstance(d, int) else str(d) for d in spec.shape or ()])
         shared.dims[value] = spec.shape
-        arguments.append(region.give(value, x.dtype, x.shape))
+        arguments.append(region.from_onnx(value, x.dtype, x.shape))
         region.origins[arguments[-1].name] = frozenset([name])
     arguments += _captures(region, function)
     results = walk(region, shared.library.main, arguments, calls=())

@@ -73,12 +73,14 @@ class _While:
                 shape = shapes[place] if shapes and x is value else x.shape
                 self.carried[place] = tf.TensorSpec(shape, x.dtype)
                 self.inputs.append(typed(x.dtype, shape))
-                self.before.append(_like(value, self.inner.give(self.inputs[-1], x.dtype, shape)))
+                self.before.append(
+                    _like(value, self.inner.from_onnx(self.inputs[-1], x.dtype, shape))
+                )
         self.after = call.run("body", self.inner, self.before)
 
     def results(self) -> list[Any]:
         count, first = self._trip_count(), None
-        going = self.inner.give(self.inputs[1], tf.bool, [])
+        going = self.inner.from_onnx(self.inputs[1], tf.bool, [])
         if count is None:
             (first,) = self.call.run("cond", self.outer, self.start)
             (going,) = self.call.run("cond", self.inner, self.after)
@@ -101,7 +103,7 @@ class _While:
         return final
 
     def _stride(self, place: int) -> int | None:
-        """By how much an integer grows in each step."""
+        """Return by how much an integer grows in each step."""
         old, new = self.before[place], self.after[place]
         if tf.is_tensor(new) and new.dtype.is_integer and new.op.type in ("Add", "AddV2"):
             for x, other in (new.op.inputs, new.op.inputs[::-1]):
@@ -110,10 +112,12 @@ class _While:
         return None
 
     def _trip_count(self) -> tf.Tensor | None:
-        """None unless the condition holds counters below limits that the loop leaves alone."""
+        """Count the steps, if the condition keeps counters below limits that stay as they are."""
         probes, places = list(self.start), {}
         for place, spec in self.carried.items():
-            x = self.outer.give(self.outer.take(_tensor(probes[place])), spec.dtype, spec.shape)
+            x = self.outer.from_onnx(
+                self.outer.to_onnx(_tensor(probes[place])), spec.dtype, spec.shape
+            )
             probes[place], places[x.name] = _like(probes[place], x), place
         holes = len(self.outer.builder.pending)
         waiting, counts = self.call.run("cond", self.outer, probes), []
@@ -136,7 +140,7 @@ class _While:
         return reduce(tf.minimum, [tf.cast(x, dtype) for x in distinct.values()])
 
     def _written(self, place: int) -> tuple[int | None, Any]:
-        """The constant index that each step writes, or None for its own number; and the item."""
+        """Return the constant index that each step writes (None for its number), and the item."""
         after = self.after[place]
         if isinstance(after, Growing) and after.place == place and after.written:
             index, item = after.written
@@ -166,7 +170,7 @@ class _While:
 def _steps(first: tf.Tensor, limit: tf.Tensor, stride: int, is_inclusive: bool) -> tf.Tensor:
     if known(first) == 0 and stride == 1 and not is_inclusive:
         return limit
-    return tf.maximum(limit - first + (stride - 1 + is_inclusive), 0) // stride
+    return tf.maximum(limit - first + (stride if is_inclusive else stride - 1), 0) // stride
 
 
 RULES: dict[str, Callable[..., Sequence[Any]]] = {

@@ -44,7 +44,7 @@ UNCHANGED = frozenset(["Greater", "Less", "Log"])
 def convert_flat(
     graph: tf.Graph, given: Sequence[str], wanted: Sequence[str], refusals: list[Refusal]
 ) -> ir.Graph | None:
-    """With an output for each wanted tensor. None, with the reasons added, if it cannot be."""
+    """Convert what the wanted tensors need. If it cannot, add the reasons and return None."""
     with graph.as_default():
         outputs = [tf.identity(graph.get_tensor_by_name(name), "taken") for name in wanted]
     stored, needed = graph.as_graph_def(add_shapes=True), ancestors(outputs)
@@ -71,7 +71,7 @@ def convert_flat(
 
 
 def _mapped(stored: Any, inputs: list[str], outputs: list[str]) -> Graph:
-    """Op by op. tf2onnx's rewriters and optimizers match patterns too loosely, so none is run."""
+    """Convert op by op. tf2onnx's rewriters and optimizers match too loosely, so none is run."""
     with tf.Graph().as_default() as fresh:
         tf.import_graph_def(stored, name="")
         constants, _ = tf_utils.compute_const_folding_using_tf(fresh, None, outputs)
@@ -89,7 +89,7 @@ def _mapped(stored: Any, inputs: list[str], outputs: list[str]) -> Graph:
 
 
 def ancestors(tensors: Sequence[tf.Tensor]) -> dict[str, tf.Operation]:
-    """The ops that the tensors come from, by name."""
+    """Return the ops that the tensors come from, by name."""
     found, waiting = {}, [x.op for x in tensors]
     while waiting:
         if (op := waiting.pop()).name not in found:

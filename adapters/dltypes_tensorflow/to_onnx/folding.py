@@ -38,10 +38,10 @@ def _from_static_shape(region: Region, op: tf.Operation) -> Any:
     if op.type == "Shape":
         return x.shape.as_list() if x.shape.is_fully_defined() else None
     bounds = [known(bound) for bound in op.inputs[1:]]
-    maker = region.maker(x)
-    if maker.type != "Shape" or not x.shape.is_fully_defined() or any(b is None for b in bounds):
+    producer = region.producer(x)
+    if producer.type != "Shape" or not x.shape.is_fully_defined() or any(b is None for b in bounds):
         return None
-    dims = [-1 if size is None else size for size in maker.inputs[0].shape]
+    dims = [-1 if size is None else size for size in producer.inputs[0].shape]
     (picked,) = _computed(op, [dims, *bounds])
     return picked if (picked >= 0).all() else None
 

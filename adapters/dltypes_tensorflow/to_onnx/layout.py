@@ -37,7 +37,7 @@ def channels_last(x: tf.Tensor) -> tf.Tensor:
 
 
 def kept_first(x: tf.Tensor) -> tf.Tensor | None:
-    """The tensor with its channels first, if it is made from that."""
+    """Return the tensor with its channels first, if it is made from that."""
     if x.op.type != "Transpose" or (order := known(x.op.inputs[1])) is None or order.size < 4:
         return None
     return x.op.inputs[0] if tuple(order) == _to_last(order.size) else None
@@ -72,7 +72,7 @@ def with_channels_first(op: tf.Operation, *inputs: tf.Tensor) -> tf.Tensor | Non
 
 
 def _aligned(x: tf.Tensor, rank: int) -> tf.Tensor:
-    """An operand that broadcasts against channels first as it did against channels last."""
+    """Make an operand broadcast against channels first as it did against channels last."""
     if x.shape.num_elements() == 1:
         return x
     if x.shape.rank == 1 and x.shape[0] is not None:

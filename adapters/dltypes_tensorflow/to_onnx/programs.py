@@ -57,7 +57,7 @@ class Program:
         return [values[edge] for edge in self.results]
 
     def passes_on(self, index: int) -> bool:
-        """Whether a loop's body returns this argument as it came."""
+        """Tell whether a loop's body returns this argument as it came."""
         edge = self.results[index]
         while edge.node in self.nodes and self.nodes[edge.node].op in _PASSING:
             edge = self.inputs[edge.node][0]

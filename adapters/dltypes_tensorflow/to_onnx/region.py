@@ -1,4 +1,4 @@
-"""One ONNX graph in the making: a flat TensorFlow graph for tf2onnx, with holes in it.
+"""One ONNX graph under construction: a flat TensorFlow graph for tf2onnx, with holes in it.
 
 A hole is what tf2onnx gets wrong or should not see: control flow, weights, and some ops. What goes
 into a hole is an output of the flat graph, and what comes out of it is a placeholder. Every op is
@@ -51,11 +51,11 @@ class Region:
         self.graph = tf.Graph()
         self.graph.dltypes_region = self
         self.builder = Builder(ir.Graph([], [], nodes=[]))
-        self._given: dict[str, ir.Value] = {}
-        self._taken: dict[str, ir.Value] = {}
+        self._inputs: dict[str, ir.Value] = {}
+        self._outputs: dict[str, ir.Value] = {}
         self._translations: dict[str, Sequence[tf.Tensor]] = {}
         self._by_definition: dict[tuple[Any, ...], Sequence[tf.Tensor]] = {}
-        self._makers: dict[str, tf.Operation] = {}
+        self._producers: dict[str, tf.Operation] = {}
         self._sites: dict[str, tuple[tf.Tensor, Site]] = {}
         # tensor: the inputs of the model whose values it still has
         self.origins: dict[str, frozenset[str]] = defaultdict(frozenset)
@@ -63,8 +63,8 @@ class Region:
         self.sizes: set[str] = set()
 
     def translated(self, x: tf.Tensor) -> tf.Tensor:
-        """A tensor with the same values, made only of holes and of ops that tf2onnx gets right."""
-        if x.name in self._given:
+        """Return an equal tensor made only of holes and of ops that tf2onnx gets right."""
+        if x.name in self._inputs:
             return x
         if x.op.name not in self._translations:
             with self.graph.as_default():
@@ -86,38 +86,38 @@ class Region:
         self._translations[op.name] = op.outputs
         results = [*map(self.translated, self.shared.translate(self, op))]
         self._translations[op.name] = self._by_definition[definition] = results
-        self._makers |= {x.name: op for x in results[:1] if x.name not in definition}
+        self._producers |= {x.name: op for x in results[:1] if x.name not in definition}
         return results
 
-    def maker(self, x: tf.Tensor) -> tf.Operation:
-        """The op that a translated tensor stands for the first result of."""
-        return self._makers.get(x.name, x.op)
+    def producer(self, x: tf.Tensor) -> tf.Operation:
+        """Return the op that a translated tensor stands for the first result of."""
+        return self._producers.get(x.name, x.op)
 
     def note_site(self, x: tf.Tensor, site: Site) -> None:
         self._sites.setdefault(x.name, (x, site))
 
-    def give(self, value: ir.Value, dtype: tf.DType, shape: tf.TensorShape) -> tf.Tensor:
-        """An ONNX value as a TensorFlow tensor."""
+    def from_onnx(self, value: ir.Value, dtype: tf.DType, shape: tf.TensorShape) -> tf.Tensor:
+        """Wrap an ONNX value as a TensorFlow tensor."""
         with self.graph.as_default():
             x = tf.compat.v1.placeholder(dtype, shape, "given")
-        self._given[x.name] = value
+        self._inputs[x.name] = value
         return x
 
-    def take(self, x: tf.Tensor) -> ir.Value:
-        """A TensorFlow tensor as an ONNX value."""
+    def to_onnx(self, x: tf.Tensor) -> ir.Value:
+        """Return the ONNX value of a TensorFlow tensor."""
         x = self.translated(x)
-        if x.name in self._given:
-            return self._given[x.name]
-        if x.name not in self._taken:
-            self._taken[x.name] = typed(x.dtype, x.shape)
-        return self._taken[x.name]
+        if x.name in self._inputs:
+            return self._inputs[x.name]
+        if x.name not in self._outputs:
+            self._outputs[x.name] = typed(x.dtype, x.shape)
+        return self._outputs[x.name]
 
     def capture(self, x: tf.Tensor, outer: Region) -> tf.Tensor:
-        """A tensor of the enclosing graph. A small constant stays one, since it may be an axis."""
+        """Capture an outer tensor. A small constant stays one, since it may be an axis."""
         if (array := known(x := outer.translated(x))) is not None:
             with self.graph.as_default():
                 return tf.constant(array, x.dtype)
-        inner = self.give(outer.take(x), x.dtype, x.shape)
+        inner = self.from_onnx(outer.to_onnx(x), x.dtype, x.shape)
         self.origins[inner.name] = outer.origins[x.name]
         if x.name in outer.sizes:
             self.sizes.add(inner.name)
@@ -127,14 +127,14 @@ class Region:
         self, op_type: str, *inputs: Any, like: Sequence[Any], name: str = "", **attributes: Any
     ) -> list[tf.Tensor]:
         """Add an ONNX node on TensorFlow tensors. `like` has its results' dtypes and shapes."""
-        values = [None if x is None else self.take(x) for x in inputs]
+        values = [None if x is None else self.to_onnx(x) for x in inputs]
         results = [typed(x.dtype, x.shape) for x in like]
         name = name or f"{self.graph.get_name_scope()}/{op_type}".lstrip("/")
         self.builder.add(op_type, values, results, attributes, name)
-        return [self.give(v, x.dtype, x.shape) for v, x in zip(results, like, strict=True)]
+        return [self.from_onnx(v, x.dtype, x.shape) for v, x in zip(results, like, strict=True)]
 
     def note_index(self, x: tf.Tensor, rows: int) -> None:
-        """The tensor indexes a table, and so do the inputs that it comes from."""
+        """Note that the tensor indexes a table, and so do the inputs that it comes from."""
         limits = self.shared.index_limits
         for name in self.origins[x.name]:
             limits[name] = min(rows, limits.get(name, rows))
@@ -144,17 +144,21 @@ class Region:
     ) -> ir.Graph:
         outputs = [typed(x.dtype, x.shape) for x in results]
         for x, output in zip(results, outputs, strict=True):
-            self.builder.add("Identity", [self.take(x)], [output])
-        needed = ancestors([self.graph.get_tensor_by_name(name) for name in self._taken])
-        used = {*self._given, *self._taken, *(x.name for op in needed.values() for x in op.inputs)}
+            self.builder.add("Identity", [self.to_onnx(x)], [output])
+        needed = ancestors([self.graph.get_tensor_by_name(name) for name in self._outputs])
+        used = {
+            *self._inputs,
+            *self._outputs,
+            *(x.name for op in needed.values() for x in op.inputs),
+        }
         for x, site in self._sites.values():
             if x.name in used:
-                self.shared.sites[self.take(x)] = site
-        if self._taken:
-            flat = convert_flat(self.graph, [*self._given], [*self._taken], self.shared.refusals)
+                self.shared.sites[self.to_onnx(x)] = site
+        if self._outputs:
+            flat = convert_flat(self.graph, [*self._inputs], [*self._outputs], self.shared.refusals)
             if flat is not None:
-                made = self.splice(flat, [self._given[str(x.name)] for x in flat.inputs])
-                for value, stand_in in zip(made, self._taken.values(), strict=True):
+                made = self.splice(flat, [self._inputs[str(x.name)] for x in flat.inputs])
+                for value, stand_in in zip(made, self._outputs.values(), strict=True):
                     self.builder.add("Identity", [value], [stand_in])
         return ir.Graph(inputs, outputs, nodes=sorted_nodes(self.builder.pending), name=name)
 
@@ -185,7 +189,7 @@ def typed(dtype: tf.DType, shape: tf.TensorShape, name: str | None = None) -> ir
 
 
 def known(x: tf.Tensor) -> Array | None:
-    """The values of a small constant."""
+    """Return the values of a small constant."""
     count = x.shape.num_elements()
     if x.op.type != "Const" or count > _MAX_COPIED:
         return None

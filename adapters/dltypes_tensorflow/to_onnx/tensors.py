@@ -47,12 +47,12 @@ def size_of(x: tf.Tensor, axis: int) -> tf.Tensor:
 
 
 def counting(x: tf.Tensor, axis: int) -> tf.Tensor:
-    """The indices along an axis."""
+    """Return the indices along an axis."""
     return tf.range(size_of(x, axis))
 
 
 def along(vector: tf.Tensor, axis: int, rank: int) -> tf.Tensor:
-    """Shaped to broadcast along that axis."""
+    """Shape a vector to broadcast along that axis."""
     for _ in range(rank - 1 - axis % rank):
         vector = tf.expand_dims(vector, -1)
     return vector

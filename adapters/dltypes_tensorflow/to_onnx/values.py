@@ -41,7 +41,7 @@ class Weight(Opaque):
         if self._value is None:
             self._value = store(ir.Value(name=self._name), np.asarray(self._array, order="C"))
             region.shared.initializers.append(self._value)
-        return region.give(self._value, self._dtype, self._array.shape)
+        return region.from_onnx(self._value, self._dtype, self._array.shape)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from dltypes_tensorflow.to_onnx import control, layout, lists, xla
 from dltypes_tensorflow.to_onnx.programs import CALLS, Program, Site, attributes_of, shapes_of
 from dltypes_tensorflow.to_onnx.refusals import Unsupported, for_op
 from dltypes_tensorflow.to_onnx.region import Region, typed
-from dltypes_tensorflow.to_onnx.translating import PASSING
+from dltypes_tensorflow.to_onnx.translation import PASSING
 from dltypes_tensorflow.to_onnx.values import Call, Opaque, Weight
 
 
@@ -74,7 +74,7 @@ def _run(call: Call, inputs: list[Any]) -> Sequence[Any]:
     return [
         Opaque(x.dtype)
         if x.dtype in Opaque.DTYPES
-        else call.region.give(typed(x.dtype, x.shape), x.dtype, x.shape)
+        else call.region.from_onnx(typed(x.dtype, x.shape), x.dtype, x.shape)
         for x in made.outputs
     ]
 

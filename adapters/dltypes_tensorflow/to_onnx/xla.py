@@ -23,7 +23,7 @@ def call_module(call: Call, *inputs: Any) -> Sequence[tf.Tensor]:
     region, attributes, shared = call.region, call.node.attr, call.region.shared
     if any(not tf.is_tensor(x) or x.shape.rank is None for x in inputs):
         raise Unsupported("the rank of an operand is not known")
-    values = [region.take(x) for x in inputs]
+    values = [region.to_onnx(x) for x in inputs]
     symbols = {str(dim) for dims in shared.dims.values() for dim in dims if isinstance(dim, Expr)}
     # No symbol of the model may stand for a dim of these by accident.
     stem = "operand" + "_" * max(map(len, symbols), default=0)
@@ -42,6 +42,6 @@ def call_module(call: Call, *inputs: Any) -> Sequence[tf.Tensor]:
     results = region.splice(made.model.graph, values)
     specs = zip(attributes["Tout"].list.type, attributes["Sout"].list.shape, strict=True)
     return [
-        region.give(value, tf.as_dtype(dtype), tf.TensorShape(shape))
+        region.from_onnx(value, tf.as_dtype(dtype), tf.TensorShape(shape))
         for value, (dtype, shape) in zip(results, specs, strict=True)
     ]

@@ -9,12 +9,12 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from dltypes.ir.rewriter import RULES, apply_rules
-from dltypes.ir.workarounds import floats, integers, other_floats  # noqa: F401  (they fill RULES)
+from dltypes.ir.workarounds import floats, integers  # noqa: F401  (they fill RULES)
 
 # From here on, every reduction takes its axes as an input.
 MIN_OPSET = 18
 
 
 def apply_workarounds(model: ir.Model, carries_nan: bool = True) -> None:
-    """Without `carries_nan`, as for a model that will be quantized, a NaN may be skipped."""
+    """Rewrite the model in place. Without `carries_nan`, as before quantizing, NaN may be lost."""
     apply_rules(model, RULES, carries_nan)

@@ -12,6 +12,7 @@ from dltypes.ir.rewriter import Rewrite, rule
 # In 16 bits, an error of 1e-7 is below what the dtype resolves.
 _WIDE = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
 _SELU_ALPHA, _SELU_GAMMA = 1.6732632423543772, 1.0507009873554805
+_DFT_AXIS_AS_INPUT = 20
 
 
 def _nan_or_zero(new: Rewrite) -> ir.Value:
@@ -121,3 +122,43 @@ def where(new: Rewrite) -> ir.Value | None:
 def _may_be_minus_zero(value: ir.Value | None) -> bool:
     values = known(value)
     return values is None or bool((np.signbit(values) & (values == 0)).any())
+
+
+@rule("Softplus")
+def softplus(new: Rewrite) -> ir.Value | None:
+    """Outside float32 it is `log(exp(x) + 1)`, which overflows, and is 0 in the lower tail."""
+    if new.dtype == ir.DataType.FLOAT16:
+        wide = new("Softplus", new("Cast", new.x, to=ir.DataType.FLOAT))
+        return new("Cast", wide, to=new.dtype)
+    if new.dtype != ir.DataType.DOUBLE:
+        return None
+    small = new("Exp", new("Neg", new("Abs", new.x)))
+    rounded = new("Add", small, 1)
+    # The ratio undoes the rounding of that sum.
+    kept = new("Sub", rounded, 1)
+    logarithm = new("Mul", new("Log", rounded), new("Div", small, kept))
+    return new("Add", new("Max", new.x, 0), new("Where", new("Equal", kept, 0), small, logarithm))
+
+
+@rule("Sign")
+def sign(new: Rewrite) -> ir.Value | None:
+    """In float16, it takes a NaN for 0."""
+    if new.dtype != ir.DataType.FLOAT16:
+        return None
+    return new("Where", new("IsNaN", new.x), new.x, new.again(new.x))
+
+
+@rule("DFT")
+def inverse_transform(new: Rewrite) -> ir.Value | None:
+    """It rounds `1 / n` to float32. The transform of an impulse shows the factor that it took."""
+    attributes, stated = new.node.attributes, (*new.node.inputs, None, None)[2]
+    if new.dtype != ir.DataType.DOUBLE or not attributes.get_int("inverse"):
+        return None
+    result = new.again(new.x)
+    is_old = new.graph.opset_imports.get("", _DFT_AXIS_AS_INPUT) < _DFT_AXIS_AS_INPUT
+    axis = attributes.get_int("axis", 1 if is_old else -2)
+    count = new("Gather", new("Shape", result), np.array(axis) if stated is None else stated)
+    factors = new("DFT", np.array([[[1.0, 0.0]]]), count, inverse=1)
+    factor = new("ReduceMax", factors, keepdims=0)
+    # In two steps, since the runtime drops a division by what is 1 in float32.
+    return new("Div", new("Div", result, factor), new("Cast", count, to=new.dtype))

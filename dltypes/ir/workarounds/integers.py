@@ -20,7 +20,7 @@ def _may_overflow(new: Rewrite) -> bool:
 
 @rule("ReduceSum")
 def total(new: Rewrite) -> ir.Value | None:
-    """Digit by digit: each digit's sum is exact in float64, and Mul and Add wrap."""
+    """Sum digit by digit: each digit's sum is exact in float64, and Mul and Add wrap."""
     if not _may_overflow(new):
         return None
     rest = new.x if new.dtype == _LONG else new("Cast", new.x, to=_LONG)
@@ -37,7 +37,7 @@ def total(new: Rewrite) -> ir.Value | None:
 
 @rule("ReduceProd")
 def product(new: Rewrite) -> ir.Value | None:
-    """One factor at a time, since Mul is exact."""
+    """Multiply one factor at a time, since Mul is exact."""
     attributes, stated = new.node.attributes, (*new.node.inputs, None)[1]
     axes = np.zeros(0, np.int64) if stated is None else known(stated)
     if not _may_overflow(new) or axes is None:
@@ -61,7 +61,7 @@ def _product_along(new: Rewrite, x: ir.Value, axis: int) -> ir.Value:
 
 @rule("Pow")
 def power(new: Rewrite) -> ir.Value | None:
-    """By repeated squaring."""
+    """Raise integers to a power by repeated squaring."""
     exponent = new.node.inputs[1]
     assert exponent is not None
     if not new.dtype.is_integer() or not (new.dtype_of(exponent) or new.dtype).is_integer():

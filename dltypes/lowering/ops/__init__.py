@@ -1,6 +1,6 @@
 """Each ONNX op, written once over the primitives. Importing this fills the table."""
 
-from dltypes.lowering.ops import (
+from dltypes.lowering.ops import (  # noqa: F401
     control,
     creation,
     elementwise,
@@ -16,20 +16,3 @@ from dltypes.lowering.ops import (
     spectra,
     windows,
 )
-
-__all__ = [
-    "control",
-    "creation",
-    "elementwise",
-    "indexing",
-    "layers",
-    "quantized",
-    "recurrent",
-    "reductions",
-    "resizing",
-    "sampling",
-    "sequences",
-    "shaping",
-    "spectra",
-    "windows",
-]

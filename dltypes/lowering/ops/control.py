@@ -47,7 +47,7 @@ def scan(node: Node, *inputs: Tensor, body: Subgraph) -> Any:
 
 
 def never_stops_early(body: Graph) -> bool:
-    """Whether the body hands its condition on unchanged, or returns a constant true."""
+    """Tell whether the body hands its condition on unchanged, or returns a constant true."""
     producers = {name: node for node in body.nodes for name in node.outputs}
     name = body.outputs[0]
     while name in producers and producers[name].op == "Identity":

@@ -60,7 +60,7 @@ def _dtype(node: Node, like: Tensor | None) -> DType:
 
 
 def _diagonals(x: Tensor) -> Tensor:
-    """For each element of the last two axes, how far above the main diagonal it is."""
+    """Return how far above the main diagonal each element of the last two axes is."""
     return arange(x.shape[-1]) - arange(x.shape[-2]).unsqueeze(1)
 
 

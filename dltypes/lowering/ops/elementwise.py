@@ -3,7 +3,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import reduce
-from typing import Any
 
 from dltypes.core.dtype import DTYPES, DType
 from dltypes.core.dtype_names import ONNX_CODES
@@ -25,6 +24,15 @@ from dltypes.lowering.tensor import (
 # The primitives have them under the same names, in lower case.
 _FUNCTIONS = """Exp Expm1 Log Log1p Sqrt Sin Cos Tan Sinh Cosh Tanh Asin Acos Atan Asinh Acosh Atanh
     Erf Sigmoid IsNaN Floor Ceil Round""".split()
+_UNARY: dict[str, Callable[[Tensor], Tensor]] = {
+    "Identity": lambda x: x,
+    "Abs": lambda x: abs(x),
+    "Neg": lambda x: -x,
+    "Not": lambda x: ~x,
+    "BitwiseNot": lambda x: ~x,
+    "Reciprocal": lambda x: 1 / x,
+    "Sign": lambda x: where(x > 0, 1, where(x < 0, -1, x) if x.dtype.signed else x),
+}
 _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "Add": lambda a, b: _offset("Add", a, b),
     "Sub": lambda a, b: _offset("Sub", a, b),
@@ -103,6 +111,11 @@ def activation(node: Node, x: Tensor) -> Tensor:
     return compute(x, *(node.get(name, default) for name, default in defaults.items()))
 
 
+@rule(*_UNARY)
+def unary(node: Node, x: Tensor) -> Tensor:
+    return _UNARY[node.op](x)
+
+
 @rule(*_BINARY)
 def binary(node: Node, a: Tensor, b: Tensor) -> Tensor:
     return _BINARY[node.op](a, b)
@@ -118,31 +131,6 @@ def gelu(node: Node, x: Tensor) -> Tensor:
     return x * 0.5 * (((x + x * x * x * 0.044715) * (2 / math.pi) ** 0.5).unary("tanh") + 1)
 
 
-@rule("Abs")
-def absolute(node: Node, x: Tensor) -> Tensor:
-    return abs(x)
-
-
-@rule("Neg")
-def negative(node: Node, x: Tensor) -> Tensor:
-    return -x
-
-
-@rule("Not", "BitwiseNot")
-def invert(node: Node, x: Tensor) -> Tensor:
-    return ~x
-
-
-@rule("Reciprocal")
-def reciprocal(node: Node, x: Tensor) -> Tensor:
-    return 1 / x
-
-
-@rule("Sign")
-def sign(node: Node, x: Tensor) -> Tensor:
-    return where(x > 0, 1, where(x < 0, -1, x) if x.dtype.signed else x)
-
-
 @rule("IsInf")
 def is_infinite(node: Node, x: Tensor) -> Tensor:
     found = full(x.shape, False, BOOL)
@@ -152,7 +140,7 @@ def is_infinite(node: Node, x: Tensor) -> Tensor:
 
 
 def _rounds_the_other_way(a: Tensor, b: Tensor) -> Tensor:
-    """Where truncating and flooring a quotient differ."""
+    """Mark where truncating and flooring a quotient differ."""
     return ~(a < 0).equals(b < 0) & ~(a % b).equals(0)
 
 
@@ -171,7 +159,7 @@ def divide(node: Node, a: Tensor, b: Tensor) -> Tensor:
 
 
 def _are_positive_sizes(a: Tensor, b: Tensor) -> bool:
-    """Whether a symbolic size is divided by a positive whole number."""
+    """Tell whether a symbolic size is divided by a positive whole number."""
     is_size = a.is_host and not a.is_constant and all(sizes.is_at_least(n, 0) for n in a.sizes())
     return is_size and b.is_constant and all(n >= 1 and n % 1 == 0 for n in b.numbers())
 
@@ -277,8 +265,3 @@ def bit_cast(node: Node, x: Tensor) -> Tensor:
     dtype = ONNX_CODES[node["to"]]
     x = x.cast(DTYPES["uint8"]) if x.dtype is BOOL else x
     return ~x.equals(0) if dtype is BOOL else apply("view", [x], dtype, dtype)
-
-
-@rule("Identity")
-def identity(node: Node, x: Any) -> Any:
-    return x

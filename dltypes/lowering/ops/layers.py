@@ -16,7 +16,7 @@ _MAX_ELIMINATED = 32
 
 def product(a: Tensor, b: Tensor) -> Tensor:
     result = (a.unsqueeze(0) if a.rank == 1 else a) @ (b.unsqueeze(1) if b.rank == 1 else b)
-    added = [*[-2] * (a.rank == 1), *[-1] * (b.rank == 1)]
+    added = [axis for axis, x in ((-2, a), (-1, b)) if x.rank == 1]
     return result.squeeze(*added) if added else result
 
 
@@ -42,13 +42,13 @@ def einsum(node: Node, *operands: Tensor) -> Tensor:
     equation = node["equation"].replace(" ", "")
     if "->" not in equation:
         once = sorted(c for c in equation if c.isalpha() and equation.count(c) == 1)
-        equation += "->" + "..." * ("..." in equation) + "".join(once)
+        equation += ("->..." if "..." in equation else "->") + "".join(once)
     return apply("einsum", operands, operands[0].dtype, equation=equation)
 
 
 @rule("Det")
 def determinant(node: Node, x: Tensor) -> Tensor:
-    """By elimination with the largest pivot, one column at a time."""
+    """Eliminate with the largest pivot, one column at a time."""
     if not sizes.is_fixed(x.shape[-1]) or x.shape[-1] > _MAX_ELIMINATED:
         raise Unsupported(f"there is a lowering for a fixed size of up to {_MAX_ELIMINATED} rows")
     rest = x.widened()
@@ -66,7 +66,7 @@ def determinant(node: Node, x: Tensor) -> Tensor:
 
 
 def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
-    """The mean, the deviations from it, and the variance."""
+    """Return the mean, the deviations from it, and the variance."""
     mean = x.widened().reduce("mean", axes)
     deviations = x.widened() - mean
     return mean, deviations, (deviations * deviations).reduce("mean", axes)

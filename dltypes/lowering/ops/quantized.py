@@ -14,7 +14,7 @@ from dltypes.lowering.tensor import FLOAT32, FLOAT64, INT32, Tensor, fused
 
 
 def _aligned(node: Node, setting: Tensor, x: Tensor) -> Tensor:
-    """A scale or a zero point, for the whole tensor, for each index of an axis, or for blocks."""
+    """Align a scale or a zero point that is per tensor, per axis or per block."""
     if block := node.get("block_size"):
         axis = x.axis(node.get("axis", 1))
         return tiled(setting, axis, block, each=True).slice(axis, 0, x.shape[axis])

@@ -33,7 +33,7 @@ class Places(NamedTuple):
 
 
 def _fraction(scale: float) -> Fraction:
-    """The simple ratio that a float32 stands for, so that places are computed in integers."""
+    """Find the simple ratio that a float32 stands for, so that places are computed in integers."""
     ratios = (Fraction(scale).limit_denominator(2**bits) for bits in range(8, 24))
     return next((r for r in ratios if np.float32(r) == np.float32(scale)), Fraction(scale))
 
@@ -82,7 +82,7 @@ def _sources(mode: str, axis: Axis) -> Places:
 
 
 def _cropped(axis: Axis, start: Tensor, end: Tensor) -> tuple[Places, Tensor]:
-    """With which of the places are inside."""
+    """Return the places in a cropped region, and which of them are inside."""
     index, last = arange(axis.resized).cast(start.dtype), axis.size - 1
     spread = start * last + index * (end - start) * last / sizes.larger(axis.resized - 1, 1)
     place = where(of_sizes([axis.resized]) > 1, spread, (start + end) * 0.5 * last)
@@ -99,7 +99,7 @@ def _unmoved(places: Places, is_kept: Size, count: Size) -> Places:
 
 
 def _keeps_its_size(axis: Axis) -> Size:
-    """Whether a scale is too close to 1 to add an element."""
+    """Tell whether a scale is too close to 1 to add an element."""
     if sizes.is_fixed(axis.up, axis.down) and not axis.down <= axis.up < 2 * axis.down:
         return 0
     return 1 if sizes.is_same(axis.up, axis.down) else sizes.equal(axis.size, axis.resized)

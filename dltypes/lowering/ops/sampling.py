@@ -25,7 +25,7 @@ def _inside(node: Node, index: Tensor, size: Size) -> Tensor:
 
 
 def _taps(node: Node, coordinate: Tensor, size: Size) -> list[tuple[Tensor, Tensor]]:
-    """Along one axis, the elements that are read and their weights."""
+    """Return the elements that are read along one axis, and their weights."""
     if node.get("align_corners"):
         place = (coordinate + 1) / 2 * (size - 1)
     else:

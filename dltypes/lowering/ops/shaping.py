@@ -90,7 +90,7 @@ def tiled(x: Tensor, axis: int, count: Size, *, each: bool = False) -> Tensor:
         return x
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     pair = (size, count) if each else (count, size)
-    spread = x.unsqueeze(axis + each).broadcast([*before, *pair, *after])
+    spread = x.unsqueeze(axis + 1 if each else axis).broadcast([*before, *pair, *after])
     return spread.reshape([*before, size * count, *after])
 
 

@@ -15,7 +15,7 @@ _MAX_LENGTH = 8192
 
 
 def _transformed(x: Tensor, length: Size, count: Size, sign: int) -> tuple[Tensor, Tensor]:
-    """The first `count` real and imaginary parts, along the axis before the last."""
+    """Compute the first `count` real and imaginary parts, along the axis before the last."""
     if sizes.is_at_least(length, _MAX_LENGTH + 1):
         raise Unsupported(f"there is a lowering for transforms of up to {_MAX_LENGTH} elements")
     if not sizes.is_fixed(x.shape[-1]):

@@ -80,7 +80,7 @@ def conv(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> 
 
 @rule("ConvTranspose")
 def conv_transpose(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
-    """A convolution, by the flipped kernel, of the input with zeros between its elements."""
+    """Put zeros between the input's elements, and convolve with the flipped kernel."""
     window, groups = _window(node, weights.shape[2:]), node.get("group", 1)
     mode, dims, rank = node.get("auto_pad", "NOTSET"), x.shape[2:], x.rank - 2
     extras = node.get("output_padding", [0] * rank)
@@ -115,7 +115,7 @@ def _spread(x: Tensor, axis: int, stride: int) -> Tensor:
 
 
 def _overhang(node: Node, dims: Sequence[Size], window: Window) -> list[tuple[Size, Size]]:
-    """With `ceil_mode`, what a last window needs beyond the pads, if it starts before them."""
+    """Return what `ceil_mode`'s last window needs beyond the pads, if it starts before them."""
     found: list[tuple[Size, Size]] = []
     axes = zip(dims, _pads(node, dims, window), window.spans, window.strides, strict=True)
     for size, (before, after), span, stride in axes:
@@ -129,7 +129,7 @@ def _overhang(node: Node, dims: Sequence[Size], window: Window) -> list[tuple[Si
 
 
 def _views(x: Tensor, window: Window) -> Iterator[Tensor]:
-    """For each place in the kernel, the element that every window has there."""
+    """Take, for each place in the kernel, the element that every window has there."""
     for offsets in itertools.product(*map(range, window.kernel)):
         view = x
         for place, offset in enumerate(offsets):

@@ -11,7 +11,7 @@ from dltypes_tensorflow.to_onnx.rules import (  # noqa: F401  (they fill the tab
     images,
     layers,
     products,
-    quantizing,
+    quantization,
     random,
     reductions,
     scattering,
@@ -20,7 +20,7 @@ from dltypes_tensorflow.to_onnx.rules import (  # noqa: F401  (they fill the tab
     sparse,
     special,
     spectra,
-    widening,
+    upcasting,
     windows,
 )
 from dltypes_tensorflow.to_onnx.rules.table import RULES

@@ -53,7 +53,7 @@ def _band(op: Op, k: Tensor | None, rows: Tensor, columns: Tensor) -> Band:
 
 
 def _picked(x: Tensor, count: int, places: Tensor) -> Tensor:
-    """From the last `count` axes, by places in them once they are flattened."""
+    """Gather from the last `count` axes, by places in them once they are flattened."""
     if count == 2:
         lead = tf.shape(x, tf.int64)[:-2]
         flat = tf.reshape(x, tf.concat([lead, [size_of(x, -2) * size_of(x, -1)]], 0))

@@ -40,7 +40,7 @@ def _resized(x: Tensor, size: Tensor, **options: Any) -> Tensor:
 
 
 def _places(op: Op, old: Tensor, new: Tensor) -> Tensor:
-    """Where each new pixel lies among the old ones."""
+    """Return where each new pixel lies among the old ones."""
     steps, scale = _floats(tf.range(new)), _scale(op, old, new)
     return (steps + 0.5) * scale - 0.5 if op.get_attr("half_pixel_centers") else steps * scale
 
@@ -152,7 +152,7 @@ def crop(op: Op, x: Tensor, boxes: Tensor, images: Tensor, size: Tensor) -> Tens
 
 
 def _crop_places(first: Tensor, last: Tensor, old: Tensor, new: Tensor) -> Tensor:
-    """For each box, where its samples lie along an axis. A single one lies in the middle."""
+    """Return where each box's samples lie along an axis. A single one lies in the middle."""
     extent = _floats(old - 1)
     step = (last - first) * extent / _floats(tf.maximum(new - 1, 1))
     spread = first * extent + _floats(tf.range(new)) * step
@@ -179,7 +179,7 @@ def saturation(op: Op, x: Tensor, factor: Tensor) -> Tensor:
 
 @rule("AdjustHue")
 def hue(op: Op, x: Tensor, turn: Tensor) -> Tensor:
-    """In sixths of the circle, on which red lies at 0, green at 2 and blue at 4."""
+    """Turn the hue, in sixths of a circle on which red lies at 0, green at 2 and blue at 4."""
     low, high = _extremes(x)
     red, green, blue = tf.split(x, 3, -1)
     is_red, is_green = tf.equal(red, high), tf.equal(green, high)

@@ -67,8 +67,10 @@ def lstm_cell(
     *peepholes, bias = vectors
     i, c, f, o = tf.split(tf.concat([x, hidden], 1) @ kernel + bias, 4, 1)
 
-    def gate(total: Tensor, place: int, seen: Tensor) -> Tensor:
-        return tf.sigmoid(total + seen * peepholes[place] if op.get_attr("use_peephole") else total)
+    def gate(total: Tensor, place: int, state: Tensor) -> Tensor:
+        return tf.sigmoid(
+            total + state * peepholes[place] if op.get_attr("use_peephole") else total
+        )
 
     i, f, c = gate(i, 0, memory), gate(f + op.get_attr("forget_bias"), 1, memory), tf.tanh(c)
     memory = i * c + f * memory
@@ -80,7 +82,7 @@ def lstm_cell(
 
 @rule("SoftmaxCrossEntropyWithLogits")
 def cross_entropy(op: Op, logits: Tensor, labels: Tensor) -> list[Tensor]:
-    """The loss and its gradient."""
+    """Return the loss and its gradient."""
     logs = tf.nn.log_softmax(logits)
     return [tf.reduce_sum(labels * -logs, 1), tf.nn.softmax(logits) - labels]
 

@@ -32,7 +32,7 @@ def product(op: Op, a: Tensor, b: Tensor) -> Tensor:
 
 @rule("Einsum")
 def einsum(op: Op, *operands: Tensor) -> Tensor:
-    """As a matrix product. ONNX Runtime's Einsum ends the process on an empty batch."""
+    """Use a matrix product. ONNX Runtime's Einsum ends the process on an empty batch."""
     terms, wanted = _spelt_out(op.get_attr("equation").decode(), operands)
     others = ["".join(terms[:place] + terms[place + 1 :]) + wanted for place in range(len(terms))]
     kept = [_summed(*each) for each in zip(operands, terms, others, strict=True)]
@@ -58,7 +58,7 @@ def einsum(op: Op, *operands: Tensor) -> Tensor:
 
 
 def _spelt_out(equation: str, operands: Sequence[Tensor]) -> tuple[list[str], str]:
-    """The operands' terms and the result's, with a digit for each axis that `...` stands for."""
+    """Return the operands' terms and the result's, with a digit for each axis of `...`."""
     given, _, wanted = equation.partition("->")
     terms, longest = [], 0
     for term, x in zip(given.split(","), operands, strict=True):
@@ -69,7 +69,7 @@ def _spelt_out(equation: str, operands: Sequence[Tensor]) -> tuple[list[str], st
 
 
 def _summed(x: Tensor, term: str, others: str) -> tuple[Tensor, str]:
-    """With each axis once, and without those that no other term has."""
+    """Take the diagonals of repeated axes, and sum over those that no other term has."""
     while repeated := [each for each in term if term.count(each) > 1]:
         pair = term.index(repeated[0]), term.rindex(repeated[0])
         rest = [axis for axis in range(len(term)) if axis not in pair]
@@ -85,7 +85,7 @@ def _ordered(x: Tensor, term: str, wanted: Sequence[str]) -> Tensor:
 
 
 def _grouped(x: Tensor, term: str, groups: list[list[str]], sizes: dict[str, Tensor]) -> Tensor:
-    """With one axis for each group. One that is alone keeps its own size, which may broadcast."""
+    """Make each group one axis. One that is alone keeps its own size, which may broadcast."""
     x = _ordered(x, term, order := [each for group in groups for each in group])
     if all(len(group) == 1 for group in groups):
         return x

@@ -52,7 +52,7 @@ def shuffle(op: Op, x: Tensor) -> Tensor:
 
 @rule("Multinomial")
 def categorical(op: Op, logits: Tensor, count: Tensor) -> Tensor:
-    """By the inverse of the cumulative distribution. A logit that is not finite is never drawn."""
+    """Invert the cumulative distribution. A logit that is not finite is never drawn."""
     wide = tf.cast(logits, tf.float64)
     bounds = tf.cumsum(tf.nn.softmax(tf.where(wide < math.inf, wide, number(-math.inf, wide))), 1)
     draws = _drawn(op, "Uniform", [size_of(logits, 0), longs(count)], tf.float64)

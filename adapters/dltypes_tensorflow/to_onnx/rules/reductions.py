@@ -14,7 +14,7 @@ from dltypes_tensorflow.to_onnx.tensors import counting, longs, number, rank_of,
 
 @rule("Max", "Min", "Prod", "Sum")
 def reduction(op: Op, x: Tensor, axes: Tensor) -> Tensor:
-    """With its axes as a constant, where they are one."""
+    """Reduce with the axes as a constant, where they are one."""
     if op.type == "Prod" and x.dtype.is_integer:  # ONNX Runtime's own product does not wrap.
         fixed(axes, "axis")
     return _reduced(op, x, axes)
@@ -66,7 +66,7 @@ def top_k(op: Op, x: Tensor, k: Tensor) -> list[Tensor]:
 
 @rule("Cumprod")
 def cumulative_product(op: Op, x: Tensor, axis: Tensor) -> Tensor:
-    """Factor by factor, so that it overflows where TensorFlow's does."""
+    """Multiply factor by factor, so that it overflows where TensorFlow's does."""
     along, rank = int(fixed(axis, "axis")) % rank_of(x), rank_of(x)
     order = [along, *(other for other in range(rank) if other != along)]
     rows = tf.transpose(x, order)

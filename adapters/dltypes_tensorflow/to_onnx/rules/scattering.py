@@ -123,7 +123,7 @@ def _segments(kind: str, x: Tensor, ids: Tensor, count: Tensor, far: float = 0) 
 
 
 def _rows_of(value: float, count: Tensor, x: Tensor, ids: Tensor) -> Tensor:
-    """`count` rows of one value, each shaped like the part of `x` that one id stands for."""
+    """Make `count` rows of one value, each shaped like the part of `x` that one id stands for."""
     inner = list(range(rank_of(ids), rank_of(x)))
     shape = tf.concat([[count], tf.gather(tf.shape(x, tf.int64), longs(inner))], 0)
     like = tf.TensorSpec([None, *(x.shape[axis] for axis in inner)], x.dtype)
@@ -131,7 +131,7 @@ def _rows_of(value: float, count: Tensor, x: Tensor, ids: Tensor) -> Tensor:
 
 
 def _combined(x: Tensor, indices: Tensor, updates: Tensor, how: str) -> Tensor:
-    """ScatterElements: ONNX Runtime's ScatterND writes repeated rows from several threads."""
+    """Use ScatterElements: ONNX Runtime's ScatterND writes repeated rows from several threads."""
     if x.dtype in (tf.bool, tf.float16):
         wide, changes = tf.cast(x, tf.float32), tf.cast(updates, tf.float32)
         return tf.cast(_combined(wide, indices, changes, how), x.dtype)

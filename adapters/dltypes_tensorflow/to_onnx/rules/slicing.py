@@ -142,7 +142,7 @@ def strided_slice(op: Op, x: Tensor, begin: Tensor, end: Tensor, strides: Tensor
 def _cut_either_way(
     x: Tensor, axis: int, first: Tensor | None, last: Tensor | None, step: Tensor
 ) -> tuple[Any, ...]:
-    """For a step whose sign is known only when the graph runs."""
+    """Return the bounds of a slice whose step has a sign that is known only when it runs."""
     first = tf.where(step > 0, longs(0), longs(-1)) if first is None else first
     last = tf.where(step > 0, longs(_LIMITS.max), longs(_LIMITS.min)) if last is None else last
     is_empty = (step < 0) & (first + size_of(x, axis) < 0)
@@ -154,7 +154,7 @@ def _may_precede_axis(index: Tensor) -> bool:
 
 
 def _mirrored(index: Tensor | None) -> Tensor | None:
-    """The same place on the reversed axis."""
+    """Return the same place on the reversed axis."""
     if index is None:
         return None
     return -1 - index if (value := known(index)) is None else longs(-1 - value)

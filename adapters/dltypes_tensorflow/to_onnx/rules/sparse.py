@@ -10,7 +10,7 @@ from dltypes_tensorflow.to_onnx.tensors import counting, longs, rank_of, size_of
 
 
 def compacted(x: Tensor, is_kept: Tensor) -> list[Tensor]:
-    """The indices, values and shape of a sparse tensor with each row's kept values at its start."""
+    """Return the parts of a sparse tensor that has each row's kept values at its start."""
     places, counts = tf.where(is_kept), longs(is_kept)
     columns = tf.gather_nd(tf.cumsum(counts, -1, exclusive=True), places)
     width = tf.maximum(tf.reduce_max(tf.reduce_sum(counts, -1)), 0)
@@ -30,7 +30,7 @@ def to_dense(op: Op, indices: Tensor, shape: Tensor, values: Tensor, default: Te
 def fill_rows(
     op: Op, indices: Tensor, values: Tensor, shape: Tensor, default: Tensor
 ) -> list[Tensor]:
-    """In the order of the rows. tf2onnx puts the new entries last."""
+    """Keep the entries in the order of the rows. tf2onnx puts the new ones last."""
     rows = indices[:, 0]
     is_empty = tf.equal(tf.math.unsorted_segment_sum(tf.ones_like(rows), rows, shape[0]), 0)
     added = tf.pad(tf.where(is_empty), [[0, 0], [0, tf.size(shape) - 1]])

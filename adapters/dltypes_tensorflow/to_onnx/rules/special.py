@@ -62,7 +62,7 @@ def tanh_shrink(op: Op, x: Tensor, y: Tensor) -> Tensor | None:
 
 @rule("Atan2")
 def atan2(op: Op, y: Tensor, x: Tensor) -> Tensor:
-    """The angle in the first quadrant, mirrored by the signs, which zeros have too."""
+    """Find the angle in the first quadrant, and mirror it by the signs, which zeros have too."""
     height, width = tf.abs(y), tf.abs(x)
     slope = tf.where(tf.equal(height, width), tf.sign(width), height / width)
     angle = tf.atan(slope)

@@ -43,7 +43,7 @@ def _parts(z: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _matrices(length: int, count: int) -> list[Array]:
-    """The real and imaginary factors for the first `count` frequencies."""
+    """Return the real and imaginary factors for the first `count` frequencies."""
     turns = np.outer(np.arange(length), np.arange(count)) % length / length
     # Rounded, so that a factor of 0 is exactly that.
     return [np.round(wave(-2 * np.pi * turns), 15) for wave in (np.cos, np.sin)]

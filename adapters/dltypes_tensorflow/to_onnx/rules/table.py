@@ -28,7 +28,7 @@ def rule(*ops: str, is_first: bool = False) -> Callable[[Rule], Rule]:
 
 
 def again(op: Op, *inputs: Tensor, **changes: Any) -> list[Tensor]:
-    """The same op on other operands. The attributes that name their dtypes follow from them."""
+    """Repeat an op on other operands. The attributes that name their dtypes follow from them."""
     typed = {each.type_attr for each in op.op_def.input_arg}
     attributes = {key: value for key, value in op.node_def.attr.items() if key not in typed}
     attributes |= {key: tf.compat.v1.AttrValue(**value) for key, value in changes.items()}
@@ -36,7 +36,7 @@ def again(op: Op, *inputs: Tensor, **changes: Any) -> list[Tensor]:
 
 
 def setting(op: Op, name: str, default: Any = None) -> Any:
-    """An attribute that some versions of the op lack."""
+    """Read an attribute that some versions of the op lack."""
     return op.get_attr(name) if name in op.node_def.attr else default
 
 

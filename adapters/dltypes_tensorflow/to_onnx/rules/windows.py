@@ -53,7 +53,7 @@ def _is_last(op: Op) -> bool:
 
 
 def _pads(window: Window, x: Tensor) -> list[tuple[Any, Any]]:
-    """Python's integers, unless they depend on a dynamic size."""
+    """Return the pads as Python's integers, unless they depend on a dynamic size."""
     if window.pads is not None:
         return window.pads
     pads = []
@@ -75,7 +75,7 @@ def _padded(window: Window, x: Tensor, value: float) -> Tensor:
 
 
 def _stated_pads(window: Window, x: Tensor) -> dict[str, Any] | None:
-    """ONNX's attribute. ONNX Runtime cannot work out pads for dilations or a stride too long."""
+    """Return ONNX's attribute. ONNX Runtime cannot work out pads for dilations or long strides."""
     pads = [*zip(*_pads(window, x), strict=True)]
     if all(isinstance(amount, int) for side in pads for amount in side):
         return {"pads": [*pads[0], *pads[1]]}
@@ -84,7 +84,7 @@ def _stated_pads(window: Window, x: Tensor) -> dict[str, Any] | None:
 
 
 def _slid(name: str, op: Op, window: Window, x: Tensor, *rest: Tensor, **options: Any) -> Tensor:
-    """ONNX's op of that name. `options` has its pads, or else there are none."""
+    """Apply ONNX's op of that name. `options` has its pads, or else there are none."""
     like = op.outputs[0]
     if window.is_last:
         x, like = channels_first(x), channels_first(like)
@@ -120,7 +120,7 @@ def convolution(op: Op, x: Tensor, kernel: Tensor) -> Tensor:
 
 def _without_zero_pad(x: Tensor, window: Window) -> tuple[Tensor, Window]:
     """A Pad before a convolution becomes the convolution's own pads."""
-    pad = current().maker(x)
+    pad = current().producer(x)
     if pad.type != "Pad" or window.pads is None or (stated := known(pad.inputs[1])) is None:
         return x, window
     if np.delete(stated, window.axes, 0).any():
@@ -136,16 +136,16 @@ def dilated_convolution(op: Op, y: Tensor, block: Tensor, crops: Tensor) -> Tens
     At dynamic sizes, each such layer nests more remainders in the dims, until no tracer can
     follow them. So it becomes one convolution again. In one dim, it has a height of 1 inside.
     """
-    conv = current().maker(y)
+    conv = current().producer(y)
     if is_flat := conv.type == "Squeeze" and conv.get_attr("squeeze_dims") in ([1], [-3]):
-        conv = current().maker(conv.inputs[0])
+        conv = current().producer(conv.inputs[0])
     if not _is_plain_convolution(conv):
         return None
-    source, rates = current().maker(conv.inputs[0]), known(block)
+    source, rates = current().producer(conv.inputs[0]), known(block)
     if is_flat:
         if source.type != "ExpandDims" or known(source.inputs[1]) not in (1, -3):
             return None
-        source = current().maker(source.inputs[0])
+        source = current().producer(source.inputs[0])
     if source.type != "SpaceToBatchND" or rates is None or y.shape.rank != rates.size + 2:
         return None
     x, own_block, pads = source.inputs
@@ -171,7 +171,7 @@ def _is_plain_convolution(op: Op) -> bool:
 
 @rule("Conv2DBackpropInput", "Conv3DBackpropInputV2")
 def conv_transpose(op: Op, sizes: Tensor, kernel: Tensor, x: Tensor) -> Tensor:
-    """The whole result, cut to the sizes that the op is given when it runs."""
+    """Compute the whole result, and cut it to the sizes that the op is given when it runs."""
     window, rank = _window(op, _kernel_sizes(x, kernel)[:-2]), kernel.shape.rank
     whole = onnx_op(
         "ConvTranspose",
@@ -236,7 +236,7 @@ def average_pool(op: Op, x: Tensor) -> Tensor:
 
 @rule("MaxPoolWithArgmax")
 def max_pool_with_places(op: Op, x: Tensor) -> list[Tensor]:
-    """The first of equal values, never a pad, by its place in the flattened image or batch."""
+    """Find the first of equal values, never a pad, by its place in the flat image or batch."""
     window = _pool_window(op)
     places = tf.reshape(tf.range(tf.size(x, tf.int64)), tf.shape(x))
     if not op.get_attr("include_batch_in_index"):
@@ -257,7 +257,7 @@ def image_patches(op: Op, x: Tensor) -> Tensor:
 
 
 def _patches(window: Window, x: Tensor, pad: float) -> Tensor:
-    """With the axes batch, row, column, place in the window, and channel."""
+    """Gather patches, with the axes batch, row, column, place in the window, and channel."""
     if not window.is_last:
         raise Unsupported("it needs its channels last")
     x = _padded(window, x, pad)

@@ -1,4 +1,4 @@
-"""Choices between a cheap and an exact form, which go by what reads a value in the whole graph."""
+"""Choose between a cheap and an exact form of an op, by what reads its result."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from dltypes.ir.rewriter import Rewrite
 from dltypes_stablehlo.walk import Walk
 
 
-def fit_to_readers(model: ir.Model, walk: Walk) -> None:
-    """It also removes the nodes that nothing reads."""
+def refine(model: ir.Model, walk: Walk) -> None:
+    """Choose a form for each GELU, Max and Min, and remove the nodes that nothing reads."""
     RemoveUnusedNodesPass()(model)
 
     def rewrite(value: ir.Value, dtype: np.dtype[np.generic]) -> Rewrite:
@@ -37,7 +37,7 @@ def fit_to_readers(model: ir.Model, walk: Walk) -> None:
 
 
 def _reaches(value: ir.Value, ends: set[ir.Value]) -> bool:
-    """Directly, or through the casts that carry bfloat16."""
+    """Tell whether it is read by one of `ends`, directly or through the casts of bfloat16."""
     results = ((node.op_type, node.outputs[0]) for node in value.consumers())
     return any(y in ends or (op == "Cast" and _reaches(y, ends)) for op, y in results)
 

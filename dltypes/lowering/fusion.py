@@ -100,7 +100,7 @@ def _matches(
     (op, *parts), node = pattern, producers.get(name)
     if node is None or (node.op, len(node.inputs)) != (op, len(parts)):
         return
-    for inputs in (node.inputs, node.inputs[::-1])[: 1 + (op in _COMMUTATIVE)]:
+    for inputs in [node.inputs, node.inputs[::-1]] if op in _COMMUTATIVE else [node.inputs]:
         found = [so_far._replace(nodes=(*so_far.nodes, node))]
         for part, given in zip(parts, inputs, strict=True):
             found = [more for each in found for more in _matches(part, given, each, producers)]

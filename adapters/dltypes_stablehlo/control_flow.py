@@ -78,7 +78,7 @@ def branch(
 def measured(
     builder: Builder, value: ir.Value, dtype: DType, shape: Sequence[Dim | None]
 ) -> Tensor:
-    """With a new symbol for each dim that has no expression here."""
+    """Wrap a value, with a new symbol for each dim that has no expression here."""
     dims = (
         builder.new_symbol(builder.measure(value, axis))
         if dim is None or not builder.in_scope(dim)
@@ -100,7 +100,7 @@ def _output(x: Tensor) -> ir.Value:
 def _stacked_row(
     before: Tensor, after: Tensor, step: Dim, count: Dim
 ) -> tuple[Tensor, bool] | None:
-    """If each step only writes its own row of a buffer: the row, and whether the last is first.
+    """Return the one row of a buffer that each step writes, and whether the last comes first.
 
     A Loop stacks such rows itself, where a carried buffer would be copied at every step.
     """

@@ -22,7 +22,7 @@ _LACKING: dict[str, tuple[slice, tuple[tf.DType, ...]]] = {
 
 
 @rule(*_LACKING, is_first=True)
-def widened(op: Op, *inputs: Tensor) -> list[Tensor] | None:
+def upcast(op: Op, *inputs: Tensor) -> list[Tensor] | None:
     """Sums and products wrap alike in any width. A uint64 is shifted, to keep its order."""
     places, lacking = _LACKING[op.type]
     operands, own = list(inputs), inputs[places][0].dtype
