@@ -4,9 +4,12 @@ CONSTRAINTS ?= constraints.txt
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint $(CONSTRAINTS)
 # pip would compile on one core, and not the editable source, which the tests' child processes
-# import. Some packages ship files for other versions of Python, which fail to compile.
-COMPILE := $(BIN)/python -W ignore -m compileall -qq -j 0 $(VENV)/lib dltypes adapters || true
-PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+# import. Some packages ship files for other versions of Python, which fail to compile. A quarter of
+# the installed code is the packages' own tests and models that `make test` never imports.
+UNUSED := site-packages/(.*/tests|transformers/models|pygments/lexers)/
+COMPILE := $(BIN)/python -W ignore -m compileall -qq -j 0 -x '$(UNUSED)' $(VENV)/lib dltypes adapters || true
+# Each process starts on its own half of the tests, and takes from the other's when it is done.
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 .PHONY: demo test-quick test test-full test-installs test-oldest test-gpu lint benchmark
 
@@ -20,7 +23,7 @@ test: $(VENV)/.dev
 	$(PYTEST)
 
 test-full: $(VENV)/.dev
-	$(PYTEST) --full
+	$(PYTEST) --dist loadfile --full
 
 test-installs: $(VENV)/.dev
 	$(PYTEST) --dist load --installs tests/test_installs.py
@@ -63,7 +66,8 @@ $(VENV)/.demo: $(VENV)/.torch pyproject.toml
 	$(COMPILE)
 	touch $@
 
+# pip uses one core, so torch is compiled meanwhile.
 $(VENV)/.dev: $(VENV)/.torch pyproject.toml
-	$(INSTALL) --editable '.[all,dev]'
+	($(COMPILE)) & $(INSTALL) --editable '.[all,dev]'; status=$$?; wait; exit $$status
 	$(COMPILE)
 	touch $@
