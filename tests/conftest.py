@@ -1,19 +1,28 @@
 import gc
 import os
+import runpy
 from collections import Counter
+from contextlib import nullcontext
 from importlib.util import find_spec
+from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# The cores are taken by the test processes, and idle thread pools spin.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.gpu import cuda
-from tests.support.exporter_registry import build_once
+from tests.support.fork_server import forked_workers
+from tests.support.refusals import Lists
+from tests.support.torch_exporter import speed_up_the_exporter
 
 pytest_plugins = ["tests.support.fixtures"]
 
 LEFT_OUT = pytest.StashKey[Counter]()
+STARTUP = Path(__file__).parent / "support" / "startup"
 
 for profile, examples in (("quick", 200), ("full", 3000)):
     settings.register_profile(
@@ -30,11 +39,17 @@ def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="whole suites, and real models")
     parser.addoption("--installs", action="store_true", help="also install each extra alone")
     parser.addoption("--gpu", action="store_true", help="also the cases that need a CUDA device")
+    parser.addoption("--rewrite-lists", type=Path, help="used by scripts/refusal_lists.py")
 
 
 def pytest_configure(config):
     settings.load_profile("full" if config.getoption("--full") else "quick")
     config.stash[LEFT_OUT] = Counter()
+    runpy.run_path(str(STARTUP / "sitecustomize.py"))
+    paths = [str(STARTUP), *filter(None, [os.environ.get("PYTHONPATH")])]
+    os.environ["PYTHONPATH"] = os.pathsep.join(paths)
+    if config.getoption("--rewrite-lists") and not config.getoption("--full"):
+        raise pytest.UsageError("a list is of the whole suite, so --rewrite-lists needs --full")
     if config.getoption("--gpu"):
         # Each would take most of the GPU's memory, in this process and in every child.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -54,7 +69,7 @@ def pytest_collection(session):
         import wrapt  # TensorFlow depends on it.
 
         wrapt.register_post_import_hook(with_two_cpus, "tensorflow")
-        wrapt.register_post_import_hook(build_once, "torch.onnx._internal.exporter._registration")
+        speed_up_the_exporter()
     if session.config.getoption("--gpu") and cuda.absent().keys() == cuda.PACKAGES.keys():
         reasons = "".join(f"\n  {name}: {reason}" for name, reason in cuda.absent().items())
         raise pytest.UsageError(f"no framework can use CUDA here, so nothing was tested{reasons}")
@@ -97,3 +112,15 @@ def pytest_terminal_summary(terminalreporter, config):
 def sample_size(request):
     """Choose between the size of a seeded sample and of the whole suite."""
     return lambda quick, full: full if request.config.getoption("--full") else quick
+
+
+@pytest.fixture(scope="session")
+def refusals(pytestconfig):
+    return Lists(pytestconfig.getoption("--full"), pytestconfig.getoption("--rewrite-lists"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def workers(pytestconfig):
+    is_cold = pytestconfig.getoption("--full") or pytestconfig.getoption("--gpu")
+    with nullcontext() if is_cold else forked_workers():
+        yield

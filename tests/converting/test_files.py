@@ -129,7 +129,9 @@ def start(source, target, **options):
     )
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.full)]
+)
 def test_an_interrupted_conversion_leaves_only_the_old_file(number, files, write):
     old = write("m.onnx", b"old")
     process = start(

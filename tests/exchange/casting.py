@@ -12,6 +12,12 @@ from tests.support.exact import exactly, expect, hard_values, is_float
 from tests.support.tensors import CLASSES, HELD, assert_same_bits, device_of, jax, make
 
 COMMON = ["float16", "bfloat16", "float32", "float64", "int32", "int64"]
+NARROWING = [
+    ("float64", "float32"),
+    ("float64", "float16"),
+    ("float32", "bfloat16"),
+    ("float16", "bfloat16"),
+]
 # What a framework has no kernels for, and is cast through NumPy.
 LACKING = {"torch": "int[124]$|float4_", "jax": "int1$", "tensorflow": "int[24]$|float4_|uz"}
 
@@ -76,9 +82,11 @@ def check_report(report, expected, refused, to_float, note):
 def check_pairs(framework, device, sample_size):
     pairs = list(itertools.permutations(reals(framework, device != "cpu"), 2))
     floats = list(itertools.permutations(COMMON[:4], 2))
-    # JAX compiles for most of a second for each pair.
-    every = floats + random.Random(0).sample(pairs, 250) if framework == "jax" else pairs
-    for source, target in sample_size(floats + random.Random(0).sample(pairs, 10), every):
+    some = floats + random.Random(0).sample(pairs, 10)
+    if framework == "jax":  # It compiles for most of a second for each pair.
+        some = [*NARROWING, ("bfloat16", "float64"), *some[-4:]]
+        pairs = floats + random.Random(0).sample(pairs, 250)
+    for source, target in sample_size(some, pairs):
         check_pair(framework, source, target, device)
         if framework == "jax":
             jax.clear_caches()  # Each compiled function keeps memory maps, and those run out.

@@ -51,9 +51,9 @@ def test_a_line_is_reported_exactly_where_the_rules_differ(source, sample_size):
         is_plain &= not (source == "tensorflow" and "shift" in op)
         if is_plain and isinstance(rules.outcome(source, op, operands), Outcome):
             by_op.setdefault(op, []).append(operands)
-    wrong = []
+    wrong, count = [], sample_size(1 if source == "jax" else 3, 60)
     for op, cells in by_op.items():
-        for operands in random.Random(0).sample(cells, min(len(cells), sample_size(3, 60))):
+        for operands in random.Random(0).sample(cells, min(len(cells), count)):
             given = [
                 o.value if o.form == "python" else probing._twos(source, op, o) for o in operands
             ]

@@ -2,6 +2,7 @@
 
 import json
 import random
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -25,19 +26,22 @@ KERNELS = [
     pytest.param(mode, marks=[pytest.mark.full] * ("-" in mode or mode == "keras"))
     for mode in rules.RULES
 ]
+# For the slow modes. The test of `doctor` runs every cell of NumPy.
+CELLS_PER_OP = {"jax": 6, "keras": 30, "tensorflow-numpy": 30}
 # The docs say in which ops an older NumPy departs from the rules.
 IS_OLD_NUMPY = np.lib.NumpyVersion(np.__version__) < "2.4.0"
 
 
 @pytest.mark.parametrize("mode", MODES)
 def test_the_rules_equal_the_real_op(mode, sample_size):
-    is_quick = mode in ("numpy", "torch", "tensorflow", "onnx")
-    sample = None if is_quick else sample_size(60, None)
+    sample = sample_size(CELLS_PER_OP.get(mode, 100), None)
     probed = probing.probe(mode, sample=sample)
     changed = ("**", "floor(", "ceil(") if mode == "numpy" and IS_OLD_NUMPY else ()
     mismatches = [m for m in probed.mismatches if not any(op in m.cell for op in changed)]
     assert (probed.problem, mismatches) == (None, [])
-    assert probed.cells > (2000 if sample else 50_000)
+    sizes = Counter((cell.op, cell.mixed) for cell in probing.cells(mode)).values()
+    assert probed.cells + probed.skipped == sum(min(n, sample or n) for n in sizes)
+    assert sample or probed.cells > 50_000
 
 
 @pytest.mark.parametrize("mode", [mode for mode in KERNELS if "jax" not in mode.values[0]])
@@ -117,7 +121,7 @@ def witnesses(sample_size):
         by_op.setdefault(cell.op, []).append(cell.operands)
     found = {mode: [] for mode in rules.RULES}
     for op, cells in by_op.items():
-        for operands in random.Random(0).sample(cells, min(len(cells), sample_size(5, 200))):
+        for operands in random.Random(0).sample(cells, min(len(cells), sample_size(2, 200))):
             outcomes = {mode: rules.outcome(mode, op, operands) for mode in rules.RULES}
             accepted = {mode: o for mode, o in outcomes.items() if isinstance(o, Outcome)}
             if shown := witness.find(op, operands, accepted):

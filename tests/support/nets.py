@@ -87,7 +87,7 @@ def in_jax(net):
             return nn.RNN(nn.GRUCell(4))(nn.RNN(nn.OptimizedLSTMCell(8))(steps))
 
     model = {"transformer": Transformer, "upsampler": Upsampler, "recurrent": Recurrent}[net]()
-    variables = model.init(jax.random.key(0), unseen_inputs(net)[0])
+    variables = jax.jit(model.init)(jax.random.key(0), unseen_inputs(net)[0])
     return lambda x: {"y": model.apply(variables, x)}
 
 
@@ -145,7 +145,7 @@ def write(net, framework, folder):
         jitted = jax.jit(with_parameters(function, [name]))
         exported = jax.export.export(jitted)(dltypes.spec(spec).to("jax"))
         (path := folder / f"{net}.jaxexp").write_bytes(exported.serialize())
-        return path, [np.asarray(function(x)["y"]) for x in inputs]
+        return path, [np.asarray(jitted(x)["y"]) for x in inputs]
     model = in_keras(net)
     model.export(path := folder / f"{net}_saved", verbose=False)
     return path, [np.asarray(model(x)["y"]) for x in inputs]

@@ -17,6 +17,12 @@ def node_cases():
         return collect_testcases(None)
 
 
+def by_name(cases):
+    named = {case.name: case for case in cases}
+    assert len(named) == len(cases)
+    return named
+
+
 def as_array(value):
     return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
