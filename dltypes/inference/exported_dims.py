@@ -14,7 +14,7 @@ from dltypes.formats.onnx.graph import read_graph_model
 from dltypes.formats.protobuf import Message
 from dltypes.inference.analysis import Case
 from dltypes.inference.engine import analyse
-from dltypes.ir.outline import outline
+from dltypes.ir.outline import outline_in_place
 from dltypes.symbolic.constraint import Constraint, conjuncts, equal
 from dltypes.symbolic.dim import Expr, symbols_of
 from dltypes.symbolic.solve import prove
@@ -23,7 +23,7 @@ _WINDOWS = ("Conv", "MaxPool", "AveragePool")
 
 
 def with_inferred_dims(model: ir.Model, signature: Signature) -> Signature:
-    graph = read_graph_model(Message(outline(model) or b""), None)
+    graph = read_graph_model(Message(outline_in_place(model)), None)
     analysis = analyse(graph, signature, input_domain(signature))
     if not (cases := analysis.cases):
         return signature

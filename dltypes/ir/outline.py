@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 def outline(model: Any) -> bytes | None:
     """Of a `ModelProto` or an `onnx_ir.Model`. None for anything else, such as a session."""
     if type(model).__name__ == "Model":
-        return _of_ir_model(model)
+        import onnx_ir
+
+        model = onnx_ir.to_proto(model)
     if type(model).__name__ != "ModelProto":
         return None
     copy = _without(model, "graph")
@@ -33,15 +35,22 @@ def _without(message: Any, name: str) -> Any:
     return type(message)(**fields)
 
 
-def _of_ir_model(model: ir.Model) -> bytes:
+def outline_in_place(model: ir.Model) -> bytes:
+    """The same with no copy of the weights. The model changes meanwhile, so it must be ours."""
     import onnx
     import onnx_ir as ir
 
-    copy = model.clone()
-    for value in copy.graph.initializers.values():
-        if (tensor := value.const_value) is not None and tensor.nbytes > MAX_READ_WEIGHT:
-            about = onnx.TensorProto(
-                name=value.name, dims=tensor.shape.numpy(), data_type=tensor.dtype
-            )
-            value.const_value = ir.serde.TensorProtoTensor(about)
-    return bytes(ir.to_proto(copy).SerializeToString())
+    held = {
+        value: tensor
+        for value in model.graph.initializers.values()
+        if (tensor := value.const_value) is not None and tensor.nbytes > MAX_READ_WEIGHT
+    }
+    try:
+        for value, tensor in held.items():
+            dims = tensor.shape.numpy()
+            empty = onnx.TensorProto(name=value.name, dims=dims, data_type=tensor.dtype)
+            value.const_value = ir.serde.TensorProtoTensor(empty)
+        return bytes(ir.to_proto(model).SerializeToString())
+    finally:
+        for value, tensor in held.items():
+            value.const_value = tensor

@@ -276,3 +276,11 @@ def test_a_damaged_graph_gets_findings_or_an_error_but_never_a_crash(write, samp
         except DLTypesError:
             outcomes.add("refused")
     assert outcomes >= {"refused", "invalid-graph", "shape-conflict", "graph-unchecked"}
+
+
+def test_a_live_model_whose_nodes_are_out_of_order_is_proved():
+    import onnx_ir
+
+    text = '<ir_version: 10, opset_import: ["" : 20]> g (float[n] x) => (float[n] y) {%s}'
+    model = onnx_ir.from_proto(onnx.parser.parse_model(text % "y = Relu(a)  a = Neg(x)"))
+    assert check(model).models[0].verdict == "proved"
