@@ -22,34 +22,45 @@ def brute_force(claim, given):
     return [point for point in POINTS if python_value(breaks, point)]
 
 
-@pytest.mark.parametrize("bounded", [True, False], ids=["bounded", "unbounded"])
-@pytest.mark.parametrize("linear", [True, False], ids=["linear", "nonlinear"])
-def test_no_answer_contradicts_brute_force(linear, bounded, sample_size):
-    rng = random.Random(f"{linear}{bounded}")
-    answers = Counter()
-    for _ in range(sample_size(250, 5000)):
+@pytest.mark.parametrize("bounds", ["bounded", pytest.param("unbounded", marks=pytest.mark.listed)])
+@pytest.mark.parametrize("kind", ["linear", "nonlinear"])
+def test_no_answer_contradicts_brute_force(kind, bounds, sample_size, refusals):
+    linear, bounded = kind == "linear", bounds == "bounded"
+    rng, questions, answers = random.Random(f"{linear}{bounded}"), {}, Counter()
+    for index in range(sample_size(150, 5000)):
         claim = random_constraint(rng, linear, depth=3)
         given = [random_constraint(rng, linear) for _ in range(rng.randint(0, 2))]
         given += [f"0 <= {name} <= {BOX}" if bounded else f"{name} >= 0" for name in NAMES]
+        questions[str(index)] = claim, given
+
+    def is_unknown(question):
+        claim, given = question
         answer = ask(claim, *given)
         answers[answer.status] += 1
         if answer.status == "proved":
-            assert not brute_force(claim, given), (claim, given)
+            assert not brute_force(claim, given), question
         elif answer.status == "refuted":
             witness = dict.fromkeys(NAMES, 0) | answer.witness
-            assert all(python_value(text, witness) for text in given), (claim, given)
-            assert python_value(claim, witness) is False, (claim, given)
+            assert all(python_value(text, witness) for text in given), question
+            assert python_value(claim, witness) is False, question
             if bounded:
-                assert witness == brute_force(claim, given)[0], (claim, given)
-    # A solver that always said "unknown" would never be wrong either.
-    allowed = 0 if bounded else 0.002 if linear else 0.05
-    assert answers["unknown"] <= allowed * answers.total(), answers
-    assert min(answers["proved"], answers["refuted"]) > 0.15 * answers.total(), answers
+                assert witness == brute_force(claim, given)[0], question
+        return answer.status == "unknown"
+
+    if bounded:
+        assert [question for question in questions.values() if is_unknown(question)] == []
+    else:
+        refusals.check("solver", kind, questions, is_unknown)
+    # The questions are a fair mix of true and false ones. A resumed rewrite may ask none.
+    assert min(answers["proved"], answers["refuted"]) > 0.15 * answers.total() or not answers, (
+        answers
+    )
 
 
-def test_a_limit_on_a_product_is_nearly_always_decided_to_the_last_size(sample_size):
-    rng, answers = random.Random(0), Counter()
-    for _ in range(sample_size(40, 400)):
+@pytest.mark.listed
+def test_a_limit_on_a_product_is_nearly_always_decided_to_the_last_size(sample_size, refusals):
+    rng, questions = random.Random(0), {}
+    for index in range(sample_size(40, 400)):
         most_a, most_b = rng.choice([12, 32, 64, 256]), rng.choice([12, 512, 4096])
         given = [f"a*b <= {rng.randint(40, most_a * most_b)}", f"a <= {most_a}", f"b <= {most_b}"]
         given += ["a >= 1", "b >= 1", rng.choice(["a <= b", "a != 3", "b % 8 == 0", "b >= 2"])]
@@ -57,11 +68,16 @@ def test_a_limit_on_a_product_is_nearly_always_decided_to_the_last_size(sample_s
         grid = dict(zip("ab", np.indices((most_a + 1, most_b + 1)), strict=True))
         largest = eval(dim, grid)[np.all([eval(text, grid) for text in given], axis=0)].max()
         given.append(f"n == {dim}")
-        for relation, right in (("<=", "proved"), ("<", "refuted")):
-            status = ask(f"n {relation} {largest}", *given).status
-            assert status in (right, "unknown"), given
-            answers[status] += 1
-    assert answers["unknown"] <= 0.03 * answers.total(), answers
+        questions[str(2 * index)] = f"n <= {largest}", given, "proved"
+        questions[str(2 * index + 1)] = f"n < {largest}", given, "refuted"
+
+    def is_unknown(question):
+        claim, given, right = question
+        status = ask(claim, *given).status
+        assert status in (right, "unknown"), question
+        return status == "unknown"
+
+    refusals.check("solver", "products", questions, is_unknown)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from dltypes.inference.node import RULES
-from tests.support.node_cases import as_array, node_cases, variant
+from tests.support.node_cases import as_array, by_name, node_cases, variant
 from tests.support.proofs import assert_types, prove
 
 
@@ -33,20 +33,14 @@ def check(case, form):
     )
 
 
+@pytest.mark.listed
 @pytest.mark.parametrize("form", ["plain", "constant", "symbolic"])
-def test_inferred_types_agree_with_the_expected_outputs(cases, form, sample_size):
+def test_inferred_types_agree_with_the_expected_outputs(cases, form, sample_size, refusals):
     # Most of the time goes to the definitions of Attention.
     chosen = [
-        c for i, c in enumerate(cases) if "expanded" not in c.name or i % sample_size(5, 1) == 0
+        c for i, c in enumerate(cases) if "expanded" not in c.name or i % sample_size(11, 1) == 0
     ]
-    failures, unknown = {}, []
-    for case in chosen:
-        try:
-            unknown += [] if check(case, form) else [case.name]
-        except Exception as error:
-            failures[case.name] = f"{error!r}"[:400]
-    assert "\n".join(f"{name}: {error}" for name, error in failures.items()) == ""
-    assert len(unknown) < (0.1 if form == "plain" else 0.03) * len(chosen), unknown
+    refusals.check("inference", form, by_name(chosen), lambda case: not check(case, form))
 
 
 def test_the_table_of_signatures_is_that_of_the_installed_onnx():

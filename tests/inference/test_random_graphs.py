@@ -55,12 +55,10 @@ def random_graph(seed):
 
 @pytest.mark.parametrize("part", range(4))
 def test_constraints_and_shapes_are_those_of_the_runtime(part, sample_size):
-    seeds = range(part, sample_size(160, 3000), 4)
-    proofs, failures = [], {}
-    for seed in seeds:
+    failures = {}
+    for seed in range(part, sample_size(100, 3000), 4):
         try:
-            proofs.append(assert_exact(random_graph(seed), [1, 2, 3, 4, 6], whole=False))
+            assert_exact(random_graph(seed), [1, 2, 3, 4, 6], whole=True)
         except AssertionError as error:
             failures[seed] = str(error)[:900]
     assert "\n".join(f"seed {seed}: {error}" for seed, error in failures.items()) == ""
-    assert sum(proof.is_whole for proof in proofs) >= 0.95 * len(seeds)

@@ -3,6 +3,7 @@
 import random
 import re
 from contextlib import nullcontext
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -16,7 +17,8 @@ from dltypes.protocols import registry
 from dltypes_jax.primitives import JaxPrimitives
 from dltypes_tensorflow.primitives import TensorFlowPrimitives
 from dltypes_torch.primitives import TorchPrimitives
-from tests.support.node_cases import as_array, node_cases, variant
+from tests.support.node_cases import as_array, by_name, node_cases, variant
+from tests.support.refusals import read
 
 PRIMITIVES = {
     "torch": lambda: TorchPrimitives(torch.zeros(())),
@@ -66,46 +68,50 @@ def matches(expected, actual, is_random, scale=1):
     return np.allclose(have.astype("f8"), want.astype("f8"), *tolerances, equal_nan=True)
 
 
-def tally(cases, run, framework):
-    """The share that is right. `run` gives the results, or raises a refusal."""
-    right, wrong = 0, []
-    for case in cases:
-        try:
-            with jax.enable_x64() if framework == "jax" else nullcontext():
-                results = run(case)
-        except dltypes.DLTypesError as error:
-            assert "`" in str(error), case.name
-            continue
-        is_random = bool(RANDOM.match(case.name))
-        expected = case.data_sets[0][1]
-        scale = np.abs(as_array(expected[0])).max() if SPECTRA.match(case.name) else 1
-        if matches(expected, results, is_random, scale):
-            right += not is_random
-        elif case.name != AT_FAULT:
-            wrong.append(case.name)
-    assert not wrong, " ".join(wrong)
-    print(f"{framework}: {right} of {len(cases)}")
-    return right / len(cases)
+def is_refused(case, run, framework):
+    """`run` gives the results, which must be right, or raises a refusal."""
+    try:
+        with jax.enable_x64() if framework == "jax" else nullcontext():
+            results = run(case)
+    except dltypes.DLTypesError as error:
+        assert "`" in str(error)
+        return True
+    expected = case.data_sets[0][1]
+    scale = np.abs(as_array(expected[0])).max() if SPECTRA.match(case.name) else 1
+    assert matches(expected, results, bool(RANDOM.match(case.name)), scale) or case.name == AT_FAULT
+    return False
 
 
+@pytest.mark.listed
 @pytest.mark.parametrize("framework", PRIMITIVES)
-def test_each_case_is_right_or_refused_by_name(framework, cases, sample_size):
+def test_each_case_is_right_or_refused_by_name(framework, cases, sample_size, refusals):
+    def obstacles(program):
+        return program.obstacles(registry.adapter(framework).builder().DTYPES, framework)
+
+    def is_obstructed(case):
+        try:
+            return bool(obstacles(Program(case.model)))
+        except dltypes.DLTypesError:
+            return True
+
     def run(case):
-        program = Program(case.model)
-        if found := program.obstacles(registry.adapter(framework).builder().DTYPES, framework):
+        if found := obstacles(program := Program(case.model)):
             raise dltypes.DLTypesError(found[0].message)
         weights = {name: native(array, framework) for name, array, _ in program.weights()}
         return program.run(
             PRIMITIVES[framework](), native(case.data_sets[0][0], framework), weights
         )
 
-    if framework == "jax":  # It compiles each op for each shape.
-        cases = random.Random(0).sample(cases, sample_size(24, len(cases)))
-    assert tally(cases, run, framework) > 0.83
+    # JAX compiles each op for each shape, but a case with an obstacle does not get that far.
+    if framework == "jax" and (count := sample_size(16, None)):
+        drawn = by_name(random.Random(0).sample(cases, count))
+        cases = [case for case in cases if case.name in drawn or is_obstructed(case)]
+    refusals.check("eager", framework, by_name(cases), lambda c: is_refused(c, run, framework))
 
 
+@pytest.mark.listed
 @pytest.mark.parametrize("framework", PRIMITIVES)
-def test_each_case_is_right_when_traced_with_symbolic_dims(framework, cases, sample_size):
+def test_each_case_is_right_when_traced_with_symbolic_dims(framework, cases, sample_size, refusals):
     def run(case):
         model, _ = variant(case, "symbolic")
         for output, own in zip(model.graph.output, case.model.graph.output, strict=True):
@@ -119,9 +125,18 @@ def test_each_case_is_right_when_traced_with_symbolic_dims(framework, cases, sam
         inputs = [native(x, framework) for port, x in given if port.name in result.signature.inputs]
         return (jax.jit(result.model) if framework == "jax" else result.model)(*inputs)
 
-    chosen = random.Random(0).sample(cases, sample_size(14, 400))
-    # In the small sample, each refusal of a dtype or of a frozen dim weighs 7%.
-    assert tally(chosen, run, framework) > sample_size(0.6, 0.65)
+    chosen = random.Random(0).sample(cases, 400)[: sample_size(14, None)]
+    refusals.check("traced", framework, by_name(chosen), lambda c: is_refused(c, run, framework))
+
+
+def test_the_docs_have_the_counts_of_the_list(cases):
+    page = (Path(__file__).parents[2] / "docs" / "ops.md").read_text()
+    neither = {case.name for case in cases if RANDOM.match(case.name)} | {AT_FAULT}
+    assert f"| target | right, of {len(cases):,} | refused | wrong |" in page
+    for title in ("torch", "JAX", "TensorFlow"):
+        refused = read("eager")[title.lower()]
+        right = len(cases) - len(refused | neither)
+        assert f"| {title} | {right:,} ({right / len(cases):.1%}) | {len(refused)} | 0 |" in page
 
 
 def test_the_one_case_that_is_set_aside_disagrees_with_onnx_runtime_too(cases):

@@ -10,6 +10,8 @@ from tests.precision.nets import judged, narrowed, ran
 from tests.support.node_cases import as_array, node_cases
 
 pytestmark = pytest.mark.full
+# No two runs of these agree, so neither their values nor their verdict can be held to anything.
+RANDOM = ("Bernoulli", "Dropout", "RandomUniformLike")
 
 
 def cases():
@@ -39,23 +41,23 @@ def cases():
         yield case, feeds, wanted
 
 
-def test_every_op_is_converted_or_refused(tmp_path):
-    converted = 0
-    for case, feeds, wanted in cases():
-        verdict = judged(case.model, feeds, tmp_path, "float16")
-        assert "run-failed" not in dict(verdict), case.name
+@pytest.mark.listed
+def test_every_op_is_converted_or_refused(tmp_path, refusals):
+    def is_refused(trial):
+        case, feeds, wanted = trial
+        assert "run-failed" not in dict(judged(case.model, feeds, tmp_path, "float16"))
         narrowed(case.model, feeds, tmp_path, "bfloat16")
         result, measured = narrowed(case.model, feeds, tmp_path)
-        is_random = case.model.graph.node[0].op_type in (
-            "Bernoulli",
-            "Dropout",
-            "RandomUniformLike",
-        )
-        if result is None or measured.findings or is_random:
-            continue
-        converted += 1
+        if case.model.graph.node[0].op_type in RANDOM:
+            return False
+        if result is None or measured.findings:
+            return True
         for want, have in zip(wanted, ran(result, feeds), strict=True):
-            assert have.dtype == want.dtype, case.name
+            assert have.dtype == want.dtype
             scale = np.abs(want[np.isfinite(want)].astype(float)).max(initial=0)
-            np.testing.assert_allclose(1.0 * have, 1.0 * want, atol=0.03 * scale, err_msg=case.name)
-    assert converted > 100
+            np.testing.assert_allclose(1.0 * have, 1.0 * want, atol=0.03 * scale)
+        return False
+
+    trials = {trial[0].name: trial for trial in cases()}
+    assert len(trials) > 100
+    refusals.check("precision", "float16", trials, is_refused)

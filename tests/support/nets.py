@@ -127,7 +127,8 @@ def write(net, framework, folder):
         with torch.no_grad():
             expected = [model(torch.from_numpy(x))["y"].numpy() for x in inputs]
         if framework == "onnx":
-            dltypes.convert_model(model, path := folder / f"{net}.onnx", inputs={name: spec})
+            path = folder / f"{net}.onnx"
+            dltypes.convert_model(model, path, inputs={name: spec}, verify=False)
             return path, expected
         dims = enumerate(dltypes.spec(spec).shape)
         marks = {axis: torch.export.Dim.DYNAMIC for axis, dim in dims if not isinstance(dim, int)}

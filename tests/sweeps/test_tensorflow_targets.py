@@ -1,6 +1,7 @@
 """Each ONNX op is right at its edges in TensorFlow and in LiteRT, or is refused by name."""
 
 import re
+from collections import Counter
 from itertools import islice
 
 import numpy as np
@@ -57,10 +58,24 @@ def test_each_op_is_right_in_litert_but_for_those_listed_as_refused(dtype):
 
 
 @pytest.mark.full
+@pytest.mark.listed
 @pytest.mark.parametrize("dtype", [dtype for dtype in NUMBERS if dtype not in REFUSED])
-def test_each_op_in_another_dtype_is_right_in_litert_or_refused_by_name(dtype):
-    refused = swept("tflite", [t for t in TRIALS if t.dtype == dtype], together=1)
-    assert [why for why in refused.values() if not NAMES_AN_OP.match(why)] == []
+def test_each_op_in_another_dtype_is_right_in_litert_or_refused_by_name(dtype, refusals):
+    trials, counts = {}, Counter()
+    for trial in (t for t in TRIALS if t.dtype == dtype):
+        name = " ".join(trial.case.nodes.split()) + (", dynamic" if trial.is_dynamic else "")
+        counts[name] += 1
+        trials[name if counts[name] == 1 else f"{name}, case {counts[name]}"] = trial
+
+    def is_refused(trial):
+        sweep.run([trial])
+        assert trial not in sweep.wrong, sweep.wrong[trial]
+        why = sweep.refused.get(trial)
+        assert why is None or NAMES_AN_OP.match(why), why
+        return why is not None
+
+    with Sweep("tflite") as sweep:
+        refusals.check("litert", dtype, trials, is_refused)
 
 
 @pytest.mark.parametrize("to", ["tensorflow", "tflite"])

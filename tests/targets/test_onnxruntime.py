@@ -9,6 +9,7 @@ import onnxruntime
 import pytest
 from onnx import TensorProto, helper
 
+import dltypes.inference.rules  # noqa: F401  (it fills the table, as `check` has by then)
 import dltypes_onnx.providers as targets
 from dltypes import DLTypesError, check
 from dltypes.checking import confirm
@@ -24,14 +25,18 @@ ROOT = Path(__file__).parents[2]
 CPU, CUDA = "onnxruntime-cpu", "onnxruntime-cuda"
 
 
-def loads(model):
+def load_failure(model):
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     try:
         onnxruntime.InferenceSession(model.SerializeToString(), options)
-    except Exception:
-        return False
-    return True
+    except Exception as error:
+        return repr(error)
+    return None
+
+
+def loads(model):
+    return load_failure(model) is None
 
 
 def by_registry(model, build):
@@ -63,19 +68,21 @@ def found(model, target):
 def test_the_registry_alone_agrees_with_a_session_on_the_node_tests(dtype, sample_size):
     cases = random.Random(0).sample(node_cases(), sample_size(200, len(node_cases())))
     models = {
-        case.name: retyped(case.model, getattr(TensorProto, dtype)) if dtype else case.model
+        case.name: model
         for case in cases
+        if (model := retyped(case.model, getattr(TensorProto, dtype)) if dtype else case.model)
     }
     build = kernels.installed()
-    outcomes = {
-        name: (all(f.severity != "error" for f in by_registry(model, build)), loads(model))
+    failures = {name: load_failure(model) for name, model in models.items()}
+    assert {failure is None for failure in failures.values()} == {True, False}
+    # Which locales there are depends on the machine.
+    failing = {name for name, failure in failures.items() if failure and "locale" not in failure}
+    refused = {
+        name
         for name, model in models.items()
-        if model
+        if any(finding.severity == "error" for finding in by_registry(model, build))
     }
-    assert {real for _, real in outcomes.values()} == {True, False}
-    assert [name for name, pair in outcomes.items() if pair == (False, True)] == []
-    missed = [name for name, pair in outcomes.items() if pair == (True, False)]
-    assert len(missed) <= len(outcomes) / 100, missed
+    assert refused == failing
 
 
 @pytest.mark.full
