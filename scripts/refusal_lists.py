@@ -17,7 +17,7 @@ TESTS = {
     "traced": f"{NODE_CASES}::test_each_case_is_right_when_traced_with_symbolic_dims",
     "inference": "tests/inference/test_node_cases.py",
     "precision": "tests/precision/test_ops.py",
-    "solver": "tests/core/test_solve.py",
+    "solver": "tests/symbolic/test_solve.py",
     "litert": "tests/sweeps/test_tensorflow_targets.py",
 }
 
