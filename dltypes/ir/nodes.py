@@ -9,6 +9,8 @@ import onnx_ir as ir
 
 from dltypes.protocols import Array
 
+_GRAPH = ir.AttributeType.GRAPH
+
 
 def op_of(node: ir.Node) -> str:
     return f"{node.domain}:{node.op_type}" if node.domain else node.op_type
@@ -32,13 +34,14 @@ def known(value: ir.Value | None) -> Array | None:
 
 
 def subgraphs_of(node: ir.Node) -> list[ir.Graph]:
-    return [each.value for each in node.attributes.values() if each.type == ir.AttributeType.GRAPH]
+    # Every walk calls this, and the mapping's own methods are slow.
+    return [each.value for each in node.attributes.data.values() if each.type is _GRAPH]
 
 
 def nodes_of(graph: ir.Graph) -> Iterator[ir.Node]:
     """Yield the nodes in the order in which they finish: a subgraph's before its holder."""
     for node in graph:
-        for subgraph in subgraphs_of(node) if node.attributes else ():
+        for subgraph in subgraphs_of(node) if node.attributes.data else ():
             yield from nodes_of(subgraph)
         yield node
 
@@ -47,7 +50,9 @@ def values_of(graph: ir.Graph) -> dict[str, ir.Value]:
     """Return every input, initializer and node output, by name."""
     values = {str(value.name): value for value in graph.inputs} | dict(graph.initializers)
     for node in graph:
-        for subgraph in subgraphs_of(node) if node.attributes else ():
+        for subgraph in subgraphs_of(node) if node.attributes.data else ():
             values |= values_of(subgraph)
-        values |= {value.name: value for value in node.outputs if value.name}
+        for value in node.outputs:
+            if name := value.name:
+                values[name] = value
     return values

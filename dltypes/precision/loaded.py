@@ -34,7 +34,7 @@ from dltypes.verify.budget import Budget
 def _collecting_seldom() -> Iterator[None]:
     """A search makes graphs by the hundred, which would keep the garbage collector busy."""
     usual = gc.get_threshold()
-    gc.set_threshold(100_000, *usual[1:])
+    gc.set_threshold(500_000, *usual[1:])
     try:
         yield
     finally:

@@ -40,7 +40,7 @@ def upcast(model: ir.Model, dtypes: Collection[DType] = HALVES) -> None:
             if (own := dtype_of(value)) in dtypes:
                 message = f"`{node.name}` needs the bits of a {own}, so no other dtype can stand in"
                 raise RunError(message, "move that BitCast out of the model")
-        for key, entry in list(node.attributes.items()) if node.attributes else ():
+        for key, entry in list(node.attributes.data.items()):
             if key in _DTYPE_ATTRIBUTES and entry.value in codes:
                 node.attributes[key] = ir.AttrInt64(key, ir.DataType.FLOAT)
             elif entry.type == ir.AttributeType.TENSOR and entry.value.dtype in codes:
@@ -55,11 +55,12 @@ def upcast(model: ir.Model, dtypes: Collection[DType] = HALVES) -> None:
 
 def without_no_ops(model: ir.Model) -> ir.Model:
     """Return a clone without the Casts and Identity nodes that change nothing."""
-    model = clone(model)
+    model, is_changed = clone(model), False
     for node in list(nodes_of(model.graph)):
         is_idle_cast = op_of(node) == "Cast" and (
             ONNX_CODES.get(attribute(node, "to"), False) is dtype_of(node.inputs[0])
         )
         if (is_idle_cast or op_of(node) == "Identity") and not node.outputs[0].is_graph_output():
             bypass(node, operand(node))
-    return clone(model)  # It lists the consumers in graph order again.
+            is_changed = True
+    return clone(model) if is_changed else model  # A clone lists consumers in graph order again.
