@@ -15,7 +15,7 @@ from jax import export
 from dltypes.core.finding import Finding
 from dltypes.errors import FileError, RunError, UsageError, listing, root_cause
 from dltypes.files import read_signatures
-from dltypes.protocols import Array, Feeds, Tracing, WithoutHints
+from dltypes.protocols import Array, Feeds, Runnable, Tracing
 from dltypes.symbolic.dim import Expr
 from dltypes.symbolic.solve import simplify
 from dltypes_jax.models import exported_signature
@@ -57,7 +57,7 @@ def open_live(model: Any, tracing: Tracing) -> Iterator[JaxSource]:
         raise UsageError("an Exported is traced already", "pass `params` with the function")
 
 
-class JaxSource(WithoutHints):
+class JaxSource(Runnable):
     """It is translated at once, so that what cannot be is refused before anything runs."""
 
     # Tracing in JAX assumes nothing of the sizes that the function would not.

@@ -11,7 +11,4 @@ else:
     own = Submodules(__name__)
 
 
-MANIFEST = Manifest(
-    "tensorrt",
-    engine_builder=lambda: own.support,
-)
+MANIFEST = Manifest("tensorrt", engine_builder=lambda: own.support)

@@ -16,7 +16,7 @@ from dltypes.core.sizes import nearest_sizes
 from dltypes.core.spec import TensorSpec, tensor_spec, with_symbols
 from dltypes.errors import FileError, RunError, UsageError, listing, root_cause
 from dltypes.formats.blob import untrusted
-from dltypes.protocols import Array, Feeds, Tracing, WithoutHints
+from dltypes.protocols import Array, Feeds, Runnable, Tracing
 from dltypes.symbolic.dim import Expr
 from dltypes_torch.isolation import own_random_state, quietly, restoring
 from dltypes_torch.precise import InFloat64, widened
@@ -37,7 +37,7 @@ def load_script(path: Path, trust: bool, tracing: Tracing) -> ScriptSource:
     return ScriptSource(module, tracing)
 
 
-class ScriptSource(WithoutHints):
+class ScriptSource(Runnable):
     is_eager = False
 
     def __init__(self, module: Any, tracing: Tracing) -> None:

@@ -90,12 +90,7 @@ def _export(module: Interpreted, signature: Signature, device: str) -> Any:
         marks[examples[-1]] = dict.fromkeys(dynamic, torch.export.Dim.DYNAMIC)
     # Without this, the tracer takes no size to be 1.
     with quietly(), shape_config.patch(backed_size_oblivious=True):
-        program = torch.export.export(
-            module,
-            tuple(examples),
-            dynamic_shapes=marks,
-            strict=False,
-        )
+        program = torch.export.export(module, tuple(examples), dynamic_shapes=marks, strict=False)
     for part in program.graph_module.modules():
         # These would tie the graph to the device that it was traced on.
         for node in part.graph.find_nodes(

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from dltypes import precision as recipes
-from dltypes.checking.as_onnx import Export
+from dltypes.checking.as_onnx import Export, as_file
 from dltypes.checking.confirm import cannot_run
 from dltypes.core.dtype import HALVES, DType
 from dltypes.core.finding import Finding
@@ -17,7 +17,6 @@ from dltypes.core.signature_json import parameter_totals
 from dltypes.errors import RunError, UsageError
 from dltypes.exchange import specs
 from dltypes.inference.proof import Proof
-from dltypes.ir.live import as_file
 from dltypes.precision.options import GraphFile, graph_file
 from dltypes.protocols.precision import Batch, Measured
 from dltypes.system import packages

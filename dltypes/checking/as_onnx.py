@@ -1,4 +1,4 @@
-"""Another framework's model as an ONNX file, for the checks that need a graph."""
+"""Any model as an ONNX file, for the checks that need a graph."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from dltypes import formats
 from dltypes.converting.request import Request
 from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature
@@ -40,3 +41,14 @@ def export_on_demand(source: Any, signature: Signature, trust: bool, stack: Exit
         return path, prove_file(path)
 
     return export
+
+
+def as_file(source: Any, stack: ExitStack) -> Path:
+    """Return the path of an ONNX model, which is written first if it is live."""
+    if formats.label(source) is not None:
+        return Path(source)
+    path = stack.enter_context(temporary_folder()) / "model.onnx"
+    from dltypes.ir.redeclare import write_as_it_is
+
+    write_as_it_is(source, path)
+    return path

@@ -12,7 +12,7 @@ from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature
 from dltypes.errors import RunError
 from dltypes.precision.options import GraphFile, Narrowing
-from dltypes.protocols import Array, Feeds, Runnable, WithoutHints, registry
+from dltypes.protocols import Array, Feeds, Runnable, registry
 from dltypes.protocols.precision import Batch, Measured
 from dltypes.system.staging import cannot_write
 from dltypes.verify.generated import generated
@@ -32,7 +32,7 @@ class SimulatedFile(OnnxFile):
         return self._simulated.run(feeds)
 
 
-class WideModel(WithoutHints):
+class WideModel(Runnable):
     """The model whose precision changes. `run` gives what the result is compared with."""
 
     def __init__(self, file: GraphFile, widen: bool, is_random: bool) -> None:

@@ -111,7 +111,8 @@ def _verification(
     job, signature = state.job, state.signature
     budgeted = Budgeted(job.narrowing.budget, signature) if job.narrowing and is_final else None
     may_narrow = any(finding.code == "narrowed" for finding in state.findings)
-    result = Result(run, dataflow_of(state.graph, state.proof), limits, may_narrow, graph)
+    perturbed = graph.perturbed if graph else None
+    result = Result(run, dataflow_of(state.graph, state.proof), limits, may_narrow, perturbed)
     max_error = None if job.narrowing else job.max_error
     return Verification(state.reference, signature, result, max_error, budgeted)
 

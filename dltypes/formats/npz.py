@@ -22,13 +22,7 @@ HEAD_SIZE = _MAX_HEADER + 12
 
 _DESCRIPTION = re.compile(r"[<>|=]?([A-Za-z])(\d*)(?:(?<=8)\[\w+\])?")
 _NUMBERS = {"i": "int", "u": "uint", "f": "float", "c": "complex"}
-_OTHERS = {
-    "U": "string",
-    "S": "string",
-    "O": "object",
-    "M": "datetime64",
-    "m": "timedelta64",
-}
+_OTHERS = {"U": "string", "S": "string", "O": "object", "M": "datetime64", "m": "timedelta64"}
 _RAW = {"1": "bits8", "2": "bits16"}
 
 

@@ -24,7 +24,7 @@ from dltypes.precision.runner import Runner
 from dltypes.precision.upcasting import in_float32
 from dltypes.precision.verdict import judge
 from dltypes.precision.weights import array_of
-from dltypes.protocols import Array, Feeds, Runnable, WithoutHints
+from dltypes.protocols import Array, Feeds, Runnable
 from dltypes.protocols.precision import Batch, Measured
 from dltypes.system.progress import progress
 from dltypes.verify.budget import Budget
@@ -66,7 +66,7 @@ class LoadedModel:
         return convert(self._model, narrowing, path, weights_name)
 
 
-class _Runnable(WithoutHints):
+class _Runnable(Runnable):
     def __init__(self, model: ir.Model) -> None:
         self._model = model
 

@@ -19,14 +19,7 @@ from dltypes.errors import RunError, root_cause
 from dltypes.exchange.converter import convert
 from dltypes.exchange.specs import dtype as dtype_of
 from dltypes.promotion import rules
-from dltypes.promotion.operands import (
-    COVERED,
-    FLOAT32,
-    Operand,
-    Outcome,
-    Refusal,
-    number,
-)
+from dltypes.promotion.operands import COVERED, FLOAT32, Operand, Outcome, Refusal, number
 from dltypes.promotion.ops import OPS, arity, expression
 from dltypes.promotion.rules.jax import WIDEST
 from dltypes.promotion.rules.mixed import POLICIES

@@ -59,43 +59,32 @@ class Tracing:
 
 
 class Runnable(Protocol):
-    """A model that others are compared with. Tensors go in and out as NumPy arrays."""
+    """A model that others are compared with. Tensors go in and out as NumPy arrays.
+
+    A subclass needs only `run`.
+    """
 
     def samples(self) -> Feeds:
         """The inputs that it was traced with, if they were real."""
+        return {}
 
     def index_limits(self) -> Mapping[str, int]:
         """For each input whose values index a table, the number of rows."""
+        return {}
 
     def sorts_unstably(self) -> bool:
         """Whether it may return indices that depend on the order of equal values."""
+        return False
 
     def run(self, feeds: Feeds, /) -> list[Array]:
         """The outputs in signature order. Raises RunError."""
 
     def run_exactly(self, feeds: Feeds, /) -> list[Array] | None:
         """The same with less rounding, as in float64, if the framework can. Raises RunError."""
-
-    def tensors(self, feeds: Feeds, /) -> Feeds:
-        """What it computes on the way, under the exported graph's names. Raises RunError."""
-
-
-class WithoutHints:
-    """The base of a `Runnable` that can only be run."""
-
-    def samples(self) -> Feeds:
-        return {}
-
-    def index_limits(self) -> Mapping[str, int]:
-        return {}
-
-    def sorts_unstably(self) -> bool:
-        return False
-
-    def run_exactly(self, feeds: Feeds, /) -> list[Array] | None:
         return None
 
     def tensors(self, feeds: Feeds, /) -> Feeds:
+        """What it computes on the way, under the exported graph's names. Raises RunError."""
         return {}
 
 

@@ -98,12 +98,7 @@ def _model(model: ModelResult) -> Iterator[str]:
         yield "<h3>What stayed in float32</h3>"
         yield _table(("node", "op", "why"), ((k.name, k.op, k.reason or "") for k in kept))
     rows = (
-        (
-            each.name,
-            each.op,
-            each.dtype,
-            *map(charts.number, (each.typical, each.peak, each.error)),
-        )
+        (each.name, each.op, each.dtype, *map(charts.number, (each.typical, each.peak, each.error)))
         for each in precision.layers
     )
     table = _table(("node", "op", "dtype", "typical", "largest", "error"), rows)

@@ -10,7 +10,7 @@ import numpy as np
 from dltypes.core.signature import Signature
 from dltypes.errors import RunError
 from dltypes.exchange.specs import dtype as dtype_of
-from dltypes.protocols import Array, Feeds, Runnable, WithoutHints
+from dltypes.protocols import Array, Feeds, Runnable
 from dltypes.verify.inputs import InputGenerator
 from dltypes.verify.plan import plan
 from dltypes.verify.samples import Batch, hold_out
@@ -82,7 +82,7 @@ def _interleaved(groups: list[list[Feeds]]) -> Iterator[Feeds]:
     return (held.pop(0) if place in places else next(rest) for place in range(count))
 
 
-class _WithFlags(WithoutHints):
+class _WithFlags(Runnable):
     """A model whose flags are set."""
 
     def __init__(self, source: Runnable, flags: Feeds) -> None:

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dltypes.core.device import CPU, Device
 from dltypes.errors import RunError
-from dltypes.protocols import Array, Feeds, Session, WithoutHints, registry
+from dltypes.protocols import Array, Feeds, Runnable, Session, registry
 from dltypes.system import packages
 
+if TYPE_CHECKING:
+    from dltypes.verify.perturbed import PerturbedFile
 
-class OnnxFile(WithoutHints):
+
+class OnnxFile(Runnable):
     """With `same_noise`, its random nodes draw the same numbers in each run."""
 
     def __init__(self, path: Path, device: Device = CPU, same_noise: bool = False) -> None:
@@ -25,22 +30,14 @@ class OnnxFile(WithoutHints):
             self._session = registry.runtime().open_file(self._path, self._device, self._seed)
         return list(self._session.run(feeds).values())
 
+    @cached_property
+    def perturbed(self) -> PerturbedFile:
+        from dltypes.verify.perturbed import PerturbedFile
+
+        return PerturbedFile(self._path)
+
     def run_exactly(self, feeds: Feeds, /) -> list[Array]:
-        from dltypes.verify.perturbed import run_with_workarounds
-
-        return run_with_workarounds(self._path, feeds)
-
-    def run_nudged(self, feeds: Feeds, by: float, seed: int) -> list[Array]:
-        from dltypes.verify.perturbed import run_nudged
-
-        return run_nudged(self._path, feeds, by, seed)
-
-    def run_rounded(self, feeds: Feeds, by: float) -> list[Array]:
-        from dltypes.verify.perturbed import run_rounded
-
-        return run_rounded(self._path, feeds, by)
+        return self.perturbed.run_with_workarounds(feeds)
 
     def tensors(self, feeds: Feeds, /) -> Feeds:
-        from dltypes.verify.perturbed import all_tensors
-
-        return all_tensors(self._path, feeds)
+        return self.perturbed.all_tensors(feeds)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -20,36 +19,41 @@ _NUDGE, _PATTERN = "dltypes.nudge", "dltypes.pattern"
 _INEXACT = "Cos Div Erf Exp Gemm Log MatMul Mul Pow Sigmoid Sin Softmax Sqrt Tanh".split()
 
 
-def all_tensors(path: Path, feeds: Feeds) -> dict[str, Array]:
-    return _session(path, _return_all).run(feeds)
+class PerturbedFile:
+    """It keeps the session of the last alteration that was run."""
 
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._sessions: dict[Callable[[ir.Model], None], Session] = {}
 
-def run_with_workarounds(path: Path, feeds: Feeds) -> list[Array]:
-    return list(_session(path, _work_around).run(feeds).values())
+    def all_tensors(self, feeds: Feeds) -> dict[str, Array]:
+        return self._session(_return_all).run(feeds)
 
+    def run_with_workarounds(self, feeds: Feeds) -> list[Array]:
+        return list(self._session(_work_around).run(feeds).values())
 
-def run_nudged(path: Path, feeds: Feeds, by: float, seed: int) -> list[Array]:
-    """Run the model with its embeddings perturbed, since token ids themselves cannot be."""
-    scalars = {_NUDGE: np.array(by, np.float32), _PATTERN: np.array(7919 + 101 * seed, np.float32)}
-    return list(_session(path, _perturb_embeddings).run({**feeds, **scalars}).values())
+    def run_nudged(self, feeds: Feeds, by: float, seed: int) -> list[Array]:
+        """Run the model with its embeddings perturbed, since token ids themselves cannot be."""
+        scalars = {_NUDGE: np.array(by, "f4"), _PATTERN: np.array(7919 + 101 * seed, "f4")}
+        return list(self._session(_perturb_embeddings).run({**feeds, **scalars}).values())
 
+    def run_rounded(self, feeds: Feeds, by: float) -> list[Array]:
+        """Run the model with a relative error of `by` in each inexact float32 result."""
+        factor = {_NUDGE: np.array(1 + by, np.float32)}
+        return list(self._session(_perturb_results).run({**feeds, **factor}).values())
 
-def run_rounded(path: Path, feeds: Feeds, by: float) -> list[Array]:
-    """Run the model with a relative error of `by` in each inexact float32 result."""
-    factor = {_NUDGE: np.array(1 + by, np.float32)}
-    return list(_session(path, _perturb_results).run({**feeds, **factor}).values())
-
-
-@lru_cache(maxsize=1)
-def _session(path: Path, alter: Callable[[ir.Model], None]) -> Session:
-    try:
-        alter(model := ir.load(path, format="protobuf"))
-        message = ir.to_proto(model).SerializeToString()
-        return registry.runtime().open_model(message, path.parent)
-    except RunError:
-        raise
-    except Exception as error:
-        raise RunError(root_cause(error)) from error
+    def _session(self, alter: Callable[[ir.Model], None]) -> Session:
+        if alter not in self._sessions:
+            self._sessions.clear()
+            try:
+                alter(model := ir.load(self._path, format="protobuf"))
+                message = ir.to_proto(model).SerializeToString()
+                self._sessions[alter] = registry.runtime().open_model(message, self._path.parent)
+            except RunError:
+                raise
+            except Exception as error:
+                raise RunError(root_cause(error)) from error
+        return self._sessions[alter]
 
 
 def _return_all(model: ir.Model) -> None:

@@ -29,7 +29,7 @@ from dataclasses import replace
 import numpy as np
 
 import dltypes
-from dltypes.protocols import WithoutHints
+from dltypes.protocols import Runnable
 
 
 def read(path):
@@ -37,7 +37,7 @@ def read(path):
     return [replace(ports, format="toy")]
 
 
-class Source(WithoutHints):
+class Source(Runnable):
     findings, is_eager = (), False
 
     def __init__(self, path):

@@ -275,3 +275,12 @@ def test_an_op_with_thresholds_in_its_attributes_keeps_their_dtype(tmp_path):
     )
     model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 5))
     np.testing.assert_array_equal(ran(narrowed(model, X, tmp_path)[0], X)[0], ran(model, X)[0])
+
+
+def test_weights_that_were_read_from_a_file_are_fed_to_a_session_and_not_copied_into_it(tmp_path):
+    from dltypes.precision import files
+    from dltypes.precision.options import GraphFile
+    from dltypes.precision.runner import Runner
+
+    onnx.save(net("y = MatMul(x, w)"), path := tmp_path / "m.onnx")
+    assert list(Runner(files.load(GraphFile(path)))._weights) == ["w"]

@@ -9,14 +9,14 @@ from dltypes import signature
 from dltypes.errors import RunError
 from dltypes.inference.proof import prove_graph
 from dltypes.inference.signatures import all_signatures, tracing_from
-from dltypes.protocols import WithoutHints
+from dltypes.protocols import Runnable
 from dltypes.verify.dataflow import dataflow_of
 from dltypes.verify.verification import Result, Verification
 
 RANDOM = np.random.default_rng(0)
 
 
-class Function(WithoutHints):
+class Function(Runnable):
     def __init__(self, function, exact=None):
         self.function, self.exact, self.seen = function, exact, []
 

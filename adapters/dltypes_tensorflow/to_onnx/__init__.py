@@ -25,7 +25,7 @@ from dltypes.errors import RunError, UsageError, listing, root_cause
 from dltypes.inference.exported_dims import with_inferred_dims
 from dltypes.ir.cleanup import clean_up, clear_value_info
 from dltypes.ir.untranslatable import as_error
-from dltypes.protocols import Array, Feeds, WithoutHints
+from dltypes.protocols import Array, Feeds, Runnable
 from dltypes.system.quiet import without_logging
 from dltypes_tensorflow.to_onnx.programs import Library, Site, replayed
 from dltypes_tensorflow.to_onnx.refusals import for_dtype
@@ -49,7 +49,7 @@ def quietly() -> Iterator[None]:
         yield
 
 
-class FunctionSource(WithoutHints):
+class FunctionSource(Runnable):
     """A concrete function that takes and returns flat tensors, in the signature's order.
 
     It is converted at once, because only the graph says what the outputs' dims are.

@@ -22,7 +22,7 @@ from dltypes.exchange.converter import convert
 from dltypes.inference.signatures import all_signatures, from_parts
 from dltypes.promotion import rules
 from dltypes.promotion.audit import audit
-from dltypes.protocols import Array, Feeds, WithoutHints, registry
+from dltypes.protocols import Array, Feeds, Runnable, registry
 from dltypes.system.progress import progress
 from dltypes.verify import data, inputs
 from dltypes.verify.plan import plan
@@ -126,7 +126,7 @@ def _annotated(function: Any) -> Signature | None:
     return found if found.inputs else None
 
 
-class _Runs(WithoutHints):
+class _Runs(Runnable):
     """Audits the function on each batch that it is given."""
 
     def __init__(self, function: Any, module: ModuleType, request: Request) -> None:

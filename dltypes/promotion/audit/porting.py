@@ -9,15 +9,7 @@ from dltypes.promotion import advice, rules
 from dltypes.promotion.audit.hazards import may_not_fit
 from dltypes.promotion.audit.lines import Remark
 from dltypes.promotion.audit.observations import OpEvent, outcome_of
-from dltypes.promotion.operands import (
-    BOOL,
-    COVERED,
-    FLOAT32,
-    INT64,
-    Operand,
-    Outcome,
-    Refusal,
-)
+from dltypes.promotion.operands import BOOL, COVERED, FLOAT32, INT64, Operand, Outcome, Refusal
 from dltypes.promotion.rules.mixed import POLICIES
 from dltypes.promotion.values import converted, far_apart, predicted
 from dltypes.protocols import Array

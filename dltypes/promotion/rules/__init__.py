@@ -7,13 +7,7 @@ from dataclasses import replace
 
 from dltypes.core.dtype import HALVES, DType
 from dltypes.errors import UsageError, did_you_mean, listing
-from dltypes.promotion.operands import (
-    COVERED,
-    FLOAT32,
-    Operand,
-    Outcome,
-    Refusal,
-)
+from dltypes.promotion.operands import COVERED, FLOAT32, Operand, Outcome, Refusal
 from dltypes.promotion.ops import OPERATORS, OPS, arity
 from dltypes.promotion.rules import keras, numpy, onnx, torch
 from dltypes.promotion.rules.jax import Jax

@@ -79,10 +79,7 @@ def floor_divide(op: Op, x: Tensor, y: Tensor) -> Tensor:
         return tf.floor(x / y)
     if x.dtype.is_unsigned:
         return tf.truncatediv(x, y)
-    if {
-        x.name,
-        y.name,
-    } <= current().sizes:  # This form may overflow, but inference follows it.
+    if {x.name, y.name} <= current().sizes:  # This form may overflow, but inference follows it.
         return tf.truncatediv(x - x % y, y)
     is_above = tf.not_equal(x % y, 0) & tf.not_equal(x < 0, y < 0)
     return tf.truncatediv(x, y) - tf.cast(is_above, x.dtype)

@@ -19,12 +19,7 @@ def bias_add(op: Op, x: Tensor, bias: Tensor) -> Tensor:
 
 @rule("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 def batch_norm(
-    op: Op,
-    x: Tensor,
-    scale: Tensor,
-    offset: Tensor,
-    mean: Tensor,
-    variance: Tensor,
+    op: Op, x: Tensor, scale: Tensor, offset: Tensor, mean: Tensor, variance: Tensor
 ) -> list[Tensor]:
     is_last, rank = op.get_attr("data_format").endswith(b"C"), rank_of(x)
     wide = tf.cast(channels_first(x) if is_last else x, scale.dtype)
@@ -56,12 +51,7 @@ def local_response(op: Op, x: Tensor) -> Tensor:
 
 @rule("LSTMBlockCell")
 def lstm_cell(
-    op: Op,
-    x: Tensor,
-    memory: Tensor,
-    hidden: Tensor,
-    kernel: Tensor,
-    *vectors: Tensor,
+    op: Op, x: Tensor, memory: Tensor, hidden: Tensor, kernel: Tensor, *vectors: Tensor
 ) -> list[Tensor]:
     """Without peepholes, tf2onnx multiplies the memory by 0, which makes NaN of an infinity."""
     *peepholes, bias = vectors

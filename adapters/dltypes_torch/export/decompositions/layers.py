@@ -9,12 +9,7 @@ from typing import Any
 import torch
 
 from dltypes.errors import RunError
-from dltypes_torch.export.decompositions.table import (
-    AS_IT_IS,
-    Tensor,
-    aten,
-    decomposes,
-)
+from dltypes_torch.export.decompositions.table import AS_IT_IS, Tensor, aten, decomposes
 
 _MEAN, _SUM = 1, 2
 

@@ -10,13 +10,7 @@ import torch
 from torch.nn import functional
 
 from dltypes_torch.export.decompositions.ordering import ranking_keys
-from dltypes_torch.export.decompositions.table import (
-    AS_IT_IS,
-    Tensor,
-    aten,
-    decomposes,
-    surely,
-)
+from dltypes_torch.export.decompositions.table import AS_IT_IS, Tensor, aten, decomposes, surely
 
 
 def _average_pool(op: Any, rank: int) -> None:
