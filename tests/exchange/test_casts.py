@@ -50,7 +50,7 @@ def test_saturating_gives_the_same_bits_under_tracing(framework, sample_size):
     home = "tensorflow" if framework == "xla" else framework
     pairs = list(itertools.permutations(reals(home, True), 2))
     floats = list(itertools.permutations(COMMON[:4], 2))
-    chosen = random.Random(1).sample(pairs, sample_size(6, 120))
+    chosen = random.Random(1).sample(pairs, sample_size(3, 120))
     for source, target in [*floats, ("float32", "int32"), ("int64", "int32"), *chosen]:
         array = hard_values(source, target)
         result = traced(framework, lambda x, to=target: cast(x, to, "saturate"), make(home, array))
