@@ -11,7 +11,6 @@ from dltypes.core.spec import TensorSpec, map_dims
 from dltypes.formats.onnx import graph as onnx_graph
 from dltypes.formats.onnx import schemas
 from dltypes.formats.onnx.graph import Model
-from dltypes.inference import rules
 from dltypes.inference.analysis import Analysis, Case, Need, Site
 from dltypes.inference.facts import Allowance, Facts
 from dltypes.inference.problems import Problems
@@ -19,8 +18,6 @@ from dltypes.inference.values import Value
 from dltypes.inference.walk import Scope, Walk
 from dltypes.symbolic.constraint import Constraint, all_of
 from dltypes.symbolic.dim import Dim, Expr
-
-__all__ = ["analyse", "rules"]
 
 # Before this, elementwise ops broadcast by other rules.
 _OLDEST_OPSET = 7

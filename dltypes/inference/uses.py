@@ -17,12 +17,13 @@ from dltypes.core.signature import Signature, input_domain
 from dltypes.core.spec import TensorSpec
 from dltypes.formats.onnx import graph as onnx_graph
 from dltypes.formats.onnx.graph import Function, Graph, Model
+from dltypes.formats.onnx.schemas import RANDOM_OPS
 from dltypes.inference.analysis import Site
 from dltypes.inference.facts import Allowance, Facts
 from dltypes.inference.node import Node
 from dltypes.inference.problems import Problems
 from dltypes.inference.values import Value, small_count
-from dltypes.inference.walk import RANDOM_OPS, Scope, Walk
+from dltypes.inference.walk import Scope, Walk
 from dltypes.symbolic.dim import Expr
 
 # Beyond the graph's own, for the bodies of functions and the rounds of loops.

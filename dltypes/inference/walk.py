@@ -13,7 +13,8 @@ from dltypes.core.spec import MAX_RANK
 from dltypes.errors import SpecError
 from dltypes.formats.onnx import graph as onnx_graph
 from dltypes.formats.onnx.graph import Function, Graph, Model, Reference
-from dltypes.inference import fallback
+from dltypes.formats.onnx.schemas import RANDOM_OPS
+from dltypes.inference import fallback, rules  # noqa: F401  (`rules` fills the table)
 from dltypes.inference.analysis import Need
 from dltypes.inference.facts import Facts, is_tangled
 from dltypes.inference.node import RULES, Fails, Node
@@ -31,9 +32,6 @@ from dltypes.symbolic.constraint import (
 )
 from dltypes.symbolic.simplify import simplest
 
-RANDOM_OPS = frozenset(
-    "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike".split()
-)
 _MAX_NEEDS = 40
 # Each layer of a stack may raise a minimum, which costs the solver little.
 _MAX_BOUNDS = 160

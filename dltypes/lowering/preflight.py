@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import ONNX_CODES
-from dltypes.inference.walk import RANDOM_OPS
+from dltypes.formats.onnx.schemas import RANDOM_OPS
 from dltypes.lowering import functions
 from dltypes.lowering.graph import Graph, Node
 from dltypes.lowering.rules import RULES

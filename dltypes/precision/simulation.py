@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from dltypes.core.dtype import HALVES, DType
-from dltypes.inference.walk import RANDOM_OPS
+from dltypes.formats.onnx.schemas import RANDOM_OPS
 from dltypes.ir.builder import Builder
 from dltypes.ir.dtypes import FLOAT32, dtype_of
 from dltypes.ir.nodes import attribute, nodes_of, op_of

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import gc
 import itertools
 import json
 import os
@@ -175,6 +176,7 @@ def _call_method(key: int, method: str, args: tuple[object, ...]) -> object:
 
 def _release() -> None:
     _objects.clear()
+    gc.collect()  # A graph's nodes refer to each other, and hold its weights.
 
 
 def _discarding(function: Callable[..., object], *args: object) -> None:

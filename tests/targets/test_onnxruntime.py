@@ -9,7 +9,6 @@ import onnxruntime
 import pytest
 from onnx import TensorProto, helper
 
-import dltypes.inference.rules  # noqa: F401  (it fills the table, as `check` has by then)
 import dltypes_onnx.providers as targets
 from dltypes import DLTypesError, check
 from dltypes.checking import confirm

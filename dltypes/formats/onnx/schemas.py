@@ -11,6 +11,10 @@ from typing import NamedTuple
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import ONNX_CODES
 
+RANDOM_OPS = frozenset(
+    "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike".split()
+)
+
 
 class OpSignature(NamedTuple):
     min_inputs: int
