@@ -3,11 +3,10 @@ VENV ?= .venv
 CONSTRAINTS ?= constraints.txt
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint $(CONSTRAINTS)
-# pip would compile on one core, and not the editable source, which the tests' child processes
-# import. Some packages ship files for other versions of Python, which fail to compile. A quarter of
-# the installed code is the packages' own tests and models that `make test` never imports.
-UNUSED := site-packages/(.*/tests|transformers/models|pygments/lexers)/
-COMPILE := $(BIN)/python -W ignore -m compileall -qq -j 0 -x '$(UNUSED)' $(VENV)/lib dltypes adapters || true
+# Python compiles a module when it is first imported, which most installed ones never are. The
+# tests' child processes need that bytecode to be kept.
+unexport PYTHONDONTWRITEBYTECODE
+COMPILE := $(BIN)/python -W ignore -m compileall -qq -x '/tests/' $(VENV)/lib || true
 # Each process starts on its own half of the tests, and takes from the other's when it is done.
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
@@ -63,11 +62,9 @@ $(VENV)/.torch: constraints.txt
 
 $(VENV)/.demo: $(VENV)/.torch pyproject.toml
 	$(INSTALL) --editable '.[torch,onnxruntime]'
-	$(COMPILE)
 	touch $@
 
 # pip uses one core, so torch is compiled meanwhile.
 $(VENV)/.dev: $(VENV)/.torch pyproject.toml
 	($(COMPILE)) & $(INSTALL) --editable '.[all,dev]'; status=$$?; wait; exit $$status
-	$(COMPILE)
 	touch $@

@@ -23,6 +23,7 @@ from dltypes.errors import DLTypesError, RunError, UsageError, excerpt, listing,
 from dltypes.precision.options import Narrowing
 from dltypes.protocols import Array
 from dltypes.protocols.precision import Measured
+from dltypes.system import debug
 from dltypes.system.progress import progress
 from dltypes.system.quiet import without_logging
 
@@ -69,7 +70,7 @@ def _written(
         with (
             tempfile.TemporaryDirectory(dir=source.parent) as folder,
             without_logging(),
-            _quietly(),
+            contextlib.nullcontext() if debug.is_on() else _quietly(),
         ):
             write_rewritten(source, Path(folder), carries_nan)
             content, measured = convert(new_converter)

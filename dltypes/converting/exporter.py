@@ -56,3 +56,7 @@ class Exporter:
             raise cannot_write(self._job.destination, error) from None
         if not self._job.runs_graph:  # It is not saved again, and the builder needs the memory.
             del self._model
+
+
+def import_source(framework: str) -> None:
+    registry.adapter(framework).sources()

@@ -14,6 +14,7 @@ from pathlib import Path
 from dltypes import formats
 from dltypes.converting import build, export, recipe, rewrite, verifying
 from dltypes.converting.builder import import_builder
+from dltypes.converting.exporter import import_source
 from dltypes.converting.pinning import with_pins_to_try
 from dltypes.converting.precision_options import require_fit
 from dltypes.converting.recipe_steps import import_recipes
@@ -89,6 +90,8 @@ def run(job: Job, proof: Proof | None = None) -> State:
 def _warm_up(state: State) -> None:
     """A framework takes seconds to import, which a worker can do while earlier steps run."""
     job, workers = state.job, state.workers
+    if job.framework != "onnx" and isinstance(job.source, Path):
+        workers.source.warm_up(import_source, job.framework)
     if job.target.name != "onnx" and not job.load:
         workers.builder.warm_up(import_builder, job.target)
     if job.narrowing:

@@ -95,7 +95,7 @@ class Worker:
         """Start a call that imports what will be needed, and do not wait for it."""
         if self._process is None:
             with contextlib.suppress(OSError):  # The next call reports it.
-                self._request(_discarding, (function, *args), {})
+                self._request(_import_with, (function, *args), {})
 
     def host(self, make: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """An object that is made there when it is first used. Only its methods can be used."""
@@ -179,8 +179,14 @@ def _release() -> None:
     gc.collect()  # A graph's nodes refer to each other, and hold its weights.
 
 
-def _discarding(function: Callable[..., object], *args: object) -> None:
-    function(*args)
+def _import_with(function: Callable[..., object], *args: object) -> None:
+    """What an import makes lasts, so the garbage collector need not walk it, now or later."""
+    gc.disable()
+    try:
+        function(*args)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def serve() -> None:
