@@ -245,7 +245,8 @@ def unseen_inputs(signature, **sizes):
     [
         ("MiniLM", {"seq": 300}, ["seq <= 512"]),
         ("ResNet-18", {"h": 97, "w": 130}, []),
-        ("DINOv2-small", {"h": 154, "w": 99}, ["h >= 14", "w >= 14"]),
+        # At 1,369 patches the module takes a branch that was not traced.
+        ("DINOv2-small", {"h": 154, "w": 99}, ["(h//14)*(w//14) != 1369", "h >= 14", "w >= 14"]),
         ("SmolLM2", {"seq": 9, "past": 0}, ["past >= 0"]),
     ],
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -65,6 +66,7 @@ class _Library:
 
     def _rewrite(self, function: Any) -> None:
         nodes, calls = {node.name: node for node in function.node_def}, set()
+        pads = set() if self._carries_nan else set(_pads_of_max_pools(nodes))
         for node in nodes.values():
             if not (dtypes := [*self._operand_dtypes(node)]):
                 continue
@@ -73,7 +75,7 @@ class _Library:
                 stated = function.node_def.add(name=f"{node.name}/channels", input=node.input[:1])
                 _make_call(stated, self._traced(_with_channels(len(shape), shape[-1]), dtypes[0]))
                 node.input[0] = f"{stated.name}:output:0"
-            if body := self._body(node, dtypes, nodes):
+            if body := _pad_with_least if node.name in pads else self._body(node, dtypes, nodes):
                 _make_call(node, self._traced(body, *dtypes))
                 calls.add(node.name)
 
@@ -113,6 +115,21 @@ class _Library:
         """A SavedModel leaves out an attribute that has its default."""
         (default,) = (each.default_value for each in self._op_def(node.op).attr if each.name == key)
         return tf.as_dtype(node.attr.get(key, default).type)
+
+
+def _pads_of_max_pools(nodes: Mapping[str, Any]) -> Iterator[str]:
+    """The nodes that surround a max pool's input with -inf."""
+    for pool in (node for node in nodes.values() if node.op.startswith("MaxPool")):
+        node = nodes.get(pool.input[0].partition(":")[0])
+        while node is not None and node.op in ("Transpose", "ExpandDims"):
+            node = nodes.get(node.input[0].partition(":")[0])
+        if node is not None and node.op == "PadV2" and _constant(nodes, node.input[2]) == -math.inf:
+            yield node.name
+
+
+def _pad_with_least(x: tf.Tensor, widths: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
+    """Calibration would stretch the int8 scale to reach -inf, and every value would become 0."""
+    return tf.raw_ops.PadV2(input=x, paddings=widths, constant_values=tf.reduce_min(x))
 
 
 def _wide_shape(x: Any) -> Any:

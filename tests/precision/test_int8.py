@@ -144,6 +144,26 @@ def test_an_int8_convolutional_net_runs_in_litert(tmp_path):
     assert worst_cosine(first(conv_net(), UNSEEN_IMAGES), have) >= 0.99
 
 
+def test_a_padded_max_pool_does_not_spoil_the_scales_in_litert(tmp_path):
+    model = model_of(
+        """g (float[n, 4, 8, 8] x) => (float[n, 16, 4, 4] y) {
+            a = Conv<pads=[1, 1, 1, 1]>(x, w)
+            p = MaxPool<kernel_shape=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1]>(a)
+            y = Conv<pads=[1, 1, 1, 1]>(p, v)
+        }""",
+        w=(32, 4, 3, 3),
+        v=(16, 32, 3, 3),
+    )
+    seen, unseen = np.random.default_rng(0).standard_normal((2, 32, 4, 8, 8), np.float32)
+    convert_model(model, path := tmp_path / "m.tflite", dtype="int8", data={"x": seen})
+    import tensorflow as tf
+
+    tensors = tf.lite.Interpreter(str(path)).get_tensor_details()
+    (scale,) = (each["quantization"][0] for each in tensors if each["name"].startswith("MaxPool"))
+    assert 0 < scale < 1
+    assert worst_cosine(first(model, {"x": unseen}), in_litert(path, unseen, tmp_path)) >= 0.99
+
+
 @pytest.mark.full
 def test_a_detector_keeps_its_scores_in_litert(tmp_path):
     result = convert_model(detector(), path := tmp_path / "m.tflite", dtype="int8", data=MAPS)
