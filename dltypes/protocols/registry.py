@@ -6,12 +6,14 @@ import sys
 from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dltypes.core.dtype_names import base_framework
 from dltypes.errors import UsageError, root_cause
 from dltypes.protocols.manifest import Format, Manifest, Target
-from dltypes.protocols.runtimes import Runtime
+
+if TYPE_CHECKING:
+    from dltypes.protocols.runtimes import Runtime
 
 ENTRY_POINT_GROUP = "dltypes.adapters"
 # In the order in which they are asked. A safetensors file starts with a length, which can look like
