@@ -50,7 +50,7 @@ LIMITS = {
     r"qk_head_dim": 16,
     r"\w*head_(dim|size)|d_kv|kv_channels|query_pre_attn_scalar": 8,
     r"\w*(d_state|state_size|_rank|lowrank)|d_rel|hidden_size_per_layer_input": 8,
-    r"sliding_window(_size)?|(attention_|mamba_)?chunk_size|attention_window(_size)?": 8,
+    r"sliding_window(_size)?|(attention_|mamba_)?chunk_size|(attention|keep)_window(_size)?": 8,
     r"local_attention|local_radius|index_topk|indexer_budget|num_conv_pos_embeddings": 8,
     r"num_experts_per_tok(en)?|moe_k|moe_topk|n_group|num_expert_group|zero_expert_num": 2,
     r"topk_group|first_k_dense_replace|num_dense_layers|n_groups|mamba_n_groups": 1,
@@ -90,7 +90,6 @@ UNGROUPED = """
 # What the rules get wrong. A dict for a sub-config corrects that one.
 CORRECTIONS = {
     "audio-spectrogram-transformer": {"max_length": 64, "num_mel_bins": 32},
-    "bailing_hybrid": {"num_experts": 4},
     "bamba": {"num_hidden_layers": 2, "attn_layer_indices": [1]},
     "cohere_compass_text": {"rope_parameters": {"full_attention": MROPE}},
     "cvt": {"depth": [1, 2, 3], "embed_dim": [16, 24, 32], "num_heads": [1, 2, 4]},
@@ -99,6 +98,7 @@ CORRECTIONS = {
     "deepseek_v2": MOE,
     "deepseek_v4": {"head_dim": 16, "o_groups": 2, "hc_sinkhorn_iters": 2}
     | {"compress_rates": {"compressed_sparse_attention": 4, "heavily_compressed_attention": 8}},
+    "deformable_detr": TIED_HEADS,
     "deimv2": TIED_HEADS,
     "donut-swin": SWIN,
     "dory": {"num_hidden_layers": 3, "layer_types": [*WINDOWED, "sliding_attention"]}
@@ -119,9 +119,7 @@ CORRECTIONS = {
     "hiera": {"embed_dim": 8},
     "hrm_text": {"num_layers_per_stack": None, "H_cycles": 1, "L_cycles": 1, "L_bp_cycles": [1]},
     "jamba": {"num_hidden_layers": 2, "attn_layer_period": 2, "attn_layer_offset": 1},
-    "kimi_linear": {"num_experts": 4},
-    "kolibri1": {"num_experts": 4},
-    "kolibri1_1": {"num_hidden_layers": 2, "num_experts": 4, "head_dim": 16, "index_num_heads": 2}
+    "kolibri1_1": {"num_hidden_layers": 2, "head_dim": 16, "index_num_heads": 2}
     | {"layer_types": ["sliding_attention", "indexed_attention"], "kv_source_layers": [0, 1]}
     | {"index_layers": [1], "mlp_only_layers": [0]},
     "layoutlmv3": {"coordinate_size": 6, "shape_size": 4, "input_size": 32},
@@ -220,19 +218,20 @@ def _shrink(default, overrides):
     given = {default.attribute_map.get(name, name): value for name, value in given.items()}
     stored = default.to_dict()
     names = [field.name for field in dataclasses.fields(default)]
-    values = {name: stored[name] for name in names if name in stored}
-    values = {name: _shrink_field(name, value) for name, value in values.items()}
+    names = [default.attribute_map.get(name, name) for name in names]
+    values = {name: _shrink_field(name, stored[name]) for name in names if name in stored}
     values |= _one_layer_of_each_kind(default, values, given, stored.get("per_layer_config"))
     # Latent attention expands its keys and values to every head.
     if "qk_nope_head_dim" in values or default.model_type in UNGROUPED:
         values["num_key_value_heads"] = values["num_attention_heads"]
-        for layer in values.get("per_layer_config", {}).values():
-            layer["num_key_value_heads"] = values["num_attention_heads"]
     if len(stored.get("out_indices") or ()) > 1 and "num_hidden_layers" not in values:
         values["out_indices"] = stored["out_indices"]
     values |= _special_tokens(values | given)
     for name in default.sub_configs:
         part = getattr(default, name, None)
+        if getattr(part, "model_type", None) == "timm_backbone":
+            stages = [2, 3, 4] if values.get("num_feature_levels", 1) > 1 else [4]
+            part = CONFIG_MAPPING["resnet"](out_indices=stages)
         if isinstance(part, PreTrainedConfig) and isinstance(given.get(name, {}), dict):
             values[name] = _shrink(part, given.pop(name, {}))
     if "num_labels" in given or default.num_labels > 8:
