@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class DLTypesError(Exception):
@@ -121,3 +122,12 @@ def root_cause(error: BaseException) -> str:
     text = " ".join(str(error).split()) or type(error).__name__
     # What the system said often comes last, after long paths.
     return text if len(text) <= 460 else excerpt(text, 400) + text[-60:]
+
+
+@contextmanager
+def failing_as(kind: type[DLTypesError], what: str = "", hint: str = "") -> Iterator[None]:
+    """Report whatever a framework raises as one of our errors: `what`, then the root cause."""
+    try:
+        yield
+    except Exception as error:
+        raise kind(f"{what}: {root_cause(error)}" if what else root_cause(error), hint) from error

@@ -13,7 +13,7 @@ from jax import export
 from dltypes.core.ports import Path
 from dltypes.core.signature import Signature
 from dltypes.core.spec import TensorSpec
-from dltypes.errors import RunError, UsageError, root_cause
+from dltypes.errors import RunError, UsageError, failing_as
 from dltypes.formats.blob import Blob
 from dltypes.formats.jax.export import signature_of
 from dltypes.protocols import Tracing
@@ -47,10 +47,8 @@ def _export(function: Any, tracing: Tracing) -> Any:
     args = (
         () if isinstance(inputs, dict) else inputs if isinstance(inputs, list | tuple) else [inputs]
     )
-    try:
+    with failing_as(RunError, "jax.export cannot trace the function"):
         return export.export(function)(*args, **(inputs if isinstance(inputs, dict) else {}))
-    except Exception as error:
-        raise RunError(f"jax.export cannot trace the function: {root_cause(error)}") from error
 
 
 def _leaves(tree: Any, avals: Any) -> Iterator[tuple[Path, TensorSpec]]:

@@ -13,7 +13,7 @@ import numpy as np
 from jax import export
 
 from dltypes.core.finding import Finding
-from dltypes.errors import FileError, RunError, UsageError, listing, root_cause
+from dltypes.errors import FileError, RunError, UsageError, failing_as, listing
 from dltypes.files import read_signatures
 from dltypes.protocols import Array, Feeds, Runnable, Tracing
 from dltypes.symbolic.dim import Expr
@@ -36,13 +36,9 @@ def to_numpy(value: Any) -> Array:
 @contextmanager
 def open_file(path: Path, trust: bool, tracing: Tracing) -> Iterator[JaxSource]:
     signature = read_signatures(path)[0]
-    try:
+    hint = "upgrade jax, or export a function that takes and returns only tuples, lists and dicts"
+    with failing_as(FileError, f"{path}: JAX cannot load it", hint):
         exported = export.deserialize(bytearray(path.read_bytes()))
-    except Exception as error:
-        hint = (
-            "upgrade jax, or export a function that takes and returns only tuples, lists and dicts"
-        )
-        raise FileError(f"{path}: JAX cannot load it: {root_cause(error)}", hint) from error
     yield JaxSource(Traced(exported, signature, _flat_call(exported)))
 
 
@@ -83,12 +79,10 @@ class JaxSource(Runnable):
         return self._translation.index_limits
 
     def run(self, feeds: Feeds) -> list[Array]:
-        try:
+        with failing_as(RunError):
             with jax.default_matmul_precision("highest"):  # Not TF32, on a GPU.
                 results = self._traced.call([feeds[name] for name in self.signature.inputs])
             return [to_numpy(result) for result in results]
-        except Exception as error:
-            raise RunError(root_cause(error)) from error
 
     def export_onnx(self) -> ir.Model:
         return self._translation.model

@@ -15,7 +15,7 @@ from dltypes.core.dtype_names import TENSORFLOW_CODES
 from dltypes.core.ports import Port, Ports, leaves, map_specs, nest, ports_of
 from dltypes.core.signature import Signature
 from dltypes.core.spec import TensorSpec, tensor_spec
-from dltypes.errors import FileError, RunError, UsageError, root_cause
+from dltypes.errors import FileError, RunError, UsageError, failing_as
 from dltypes.formats.keras.screen import screen
 from dltypes.protocols import Array, Tracing
 
@@ -39,12 +39,9 @@ def open_file(path: Path, trust: bool, tracing: Tracing) -> Iterator[FunctionSou
     os.environ["KERAS_BACKEND"] = "tensorflow"
     import keras
 
-    try:
+    hint = "if it has classes of your own, load it yourself and pass the model to convert_model"
+    with failing_as(FileError, f"{path.name}: Keras cannot load it", hint):
         model = keras.saving.load_model(path, compile=False, safe_mode=not trust)
-    except Exception as error:
-        message = f"{path.name}: Keras cannot load it: {root_cause(error)}"
-        hint = "if it has classes of your own, load it yourself and pass the model to convert_model"
-        raise FileError(message, hint) from error
     with open_live(model, Tracing(name=tracing.name)) as source:
         yield source
 
@@ -92,12 +89,9 @@ def _traced(model: Any, tracing: Tracing) -> FunctionSource:
         )
         for s in inputs.values()
     ]
-    try:
-        with quietly():
-            function = tf.function(call).get_concrete_function(*specs)
-    except Exception as error:
-        hint = "check that the model runs inside a tf.function with these inputs"
-        raise RunError(f"TensorFlow cannot trace the model: {root_cause(error)}", hint) from error
+    hint = "check that the model runs inside a tf.function with these inputs"
+    with failing_as(RunError, "TensorFlow cannot trace the model", hint), quietly():
+        function = tf.function(call).get_concrete_function(*specs)
     outputs = ports_of(found[0], "output", _spec_of)
     if stated.outputs.known:
         traced = {path: _spec_of(x) for path, x in leaves(found[0])}

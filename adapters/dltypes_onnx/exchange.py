@@ -15,7 +15,7 @@ from dltypes.casting.rules import STRING
 from dltypes.core.device import CPU, Device, choose, device_named
 from dltypes.core.dtype import DTYPES, DType
 from dltypes.core.dtype_names import ONNX_CODES, parse_dtype, spelling
-from dltypes.errors import ExchangeError, UsageError, root_cause
+from dltypes.errors import ExchangeError, UsageError, failing_as
 from dltypes.protocols import Array
 from dltypes.protocols.tensors import Description
 
@@ -96,10 +96,8 @@ def read_device(value: Any) -> Device | None:
 def find(wanted: Device) -> Device:
     if wanted.kind == "cuda" and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
         device = Device("cuda", wanted.number or 0)
-        try:  # It has no list of devices to ask.
-            _empty([1], _BYTE, device)
-        except Exception as error:
-            raise UsageError(f"ONNX Runtime cannot use {device}: {root_cause(error)}") from error
+        with failing_as(UsageError, f"ONNX Runtime cannot use {device}"):
+            _empty([1], _BYTE, device)  # It has no list of devices to ask.
         return device
     return choose(wanted, [CPU], "ONNX Runtime")
 

@@ -13,7 +13,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as runtime_state
 
 from dltypes.core.device import CPU, Device
 from dltypes.core.dtype_names import ONNX_CODES, from_array_dtype
-from dltypes.errors import MissingKernelError, RunError, UsageError, root_cause
+from dltypes.errors import MissingKernelError, RunError, UsageError, failing_as, root_cause
 from dltypes.formats.onnx.schemas import OpSignature
 from dltypes.protocols import Array, Feeds
 from dltypes_onnx import exchange
@@ -31,18 +31,14 @@ class Session:
 
     def run(self, feeds: Feeds) -> dict[str, Array]:
         # `session.run` takes and returns only NumPy's own dtypes; OrtValues also carry bfloat16.
-        try:
+        with failing_as(RunError):
             values = {name: _to_ort(np.array(array, order="C")) for name, array in feeds.items()}
             results = self._session.run_with_ort_values(self._names, values)
             return dict(zip(self._names, map(_from_ort, results), strict=True))
-        except Exception as error:
-            raise RunError(root_cause(error)) from error
 
     def run_plain(self, feeds: Feeds) -> dict[str, Any]:
-        try:
+        with failing_as(RunError):
             return dict(zip(self._names, self._session.run(self._names, feeds), strict=True))
-        except Exception as error:
-            raise RunError(root_cause(error)) from error
 
 
 def require(device: Device) -> None:

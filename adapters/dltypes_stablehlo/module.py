@@ -15,7 +15,7 @@ from jaxlib import _jax
 from jaxlib.mlir import ir as mlir
 from jaxlib.mlir.dialects import stablehlo
 
-from dltypes.errors import RunError, root_cause
+from dltypes.errors import RunError, failing_as
 
 _DTYPES: dict[str, np.dtype[Any]] = {
     "i1": np.dtype(bool),
@@ -91,14 +91,9 @@ class Region:
 
 class Module:
     def __init__(self, serialized: bytes) -> None:
-        try:
-            with make_ir_context():
-                self._module = _jax.mlir.deserialize_portable_artifact(bytes(serialized))
-        except Exception as error:
-            raise RunError(
-                f"the StableHLO module cannot be read: {root_cause(error)}",
-                "if a newer JAX wrote it, upgrade jax and jaxlib",
-            ) from error
+        hint = "if a newer JAX wrote it, upgrade jax and jaxlib"
+        with failing_as(RunError, "the StableHLO module cannot be read", hint), make_ir_context():
+            self._module = _jax.mlir.deserialize_portable_artifact(bytes(serialized))
         self._numbers: dict[Any, int] = {}
         self._read: dict[str, Region] = {}
         self._functions = {

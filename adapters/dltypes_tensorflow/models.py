@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from dltypes.core.ports import Path, Ports, leaves, port_at
 from dltypes.core.signature import Signature
-from dltypes.errors import LossWarning, RunError, UsageError, root_cause
+from dltypes.errors import LossWarning, RunError, UsageError, failing_as
 from dltypes.formats.tensorflow.saved_model import variable_ports
 from dltypes.protocols import Tracing
 from dltypes_tensorflow.specs import inputs_to_native
@@ -41,10 +41,8 @@ def trace(function: Any, tracing: Tracing) -> Any:
     args = (
         () if kwargs or inputs is None else inputs if isinstance(inputs, list | tuple) else [inputs]
     )
-    try:
+    with failing_as(RunError, "TensorFlow cannot trace the function"):
         return function.get_concrete_function(*args, **kwargs)
-    except Exception as error:
-        raise RunError(f"TensorFlow cannot trace the function: {root_cause(error)}") from error
 
 
 def function_signature(function: Any, name: str | None = None) -> Signature:

@@ -13,7 +13,7 @@ import tensorflow as tf
 from dltypes import formats
 from dltypes.core.ports import Ports, leaves
 from dltypes.core.signature import Signature
-from dltypes.errors import FileError, UsageError, listing, root_cause
+from dltypes.errors import FileError, UsageError, failing_as, listing
 from dltypes.files import read_signatures
 from dltypes.files.detect import identify
 from dltypes.formats.tensorflow.screen import screen
@@ -32,13 +32,9 @@ def open_file(path: Path, trust: bool, tracing: Tracing) -> Iterator[FunctionSou
         raise UsageError(f"{path.name}: it has no signature", "save it with `signatures=`")
     if not trust:
         screen(path)
-    try:
-        with quietly():
-            loaded = tf.saved_model.load(str(identify(path)[1]))
-    except Exception as error:
-        message = f"{path.name}: TensorFlow cannot load it: {root_cause(error)}"
-        hint = "if it has a custom op, load it yourself and pass the object to convert_model"
-        raise FileError(message, hint) from error
+    hint = "if it has a custom op, load it yourself and pass the object to convert_model"
+    with failing_as(FileError, f"{path.name}: TensorFlow cannot load it", hint), quietly():
+        loaded = tf.saved_model.load(str(identify(path)[1]))
     yield _source(loaded.signatures[stored.name], stored)
 
 

@@ -19,7 +19,7 @@ from dltypes.core.device import Device
 from dltypes.core.dtype import DTYPES
 from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature
-from dltypes.errors import RunError, UsageError, root_cause
+from dltypes.errors import RunError, UsageError, failing_as
 from dltypes.protocols import Array
 
 _HINT = "change what the message names, or convert to another target"
@@ -44,10 +44,8 @@ def write(source: Path, signature: Signature, destination: Path, device: Device)
 
     if refused := untraceable(program, lambda: primitives.main(body), only_axes=False):
         return refused
-    try:
+    with failing_as(RunError, "TVM cannot compile it", _HINT):
         tvm.compile(primitives.module(), "llvm").export_library(str(destination))
-    except Exception as error:
-        raise RunError(f"TVM cannot compile it: {root_cause(error)}", _HINT) from error
     message = "the library's function `main` takes and returns its tensors by position"
     return [Finding("lost-name", message, "keep the order that the signature shows")]
 
@@ -56,16 +54,12 @@ def load(
     path: Path, signature: Signature, device: Device
 ) -> Callable[[Sequence[Array]], list[Array]]:
     _require_cpu(device)
-    try:
+    with failing_as(RunError, "TVM cannot load it", _HINT):
         machine = relax.VirtualMachine(tvm.runtime.load_module(str(path)), tvm.cpu())
-    except Exception as error:
-        raise RunError(f"TVM cannot load it: {root_cause(error)}", _HINT) from error
 
     def call(inputs: Sequence[Array]) -> list[Array]:
-        try:
+        with failing_as(RunError, "TVM refuses it", _HINT):
             results = machine["main"](*(tvm.runtime.tensor(np.array(x, order="C")) for x in inputs))
-        except Exception as error:
-            raise RunError(f"TVM refuses it: {root_cause(error)}", _HINT) from error
         return [x.numpy() for x in results]
 
     return call

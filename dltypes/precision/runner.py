@@ -11,7 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from dltypes.core.dtype import HALVES, DType
-from dltypes.errors import MissingKernelError, RunError, UsageError, root_cause
+from dltypes.errors import MissingKernelError, RunError, UsageError, failing_as
 from dltypes.ir.builder import Builder, store
 from dltypes.ir.cleanup import clear_value_info
 from dltypes.ir.dtypes import FLOAT32, FLOAT64, dtype_of, dtypes_of, set_dtype
@@ -93,10 +93,8 @@ def _reference_evaluator(model: onnx.ModelProto) -> Callable[[Feeds], dict[str, 
     evaluator = ReferenceEvaluator(model)
 
     def run(feeds: Feeds) -> dict[str, Any]:
-        try:
+        with failing_as(RunError):
             results = evaluator.run(None, dict(feeds))
-        except Exception as error:
-            raise RunError(root_cause(error)) from error
         return dict(zip(evaluator.output_names, results, strict=True))
 
     return run
