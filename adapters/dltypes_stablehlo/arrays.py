@@ -109,12 +109,10 @@ def broadcast_in_dim(x: Tensor, shape: Sequence[Dim], places: Sequence[int]) -> 
     return _spread(x.compact, [own.get(axis, 1) for axis in range(len(shape))], shape)
 
 
-def iota(builder: Builder, size: Dim, start: Dim = 0) -> Tensor:
-    if isinstance(size, int) and isinstance(start, int) and size <= SMALL:
-        return constant(builder, np.arange(start, start + size, dtype=np.int64))
-    if not builder.is_size(start):
-        return iota(builder, size) + scalar(builder, start)
-    value = builder.node("Range", *map(builder.size, (start, start + size, 1)))
+def iota(builder: Builder, size: Dim) -> Tensor:
+    if isinstance(size, int) and size <= SMALL:
+        return constant(builder, np.arange(size, dtype=np.int64))
+    value = builder.node("Range", *map(builder.size, (0, size, 1)))
     return Tensor(builder, INT64, (size,), value)
 
 

@@ -190,11 +190,7 @@ class Builder(builder.Builder):
         return value
 
 
-def onnx_type(dtype: np.dtype[Any]) -> ir.DataType:
-    return ir.DataType.from_numpy(dtype)
-
-
 def typed(value: ir.Value, dtype: np.dtype[Any], shape: Sequence[Dim | str | None]) -> ir.Value:
-    value.dtype = onnx_type(dtype)
+    value.dtype = ir.DataType.from_numpy(dtype)
     value.shape = ir.Shape([None if isinstance(dim, Expr) else dim for dim in shape])
     return value

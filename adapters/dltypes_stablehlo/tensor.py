@@ -16,7 +16,7 @@ import onnx_ir as ir
 
 from dltypes.protocols import Array
 from dltypes.symbolic.dim import Dim
-from dltypes_stablehlo.builder import SMALL, Builder, onnx_type
+from dltypes_stablehlo.builder import SMALL, Builder
 from dltypes_stablehlo.folding import COMPARISONS, fold, packed
 from dltypes_stablehlo.refusals import Unsupported, for_type
 
@@ -195,7 +195,7 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
     if items is not None and dtype in (INT32, INT64):
         return constant(x.builder, items, dtype)
     source = x if items is None else cast(x, INT64)
-    value = x.builder.node("Cast", source.value, to=int(onnx_type(dtype)))
+    value = x.builder.node("Cast", source.value, to=int(ir.DataType.from_numpy(dtype)))
     return Tensor(x.builder, dtype, x.shape, value)
 
 

@@ -36,7 +36,6 @@ class TensorPair:
 
     def __init__(self, judge: Judge, role: Role, want: Port, have: Port) -> None:
         self.judge = judge
-        self.role = role
         self.want = want
         self.have = have
         self.subject = f"{role} `{have.name}`"

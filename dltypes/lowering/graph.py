@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -111,12 +111,6 @@ class Graph:
         for name in last.keys() - self.outputs:
             found[last[name]].append(name)
         return found
-
-    def walk(self) -> Iterator[Graph]:
-        yield self
-        for node in self.nodes:
-            for graph in node.graphs:
-                yield from graph.walk()
 
 
 def graph_of(proto: onnx.GraphProto, context: Context, *, with_constants: bool = True) -> Graph:
