@@ -6,7 +6,7 @@ node only when an op needs it.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any, TypeAlias
@@ -40,6 +40,14 @@ _KERNELS = {
     }.items()
     for op in ops.split()
 }
+
+
+def _operator(op: str) -> Callable[[Tensor, Operand], Tensor]:
+    return lambda x, other: apply(op, x, other)
+
+
+def _bitwise(op: str) -> Callable[[Tensor, Operand], Tensor]:
+    return lambda x, other: apply(op if x.dtype == BOOL else f"Bitwise{op}", x, other)
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,20 +122,10 @@ class Tensor:
     def noting(self, *origin: Any) -> Tensor:
         return replace(self, origin=origin)
 
-    def equals(self, other: Operand) -> Tensor:
-        return apply("Equal", self, other)
-
-    def __add__(self, other: Operand) -> Tensor:
-        return apply("Add", self, other)
-
-    def __sub__(self, other: Operand) -> Tensor:
-        return apply("Sub", self, other)
-
-    def __mul__(self, other: Operand) -> Tensor:
-        return apply("Mul", self, other)
-
-    def __truediv__(self, other: Operand) -> Tensor:
-        return apply("Div", self, other)
+    __add__, __sub__ = _operator("Add"), _operator("Sub")
+    __mul__, __truediv__ = _operator("Mul"), _operator("Div")
+    __lt__, __le__, equals = _operator("Less"), _operator("LessOrEqual"), _operator("Equal")
+    __and__, __or__, __xor__ = _bitwise("And"), _bitwise("Or"), _bitwise("Xor")
 
     def __neg__(self) -> Tensor:
         return apply("Neg", self)
@@ -135,26 +133,11 @@ class Tensor:
     def __abs__(self) -> Tensor:
         return apply("Abs", self)
 
-    def __lt__(self, other: Operand) -> Tensor:
-        return apply("Less", self, other)
-
-    def __le__(self, other: Operand) -> Tensor:
-        return apply("LessOrEqual", self, other)
-
     def __gt__(self, other: Operand) -> Tensor:
         return self.like(other) < self
 
     def __ge__(self, other: Operand) -> Tensor:
         return self.like(other) <= self
-
-    def __and__(self, other: Operand) -> Tensor:
-        return apply("And" if self.dtype == BOOL else "BitwiseAnd", self, other)
-
-    def __or__(self, other: Operand) -> Tensor:
-        return apply("Or" if self.dtype == BOOL else "BitwiseOr", self, other)
-
-    def __xor__(self, other: Operand) -> Tensor:
-        return apply("Xor" if self.dtype == BOOL else "BitwiseXor", self, other)
 
     def __invert__(self) -> Tensor:
         return apply("Not" if self.dtype == BOOL else "BitwiseNot", self)
