@@ -14,7 +14,7 @@ from jax import lax
 
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import from_array_dtype
-from dltypes.lowering.primitives import Flat, Size, Unsupported
+from dltypes.lowering.primitives import Branch, Flat, Size, Step, Unsupported
 from dltypes.lowering.program import Program
 from dltypes.protocols import Array
 
@@ -288,21 +288,13 @@ class JaxPrimitives:
         key = jax.random.fold_in(jax.random.key(0) if self._key is None else self._key, self._draws)
         return getattr(jax.random, name)(key, tuple(shape), _held(dtype))
 
-    def cond(
-        self, condition: jax.Array, branches: Sequence[Callable[[Flat], Flat]], captured: Flat
-    ) -> Flat:
+    def cond(self, condition: jax.Array, branches: Sequence[Branch], captured: Flat) -> Flat:
         traced = (partial(self._nested, True, partial(branch, captured)) for branch in branches)
         results, is_sound = lax.cond(condition, *traced)
         self._note(is_sound)
         return list(results)
 
-    def scan(
-        self,
-        body: Callable[[Flat, Flat, Flat], tuple[Flat, Flat]],
-        state: Flat,
-        sequences: Flat,
-        captured: Flat,
-    ) -> tuple[Flat, Flat]:
+    def scan(self, body: Step, state: Flat, sequences: Flat, captured: Flat) -> tuple[Flat, Flat]:
         def step(held: tuple[Flat, Any], items: Flat) -> tuple[tuple[Flat, Any], Flat]:
             (new, rows), is_sound = self._nested(held[1], partial(body, held[0], items, captured))
             return (new, is_sound), rows

@@ -12,11 +12,12 @@ import tensorflow as tf
 
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import TENSORFLOW_CODES
-from dltypes.lowering.primitives import Flat, Size
+from dltypes.lowering.primitives import Branch, Flat, Size, Step
 from dltypes.protocols import Array
 from dltypes_tensorflow import windows
 from dltypes_tensorflow.sizes import Measured, fixed, low, scalar, vector
 from dltypes_tensorflow.tensors import to_numpy
+from dltypes_tensorflow.windows import channels_first, channels_last
 
 _FUNCTIONS = {
     "isnan": tf.math.is_nan,
@@ -37,14 +38,6 @@ _HALVES = (tf.float16, tf.bfloat16)
 _MAX_BROADCAST_RANK = 5
 
 
-def _channels_last(x: tf.Tensor) -> tf.Tensor:
-    return tf.transpose(x, [0, *range(2, x.shape.rank), 1])
-
-
-def _channels_first(x: tf.Tensor) -> tf.Tensor:
-    return tf.transpose(x, [0, x.shape.rank - 1, *range(1, x.shape.rank - 1)])
-
-
 def _in_float32(compute: Callable[..., Any], *operands: Any) -> Any:
     """Where a 16-bit kernel is missing, or would keep its sums in 16 bits."""
     if operands[0].dtype not in _HALVES:
@@ -61,7 +54,7 @@ def _pool(
 ) -> tf.Tensor:
     if x.dtype != tf.float32 or len(kernel) > 3 or set(dilations) != {1}:
         return None
-    return _channels_first(pool(_channels_last(x), kernel, strides))
+    return channels_first(pool(channels_last(x), kernel, strides))
 
 
 def _shaped(x: tf.Tensor, shape: Sequence[Size]) -> tf.Tensor:
@@ -217,29 +210,21 @@ class TensorFlowPrimitives:
         dilations: Sequence[int],
         groups: int,
     ) -> tf.Tensor:
-        x = _channels_last(x)
+        x = channels_last(x)
         x = tf.pad(x, [(0, 0), *((n, n) for n in pads), (0, 0)]) if any(pads) else x
         kernel = tf.transpose(weights, [*range(2, x.shape.rank), 1, 0])
         result = _in_float32(
             partial(self._convolved, strides=strides, dilations=dilations, groups=groups), x, kernel
         )
-        return _channels_first(result + bias[0] if bias else result)
+        return channels_first(result + bias[0] if bias else result)
 
     def random(self, name: str, shape: Sequence[Size], dtype: DType) -> Any:
         return _shaped(getattr(tf.random, name)(vector(shape), dtype=dtype.to("tensorflow")), shape)
 
-    def cond(
-        self, condition: tf.Tensor, branches: Sequence[Callable[[Flat], Flat]], captured: Flat
-    ) -> Flat:
+    def cond(self, condition: tf.Tensor, branches: Sequence[Branch], captured: Flat) -> Flat:
         return list(tf.nest.flatten(tf.cond(condition, *(partial(b, captured) for b in branches))))
 
-    def scan(
-        self,
-        body: Callable[[Flat, Flat, Flat], tuple[Flat, Flat]],
-        state: Flat,
-        sequences: Flat,
-        captured: Flat,
-    ) -> tuple[Flat, Flat]:
+    def scan(self, body: Step, state: Flat, sequences: Flat, captured: Flat) -> tuple[Flat, Flat]:
         # A list needs its items' type before the loop, and LiteRT their sizes too. A trial of the
         # first step gives both, and is pruned from the graph where the sizes are fixed.
         length = tf.shape(sequences[0])[0]

@@ -1,4 +1,4 @@
-"""Convolutions and pooling, with the channels last and no padding."""
+"""Moving the channels, and convolutions and pooling with the channels last and no padding."""
 
 from __future__ import annotations
 
@@ -8,6 +8,22 @@ from functools import partial, reduce
 from typing import Any
 
 import tensorflow as tf
+
+
+def to_first(rank: int) -> tuple[int, ...]:
+    return (0, rank - 1, *range(1, rank - 1))
+
+
+def to_last(rank: int) -> tuple[int, ...]:
+    return (0, *range(2, rank), 1)
+
+
+def channels_first(x: tf.Tensor) -> tf.Tensor:
+    return tf.transpose(x, to_first(x.shape.rank))
+
+
+def channels_last(x: tf.Tensor) -> tf.Tensor:
+    return tf.transpose(x, to_last(x.shape.rank))
 
 
 def max_pool(x: Any, kernel: Sequence[int], strides: Sequence[int]) -> Any:

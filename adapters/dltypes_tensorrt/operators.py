@@ -7,22 +7,18 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from dltypes.core.dtype import DTYPES, DType
-
-
-def _named(names: str) -> frozenset[DType]:
-    return frozenset(DTYPES[name] for name in names.split())
-
+from dltypes.casting.rules import named
+from dltypes.core.dtype import DType
 
 # The parser's source has a case for each of these, though the list omits it.
 _PARSED_TOO = {
-    "Cast": _named("int8"),
-    "Clip": _named("int32 int64"),
-    "Constant": _named("int8 uint8"),
-    "CumSum": _named("int32 int64"),
-    "Equal": _named("bool"),
-    "Identity": _named("int8 uint8"),
-    "NonZero": _named("bfloat16 bool int8 int32 int64"),
+    "Cast": named("int8"),
+    "Clip": named("int32 int64"),
+    "Constant": named("int8 uint8"),
+    "CumSum": named("int32 int64"),
+    "Equal": named("bool"),
+    "Identity": named("int8 uint8"),
+    "NonZero": named("bfloat16 bool int8 int32 int64"),
 }
 # These only move elements, and the parser does not look at their dtype. The builder decides.
 MOVING_OPS = frozenset(
@@ -44,5 +40,5 @@ def operators() -> Operators:
     head, *rows = (line for line in text.splitlines() if not line.startswith("#"))
     version, first, last, dtypes = head.split(maxsplit=3)
     listed = (row.partition(" ") for row in rows)
-    ops = {op: _named(names) | _PARSED_TOO.get(op, frozenset()) for op, _, names in listed}
-    return Operators(version, range(int(first), int(last) + 1), _named(dtypes), ops)
+    ops = {op: named(names) | _PARSED_TOO.get(op, frozenset()) for op, _, names in listed}
+    return Operators(version, range(int(first), int(last) + 1), named(dtypes), ops)

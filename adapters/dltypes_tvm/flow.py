@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from tvm import relax, tirx
 
-from dltypes.lowering.primitives import Flat, Unsupported
+from dltypes.lowering.primitives import Branch, Flat, Step, Unsupported
 from dltypes.symbolic.dim import Dim, symbol
 from dltypes_tvm.builder import Value
 
@@ -48,12 +48,10 @@ def _with(flat: Flat, tensors: Sequence[Value]) -> Flat:
     return [next(rest) if isinstance(x, Value) else x for x in flat]
 
 
-def cond(
-    tvm: TVMPrimitives, condition: Value, branches: Sequence[Callable[[Flat], Flat]], captured: Flat
-) -> Flat:
+def cond(tvm: TVMPrimitives, condition: Value, branches: Sequence[Branch], captured: Flat) -> Flat:
     given = _tensors(captured)
 
-    def function(branch: Callable[[Flat], Flat]) -> _Function:
+    def function(branch: Branch) -> _Function:
         return _Function(tvm, given).define(lambda own: branch(_with(captured, own)))
 
     first, second = map(function, branches)
@@ -75,11 +73,7 @@ def loop(
 
 
 def scan(
-    tvm: TVMPrimitives,
-    body: Callable[[Flat, Flat, Flat], tuple[Flat, Flat]],
-    state: Flat,
-    sequences: Flat,
-    captured: Flat,
+    tvm: TVMPrimitives, body: Step, state: Flat, sequences: Flat, captured: Flat
 ) -> tuple[Flat, Flat]:
     """A range of steps is run as two halves, which keeps the calls shallow and the copies few."""
     given = [*state, *sequences, *_tensors(captured)]

@@ -394,11 +394,4 @@ class TVMPrimitives(Builder):
     def random(self, name: str, shape: Sequence[Dim], dtype: DType) -> Value:
         raise Unsupported("a TVM library has no random numbers")
 
-    def cond(self, condition: Value, branches: Any, captured: Flat) -> Flat:
-        return flow.cond(self, condition, branches, captured)
-
-    def scan(self, body: Any, state: Flat, sequences: Flat, captured: Flat) -> tuple[Flat, Flat]:
-        return flow.scan(self, body, state, sequences, captured)
-
-    def loop(self, body: Any, state: Flat, captured: Flat) -> Flat:
-        return flow.loop(self, body, state, captured)
+    cond, scan, loop = flow.cond, flow.scan, flow.loop

@@ -39,11 +39,8 @@ class Archive:
 
     @contextmanager
     def open(self, name: str) -> Iterator[IO[bytes]]:
-        try:
-            with self._zip.open(self._info(name)) as member:
-                yield member
-        except _ZIP_ERRORS:
-            raise damaged(f"{name} is cut short or damaged") from None
+        with _as_zip(name), self._zip.open(self._info(name)) as member:
+            yield member
 
     def head(self, name: str, size: int) -> bytes:
         """The first bytes of a member."""
@@ -98,8 +95,8 @@ def open_archive(path: Path) -> Iterator[Archive]:
 
 
 @contextmanager
-def _as_zip() -> Iterator[None]:
+def _as_zip(what: str = "the zip archive") -> Iterator[None]:
     try:
         yield
     except _ZIP_ERRORS:
-        raise damaged("the zip archive is cut short or damaged") from None
+        raise damaged(f"{what} is cut short or damaged") from None

@@ -15,6 +15,9 @@ from dltypes.protocols import Array
 
 Size: TypeAlias = Any
 Flat: TypeAlias = list[Any]
+Branch: TypeAlias = Callable[[Flat], Flat]
+# From the state, an item of each sequence and what is captured, to the new state and the results.
+Step: TypeAlias = Callable[[Flat, Flat, Flat], tuple[Flat, Flat]]
 
 
 class Unsupported(Exception):
@@ -126,18 +129,10 @@ class Primitives(Protocol):
 
     # Each of the functions that follow also takes the `captured` tensors and sizes.
 
-    def cond(
-        self, condition: Any, branches: Sequence[Callable[[Flat], Flat]], captured: Flat
-    ) -> Flat:
+    def cond(self, condition: Any, branches: Sequence[Branch], captured: Flat) -> Flat:
         """The first branch is for true."""
 
-    def scan(
-        self,
-        body: Callable[[Flat, Flat, Flat], tuple[Flat, Flat]],
-        state: Flat,
-        sequences: Flat,
-        captured: Flat,
-    ) -> tuple[Flat, Flat]:
+    def scan(self, body: Step, state: Flat, sequences: Flat, captured: Flat) -> tuple[Flat, Flat]:
         """Return the last state, and each step's results stacked along the first axis."""
 
     def loop(self, body: Callable[[Flat, Flat], Flat], state: Flat, captured: Flat) -> Flat:

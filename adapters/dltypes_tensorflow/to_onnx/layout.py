@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from dltypes_tensorflow.to_onnx.region import known
+from dltypes_tensorflow.windows import channels_first, channels_last, to_first, to_last
 
 _ELEMENTWISE = frozenset(
     """Abs Add AddN AddV2 Cast Ceil Elu Equal Erf Erfc Exp Expm1 Floor Greater GreaterEqual IsNan
@@ -20,27 +21,11 @@ _ELEMENTWISE = frozenset(
 _REDUCTIONS = ("Max", "Mean", "Min", "Sum")
 
 
-def to_first(rank: int) -> tuple[int, ...]:
-    return (0, rank - 1, *range(1, rank - 1))
-
-
-def _to_last(rank: int) -> tuple[int, ...]:
-    return (0, *range(2, rank), 1)
-
-
-def channels_first(x: tf.Tensor) -> tf.Tensor:
-    return tf.transpose(x, to_first(x.shape.rank))
-
-
-def channels_last(x: tf.Tensor) -> tf.Tensor:
-    return tf.transpose(x, _to_last(x.shape.rank))
-
-
 def kept_first(x: tf.Tensor) -> tf.Tensor | None:
     """Return the tensor with its channels first, if it is made from that."""
     if x.op.type != "Transpose" or (order := known(x.op.inputs[1])) is None or order.size < 4:
         return None
-    return x.op.inputs[0] if tuple(order) == _to_last(order.size) else None
+    return x.op.inputs[0] if tuple(order) == to_last(order.size) else None
 
 
 def with_channels_first(op: tf.Operation, *inputs: tf.Tensor) -> tf.Tensor | None:
@@ -57,12 +42,12 @@ def with_channels_first(op: tf.Operation, *inputs: tf.Tensor) -> tf.Tensor | Non
     if op.type in _ELEMENTWISE and op.outputs[0].shape.rank == rank:
         return channels_last(again(*(_aligned(each, rank) for each in inputs)))
     if op.type == "Shape":
-        return tf.gather(again(first), _to_last(rank))
+        return tf.gather(again(first), to_last(rank))
     if op.type in ("Pad", "PadV2", "MirrorPad"):
         return channels_last(again(first, tf.gather(inputs[1], to_first(rank)), *inputs[2:]))
     if op.type not in ("ConcatV2", *_REDUCTIONS) or (axes := known(inputs[-1])) is None:
         return None
-    moved = tf.constant(np.array(_to_last(rank))[axes], inputs[-1].dtype)
+    moved = tf.constant(np.array(to_last(rank))[axes], inputs[-1].dtype)
     if op.type == "ConcatV2":
         return channels_last(again(*map(channels_first, inputs[:-1]), moved))
     if op.get_attr("keep_dims"):

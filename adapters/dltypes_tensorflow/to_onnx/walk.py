@@ -15,6 +15,7 @@ from dltypes_tensorflow.to_onnx.refusals import Unsupported, for_op
 from dltypes_tensorflow.to_onnx.region import Region, typed
 from dltypes_tensorflow.to_onnx.translation import PASSING
 from dltypes_tensorflow.to_onnx.values import Call, Opaque, Weight
+from dltypes_tensorflow.windows import to_first
 
 
 def walk(
@@ -46,7 +47,7 @@ def _note_sites(call: Call, results: Sequence[Any]) -> None:
         if tf.is_tensor(x) and not x.dtype.is_complex and x.op.type != "Const":
             site = Site(call.path, number, f"{call.name}:{number}")
             if (first := layout.kept_first(x)) is not None:
-                call.region.note_site(first, site._replace(order=layout.to_first(x.shape.rank)))
+                call.region.note_site(first, site._replace(order=to_first(x.shape.rank)))
             call.region.note_site(x, site)
 
 

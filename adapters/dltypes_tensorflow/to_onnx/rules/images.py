@@ -8,10 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 from dltypes.ir.cleanup import EITHER
-from dltypes_tensorflow.to_onnx.layout import channels_first, channels_last
 from dltypes_tensorflow.to_onnx.region import current, known, onnx_op
 from dltypes_tensorflow.to_onnx.rules.table import Op, Tensor, rule, setting
 from dltypes_tensorflow.to_onnx.tensors import along, item_at, longs, number, size_of
+from dltypes_tensorflow.windows import channels_first, channels_last
 
 # TensorFlow looks a cubic's weights up in a table with this many steps between two pixels.
 _CUBIC_STEPS = 1024

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from dltypes_tensorflow.to_onnx.layout import channels_first, channels_last
 from dltypes_tensorflow.to_onnx.region import onnx_op
 from dltypes_tensorflow.to_onnx.rules.table import Op, Tensor, rule, setting
 from dltypes_tensorflow.to_onnx.tensors import along, counting, longs, rank_of, size_of
+from dltypes_tensorflow.windows import channels_first, channels_last
 
 
 @rule("BiasAdd", "BiasAddV1")

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from dltypes_tensorflow.to_onnx.layout import channels_first, channels_last
 from dltypes_tensorflow.to_onnx.refusals import Unsupported
 from dltypes_tensorflow.to_onnx.region import current, known, onnx_op
 from dltypes_tensorflow.to_onnx.rules.table import Op, Tensor, again, fixed, rule, setting
 from dltypes_tensorflow.to_onnx.tensors import item_at, longs, number, rank_of, size_of, vector_of
+from dltypes_tensorflow.windows import channels_first, channels_last
 
 _CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 
