@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -89,19 +89,24 @@ def convert_model(
     verify: bool = True,
     force: bool = False,
     trust: bool = False,
+    task: str | None = None,
+    kwargs: Mapping[str, Any] | None = None,
 ) -> Conversion:
     """Convert a model of torch, JAX, TensorFlow or ONNX to another of them, or for a runtime.
 
     `inputs` holds specs, which name the dims, or example tensors; `require` narrows the sizes;
     `data` holds real inputs to compare on. Raises ConversionError, and writes nothing, if the
     result does not match the source. With `dtype`, as much as can be computes in that, within the
-    budget of `min_cosine` and `max_error`.
+    budget of `min_cosine` and `max_error`. A Hugging Face model needs no `inputs`, and `task` picks
+    its head. `kwargs` are a torch module's arguments that are no tensors.
     """
-    from dltypes.converting.pipeline import convert
+    from dltypes.converting.conversion import convert
     from dltypes.converting.precision_options import narrowing_from
 
     tracing = with_hints(source, tracing_from(inputs, require, dynamic_shapes))
-    tracing = replace(tracing, params=params, name=signature)
+    if not isinstance(kwargs, Mapping | None):
+        raise UsageError("`kwargs` is not a dict", 'pass one such as {"use_cache": False}')
+    tracing = replace(tracing, params=params, name=signature, task=task, kwargs=kwargs)
     narrowing = narrowing_from(dtype, min_cosine, max_error, keep, cast_io, int32_inputs)
     request = Request(
         source, destination, to, tracing, data, max_error, verify, force, trust, device, narrowing

@@ -16,6 +16,7 @@ inference verify promotion lowering precision converting checking reports cli te
 __main__ __init__""".split()
 # What a layer, and each one below it, may import besides the standard library.
 LIBRARIES = {
+    "files": {"huggingface_hub"},
     "casting": {"numpy", "ml_dtypes"},
     "ir": {"onnx", "onnx_ir", "google"},
     "reports": {"click", "rich", "_typeshed"},
@@ -24,6 +25,7 @@ LIBRARIES = {
 BRIDGE = ROOT / "dltypes" / "core" / "bridge.py"
 # Keras models are traced in TensorFlow, and both it and JAX can hold StableHLO.
 SHARED = {
+    "dltypes_transformers": {"dltypes_torch"},
     "dltypes_keras": {"dltypes_tensorflow"},
     "dltypes_tensorflow": {"dltypes_stablehlo"},
     "dltypes_jax": {"dltypes_stablehlo"},

@@ -15,7 +15,7 @@ from dltypes.core.signature import Signature
 from dltypes.errors import RunError, UsageError, listing, root_cause
 from dltypes.files import read_signatures
 from dltypes.files.detect import is_torchscript
-from dltypes.protocols import Array, Feeds, Tracing
+from dltypes.protocols import Array, Feeds, Runnable, Tracing
 from dltypes_torch import graphs
 from dltypes_torch.isolation import evaluating, own_random_state, quietly, restoring
 from dltypes_torch.loading import load_program
@@ -28,7 +28,13 @@ from dltypes_torch.tracing import trace
 if TYPE_CHECKING:
     import onnx_ir as ir
 
-__all__ = ["open_file", "open_live", "to_numpy"]
+__all__ = ["EVAL_MODE", "TorchSource", "open_file", "open_live", "to_numpy"]
+
+EVAL_MODE = Finding(
+    "eval-mode",
+    "the module is in training mode, and was converted in eval mode",
+    "call .eval() on it first",
+)
 
 
 @contextmanager
@@ -57,12 +63,11 @@ def open_live(model: Any, tracing: Tracing) -> Iterator[TorchSource | ScriptSour
         # The module itself is the reference, so that a mistake in tracing shows too.
         source = TorchSource(program, signature, model, real_examples=tracing.declared is None)
         if was_training:
-            message = "the module is in training mode, and was converted in eval mode"
-            source.findings.append(Finding("eval-mode", message, "call .eval() on it first"))
+            source.findings.append(EVAL_MODE)
         yield source
 
 
-class TorchSource:
+class TorchSource(Runnable):
     def __init__(
         self, program: Any, signature: Signature, module: Any = None, real_examples: bool = True
     ) -> None:

@@ -17,7 +17,7 @@ from dltypes.core.signature import Signature, input_domain, name_anonymous_dims
 from dltypes.core.sizes import nearest_sizes, sizes_from_shapes
 from dltypes.core.spec import with_symbols
 from dltypes.core.translate import one_dtype, ranked_dims
-from dltypes.errors import RunError, SpecError, UsageError, root_cause
+from dltypes.errors import RunError, SpecError, UsageError, listing, root_cause
 from dltypes.protocols import Tracing
 from dltypes.symbolic.constraint import bounds
 from dltypes_torch.isolation import quietly, restoring
@@ -54,7 +54,7 @@ def trace(module: torch.nn.Module, tracing: Tracing) -> Any:
         )
     examples = dict(examples) if isinstance(examples, Mapping) else examples
     examples = pytree.tree_map_only(np.ndarray, lambda array: from_numpy(array, device), examples)
-    return _export(module, *_call(module, examples), tracing.dynamic_shapes)
+    return _export(module, *_call(module, examples, tracing), tracing.dynamic_shapes)
 
 
 def _as_module_takes(tensor: torch.Tensor, module: torch.nn.Module) -> Any:
@@ -63,7 +63,9 @@ def _as_module_takes(tensor: torch.Tensor, module: torch.nn.Module) -> Any:
     return tensor.to(next(weights, tensor.dtype)) if tensor.dtype == torch.float64 else tensor
 
 
-def _call(module: torch.nn.Module, examples: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def _call(
+    module: torch.nn.Module, examples: Any, tracing: Tracing
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
     parameters = inspect.signature(module.forward)
     kwargs: dict[str, Any] = {}
     if not isinstance(examples, dict):
@@ -78,6 +80,9 @@ def _call(module: torch.nn.Module, examples: Any) -> tuple[tuple[Any, ...], dict
             (),
             {k: examples[k] for k in parameters.parameters if k in examples} | examples,
         )
+    if twice := kwargs.keys() & (tracing.kwargs or {}):
+        raise UsageError(f"{listing(twice)} is in both `inputs` and `kwargs`", "leave out one")
+    kwargs |= tracing.kwargs or {}
     try:
         parameters.bind(*args, **kwargs)
     except TypeError as error:
@@ -106,7 +111,10 @@ def _export(
         cause = root_cause(error)
         hint = "make it exportable with torch.export.export, or fix the dims that it cannot vary"
         if "not a known type" in cause:
-            hint = "return only tensors; in transformers, set `config.use_cache = False`"
+            hint = (
+                "return only tensors; for a transformers model, leave out `inputs` to get its "
+                'cache as tensors, or pass kwargs={"use_cache": False}'
+            )
         raise RunError(f"torch.export cannot trace the module: {cause}", hint) from error
 
 
@@ -120,12 +128,16 @@ def _trace_from_specs(
     batch = {n: a.shape for n, a in (tracing.batch or {}).items() if n in declared.inputs}
     real = sizes_from_shapes(declared.inputs, batch)
     failure: RunError | None = None
+    tried = []
     for step in _STEPS:
         wanted = {name: step * (index % 4 + 1) for index, name in enumerate(declared.symbols)}
         # An example size of 1 would fix the dim at 1.
         sizes = nearest_sizes(wanted | {n: size for n, size in real.items() if size > 1}, domain)
         if sizes is None:
             raise SpecError("no sizes were found that meet the limits")
+        if sizes in tried:
+            continue
+        tried.append(sizes)
         examples, marks = [], torch.export.ShapesCollection()
         for port in declared.inputs.entries:
             dims = ranked_dims(with_symbols(port.spec, fixed), "tracing")
@@ -133,10 +145,10 @@ def _trace_from_specs(
             tensor = torch.empty(with_symbols(port.spec, sizes).sizes, dtype=dtype, device=device)
             dynamic = (axis for axis, dim in enumerate(dims) if not isinstance(dim, int))
             marks[tensor] = dict.fromkeys(dynamic, torch.export.Dim.DYNAMIC)
-            examples.append((_nested_path(port.path), tensor))
+            examples.append((nested_path(port.path), tensor))
         tree = nest(examples)
         by_name = all(port.named for port in declared.inputs.entries)
-        args, kwargs = _call(module, tree if by_name else list(tree.values()))
+        args, kwargs = _call(module, tree if by_name else list(tree.values()), tracing)
         try:
             return _export(module, args, kwargs, marks)
         except RunError as error:
@@ -145,7 +157,7 @@ def _trace_from_specs(
     raise failure
 
 
-def _nested_path(path: tuple[str | int, ...]) -> tuple[str | int, ...]:
+def nested_path(path: tuple[str | int, ...]) -> tuple[str | int, ...]:
     """No parameter has a dot in its name, so `past.0` is the first item of `past`."""
     parts = (part for key in path for part in str(key).split("."))
     return tuple(int(part) if part.isdecimal() else part for part in parts)

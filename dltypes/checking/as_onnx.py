@@ -27,7 +27,7 @@ def export_on_demand(source: Any, signature: Signature, trust: bool, stack: Exit
 
     @cache
     def export() -> tuple[Path, Proof] | Finding:
-        from dltypes.converting.pipeline import convert
+        from dltypes.converting.conversion import convert
 
         path = stack.enter_context(temporary_folder()) / "model.onnx"
         tracing = with_hints(source, Tracing(name=signature.name))

@@ -23,6 +23,7 @@ from dltypes.core.signature import (
     without_unused_names,
 )
 from dltypes.errors import UsageError, did_you_mean, listing
+from dltypes.files import hub
 from dltypes.inference.analysis import Need, Site
 from dltypes.inference.limits import Limit, limits_of, undeclared
 from dltypes.inference.proof import missing_weights, prove_graph
@@ -42,6 +43,7 @@ class Options:
 
 def real_signatures(model: Any) -> list[Signature]:
     """With the limits and the outputs that its graph has, where that can be read."""
+    model = hub.local(model)
     signatures = all_signatures(model)
     proof = prove_graph(model, name_anonymous_dims(signatures[0]))
     return signatures if proof is None else [without_unused_names(proof.signature)]
@@ -49,6 +51,10 @@ def real_signatures(model: Any) -> list[Signature]:
 
 def check_against(model: Any, expected: Sequence[Signature] | None, options: Options) -> Report:
     """`expected` is the contract, or every signature of the older model."""
+    if hub.address_of(model):
+        report = check_against(hub.local(model), expected, options)
+        findings = tuple(replace(each, file=model) for each in report.findings)
+        return Report(findings, tuple(replace(each, file=model) for each in report.models))
     signatures = all_signatures(model)
     file = formats.label(model)
     if file is not None and signatures[0].format == "contract":

@@ -22,7 +22,7 @@ def refusals(
     source: Any, proof: Proof, contract: Signature | None, data: Any, to: str
 ) -> list[Finding]:
     """Convert an ONNX model for the contract's sizes and, where it can be, run the result."""
-    from dltypes.converting.pipeline import convert
+    from dltypes.converting.conversion import convert
     from dltypes.converting.request import Request
     from dltypes.converting.targets import named_target
     from dltypes.lowering.custom import lowerings_for

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dltypes.cli.interface import print_interface
+from dltypes.cli.live import live_model, names_live_model
 from dltypes.cli.options import format_option, report_option, specs_by_name, trust_option
 from dltypes.cli.output import (
     FOUND_PROBLEMS,
@@ -21,17 +22,20 @@ from dltypes.cli.output import (
 )
 from dltypes.cli.page import page_of
 from dltypes.cli.precision import print_precision
+from dltypes.converting.targets import names_graph
 from dltypes.core.dtype_names import parse_dtype
 from dltypes.core.finding import ConversionError, Report
 from dltypes.core.text import plain
 from dltypes.errors import UsageError, listing
-from dltypes.files.detect import identify_checkpoint
+from dltypes.files import hub
+from dltypes.files.detect import identify_checkpoint, is_pretrained_folder
 
 if TYPE_CHECKING:
     from dltypes.casting.weights import Summary
     from dltypes.converting.request import Conversion
 
 _MODEL_OPTIONS = {
+    "task": "--task",
     "inputs": "--input",
     "require": "--require",
     "data": "--data",
@@ -58,6 +62,7 @@ class _Result:
 @click.argument("source")
 @click.argument("destination")
 @click.option("--to", metavar="FORMAT", help="The target format, if the suffix does not say.")
+@click.option("--task", metavar="TASK", help="Hugging Face model: what it is for.")
 @click.option(
     "--input",
     "inputs",
@@ -90,9 +95,15 @@ class _Result:
 def command(source: str, destination: str, output_format: str, **options: Any) -> None:
     """Convert a model among torch, JAX, TensorFlow and ONNX or for a runtime, or convert weights.
 
-    Nothing is written if the result differs from its source by more than is allowed.
+    SOURCE is a file, a folder, hf://ORG/NAME[@REVISION][/PATH], or the MODULE:NAME of a live
+    model, which imports MODULE. Nothing is written if the result differs from its source by more
+    than is allowed.
     """
-    checkpoint = identify_checkpoint(Path(source))
+    is_live = names_live_model(source)
+    wants_graph = names_graph(options["to"], destination)
+    checkpoint = None
+    if not is_live and not (wants_graph and _has_a_config(source)):
+        checkpoint = identify_checkpoint(Path(local := hub.local(source)))
     for name, flag in (_MODEL_OPTIONS if checkpoint else _WEIGHT_OPTIONS).items():
         if options[name] not in (None, ()):
             kind = "only weights" if checkpoint else "a model with a graph"
@@ -103,9 +114,10 @@ def command(source: str, destination: str, output_format: str, **options: Any) -
         try:
             with showing_progress():
                 if checkpoint:
-                    result = _convert_weights(source, checkpoint, destination, options)
+                    result = _convert_weights(local, checkpoint, destination, options)
                 else:
-                    result = _convert_model(source, destination, options)
+                    model = live_model(source) if is_live else source
+                    result = _convert_model(model, destination, options)
         except ConversionError as error:
             line = f"{click.style('refused', 'red', bold=True)} {plain(destination)}: not written"
             result = _Result(error.report, {}, lambda: click.echo(line))
@@ -121,22 +133,28 @@ def command(source: str, destination: str, output_format: str, **options: Any) -
     raise SystemExit(0 if result.report.ok else FOUND_PROBLEMS)
 
 
-def _convert_model(source: str, destination: str, options: dict[str, Any]) -> _Result:
-    from dltypes.converting.pipeline import convert
+def _has_a_config(source: str) -> bool:
+    """Or may have one, which is not worth a download before the request has been checked."""
+    return hub.address_of(source) is not None or is_pretrained_folder(Path(source))
+
+
+def _convert_model(source: Any, destination: str, options: dict[str, Any]) -> _Result:
+    from dltypes.converting.conversion import convert_graphs, joined
     from dltypes.converting.precision_options import narrowing_from
     from dltypes.converting.request import Request
-    from dltypes.inference.signatures import tracing_from
+    from dltypes.inference.signatures import tracing_from, with_hints
 
     tracing = tracing_from(specs_by_name(options["inputs"]) or None, options["require"], None)
     shared = {key: options[key] for key in ("to", "data", "max_error", "force", "trust", "device")}
-    tracing = replace(tracing, name=options["signature"])
+    tracing = replace(with_hints(source, tracing), name=options["signature"], task=options["task"])
     budget = options["min_cosine"], options["max_error"]
     interface = bool(options["cast_io"]), bool(options["int32_inputs"])
     narrowing = narrowing_from(options["dtype"], *budget, options["keep"], *interface)
     request = Request(source, destination, tracing=tracing, narrowing=narrowing, **shared)
-    conversion = convert(request, load=False)
+    conversions = convert_graphs(request, load=False)
+    conversion = joined(conversions)
     fields = {"signature": conversion.signature.to_dict()}
-    return _Result(conversion.report, fields, lambda: _print_model(conversion))
+    return _Result(conversion.report, fields, lambda: _print_models(conversions))
 
 
 def _convert_weights(
@@ -156,6 +174,13 @@ def _convert_weights(
 
 def _print_written(destination: object, remark: str) -> None:
     click.echo(f"{click.style('wrote', 'green', bold=True)} {plain(destination)}: {remark}")
+
+
+def _print_models(conversions: list[Conversion]) -> None:
+    for index, conversion in enumerate(conversions):
+        if index:
+            click.echo()
+        _print_model(conversion)
 
 
 def _print_model(conversion: Conversion) -> None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dltypes.converting.exporter import Exporter
+from dltypes.converting.pretrained import FRAMEWORK, source_of
 from dltypes.converting.state import State
 from dltypes.converting.traced_limits import doubtful_limits, without_needless_limits
 from dltypes.converting.verifying import graph_verification
@@ -13,7 +14,9 @@ from dltypes.core.finding import Finding
 from dltypes.core.signature import limits_on_inputs, worth_stating
 from dltypes.errors import listing
 from dltypes.inference.limits import undeclared
-from dltypes.symbolic.constraint import Constraint, describe, simple_bound
+from dltypes.symbolic.constraint import Constraint, at_least, describe, simple_bound
+from dltypes.symbolic.dim import symbol
+from dltypes.symbolic.simplify import implies
 from dltypes.system.progress import progress
 
 
@@ -21,11 +24,14 @@ def export(state: State) -> None:
     job = state.job
     progress("loading the model")
     if isinstance(job.source, Path):
-        state.exporter = state.workers.source.host(Exporter, replace(job, data=None))
-        state.source_scope.callback(state.workers.source.close)
+        worker = state.workers.source
+        state.exporter = worker.host(Exporter, replace(job, data=None))
+        state.source_scope.callback(worker.release if job.keeps_source else worker.close)
     else:
         state.exporter = Exporter(job, state.source_scope)
     state.reference = state.exporter.source
+    if job.framework == FRAMEWORK:
+        state.has_doubtful_dims = source_of(state).has_doubtful_dims()
     state.signature, findings = state.exporter.export()
     state.report(findings)
     path, weights_name = state.first_file()
@@ -65,4 +71,7 @@ def _limits(state: State) -> list[Constraint]:
     signature, trials = state.signature, state.trials
     assumed = limits_on_inputs(signature, signature.assumed)
     standing = [limit for limit in assumed if all(limit.holds(trial.sizes) for trial in trials)]
-    return worth_stating([*limits_on_inputs(signature, signature.constraints), *standing])
+    limits = worth_stating([*limits_on_inputs(signature, signature.constraints), *standing])
+    # The tracer also keeps claims about strides, such as `min(3*n, n) == n`, that always hold.
+    sizes = [at_least(symbol(name), 0) for name in signature.symbols]
+    return [limit for limit in limits if simple_bound(limit) or not implies(sizes, limit)]

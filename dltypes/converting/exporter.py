@@ -27,6 +27,9 @@ class Exporter:
             else adapter.open_live(job.source, job.tracing)
         )
 
+    def is_eager(self) -> bool:
+        return self.source.is_eager
+
     def export(self) -> tuple[Signature, list[Finding]]:
         from dltypes.ir.interface import conform
         from dltypes.ir.workarounds import apply_workarounds

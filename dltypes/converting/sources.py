@@ -13,21 +13,39 @@ from dltypes.core.declare import declare
 from dltypes.core.signature import name_anonymous_dims
 from dltypes.errors import UsageError, listing
 from dltypes.files import read_signatures
-from dltypes.files.detect import identify, is_torchscript
+from dltypes.files.detect import identify, is_pretrained_folder, is_torchscript
 from dltypes.formats.torch.screen import screen
 from dltypes.protocols import Feeds, Tracing, registry
 from dltypes.verify.data import sources
 from dltypes.verify.samples import as_saved, split
 
 _SOURCES = (
-    "dltypes converts ONNX, .pt2, JAX exports, SavedModel and .keras, and live models of those "
-    "frameworks"
+    "dltypes converts ONNX, .pt2, JAX exports, SavedModel, .keras and Hugging Face models, and "
+    "live models of those frameworks"
 )
+
+
+def is_pretrained(request: Request) -> bool:
+    """A live transformers model is traced like any module if the caller says what it takes."""
+    source, tracing = request.source, request.tracing
+    if (file := formats.label(source)) is not None:
+        return is_pretrained_folder(Path(file))
+    is_open = tracing.declared is None and tracing.examples is None
+    is_asked = is_open or tracing.task is not None or tracing.name is not None
+    owners = registry.owners(source, "pretrained")
+    return is_asked and any(registry.adapter(o).pretrained().is_model(source) for o in owners)
 
 
 def check_source(request: Request, file: str | None) -> tuple[str, Tracing]:
     """Refuse what can be refused without loading a framework, and name the source's."""
     tracing = request.tracing
+    if tracing.task is not None:
+        hint = "leave it out, or name a folder with a config.json or an hf://ORG/NAME"
+        raise UsageError("only a Hugging Face model has a task", hint)
+    if tracing.kwargs and (file is not None or not _takes_kwargs(request.source)):
+        raise UsageError(
+            "`kwargs` are for a torch module that is yet to be traced", "leave them out"
+        )
     if file is None:
         framework = _owner(request.source)
         if request.data is None:
@@ -59,6 +77,11 @@ def check_source(request: Request, file: str | None) -> tuple[str, Tracing]:
     if request.data is not None:
         split(request.data, signature)[0].load()
     return adapter.name, tracing
+
+
+def _takes_kwargs(model: Any) -> bool:
+    is_traced = hasattr(model, "graph_signature") or hasattr(model, "inlined_graph")
+    return _owner(model) == "torch" and not is_traced
 
 
 def _example(data: Any, framework: str, tracing: Tracing) -> Feeds | None:

@@ -52,6 +52,8 @@ class Job:
     narrowing: Narrowing | None
     # Whether the result is wanted as a live model too.
     load: bool
+    # Whether the source's worker has another graph to export after this one.
+    keeps_source: bool = False
 
     @property
     def runs_graph(self) -> bool:
@@ -72,9 +74,9 @@ class Job:
 class Workers:
     """The four child processes that a conversion may use. Each starts when it is first needed."""
 
-    def __init__(self, job: Job, stack: ExitStack) -> None:
+    def __init__(self, job: Job, stack: ExitStack, source: Worker | None) -> None:
         target = job.target
-        self.source = stack.enter_context(Worker(job.framework))
+        self.source = source or stack.enter_context(Worker(job.framework))
         self.runtime = stack.enter_context(Worker("ONNX Runtime"))
         self.builder = stack.enter_context(Worker(target.runtime or target.framework or ""))
         # A written file is run by a process that did not make it.
@@ -106,10 +108,12 @@ class State:
     # The signature of the result, which is what the caller is told.
     result_signature: Signature
 
-    def __init__(self, job: Job, stack: ExitStack, proof: Proof | None = None) -> None:
+    def __init__(
+        self, job: Job, stack: ExitStack, proof: Proof | None = None, source: Worker | None = None
+    ) -> None:
         self.job, self._proof = job, proof
         self.folder = stack.enter_context(job.scratch_folder())
-        self.workers = Workers(job, stack)
+        self.workers = Workers(job, stack, source)
         # Closing this ends the use of the source model.
         self.source_scope = stack.enter_context(ExitStack())
         self.findings: list[Finding] = []
@@ -119,6 +123,8 @@ class State:
         self.precision: Precision | None = None
         # Of the target's own run, where there is a budget.
         self.fidelity: Fidelity | None = None
+        # Whether the source would try again with some of its dims fixed.
+        self.has_doubtful_dims = False
         self.model: Any = None
         self.params: Any = None
 
@@ -135,7 +141,7 @@ class State:
     @property
     def is_eager(self) -> bool:
         """Whether the reference is a live module's own code, which tracing did not bind."""
-        return not isinstance(self.job.source, Path) and self.exporter.source.is_eager
+        return self.exporter.is_eager()
 
     def set_graph(self, path: Path, proof: Proof | None = None) -> None:
         self.graph, self._proof = path, proof

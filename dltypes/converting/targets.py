@@ -24,6 +24,14 @@ def _choices() -> str:
     return f"pass --to with one of onnx, {', '.join(others)}"
 
 
+def names_graph(to: str | None, destination: str) -> bool:
+    """Whether it is a model that is asked for, and not weights. `torch` can be either."""
+    suffix = Path(destination).suffix.lower()
+    if suffix and any(target.suffix == suffix for target in registry.targets()):
+        return not names_folder(destination) or to is not None
+    return to != "torch" and any(to in (t.name, *t.aliases) for t in registry.targets())
+
+
 def find_target(to: str | None, destination: str | os.PathLike[str] | None) -> Target:
     if destination is not None and names_folder(destination):
         if not os.fspath(destination):

@@ -40,6 +40,8 @@ def _is_doubtful(limit: Constraint, tracing: Tracing) -> bool:
         return any(_is_doubtful(part, tracing) for part in limit.parts)
     if limit.relation != ">=":
         return limit.relation == "!="
+    if (simple_bound(limit) or ())[1:] == (0, None):  # It only lets a dim be empty.
+        return False
     # With `dynamic_shapes`, a minimum may be the caller's own.
     is_callers = tracing.dynamic_shapes is not None and simple_bound(limit) is not None
     return not is_callers and all(n > 0 for term, n in limit.expr.terms.items() if term)

@@ -43,7 +43,7 @@ class Destination:
     marker: str | None = None
     # Whether the user named the folder that `path` is in, which is then made if need be.
     in_folder: bool = False
-    # Other names under which a loader looks for the same model, so that they are replaced too.
+    # Other names under which a loader looks for the same model or its parts. They are replaced too.
     alternatives: Sequence[Path] = ()
 
     def check(self) -> None:
@@ -113,7 +113,7 @@ class Destination:
         if not self.force:
             return []
         if self.marker:
-            return own_files(self.path)
+            return [*own_files(self.path), *self.alternatives]
         folder, models = self.path.parent, (self.path, *self.alternatives)
         # The side files of a link belong to the model that it leads to.
         named = [

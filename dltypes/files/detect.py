@@ -156,3 +156,10 @@ def _has_torch_shards(index: Path) -> bool:
     except (FileError, OSError) as error:  # The reader reports any other fault, with its shard.
         return isinstance(error, PickledWeights)
     return False
+
+
+def is_pretrained_folder(path: Path) -> bool:
+    """As transformers saves a model. An unpacked .keras model has a config too."""
+    with reading(path):
+        others = (path / name for name in ("saved_model.pb", "model.weights.h5"))
+        return (path / "config.json").is_file() and not any(file.exists() for file in others)

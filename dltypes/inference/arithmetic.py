@@ -15,7 +15,7 @@ from typing import Any
 
 from dltypes.core.dtype import DType
 from dltypes.inference.node import Node
-from dltypes.inference.values import Ratio
+from dltypes.inference.values import Guarded, Ratio
 from dltypes.symbolic.constraint import (
     FALSE,
     TRUE,
@@ -73,7 +73,10 @@ _ON_BOOLS: dict[str, Callable[..., Constraint]] = {
 def compute(node: Node, op: str, items: tuple[Any, ...], dtype: DType) -> Any:
     if all(isinstance(item, int | Expr) for item in items):
         return _fitted(_on_integers(node, op, *items), dtype)
-    if all(isinstance(item, Comparison | Junction) for item in items):
+    known = [item for item in items if isinstance(item, Comparison | Junction)]
+    if op == "And" and len(known) == 1 and any(x and x.from_data for x in node.inputs):
+        return Guarded(known[0])
+    if len(known) == len(items):
         # Each `Xor` in a chain doubles the size.
         size = sum(1 for item in items for _ in comparisons_in(item))
         return _ON_BOOLS[op](*items) if op in _ON_BOOLS and size <= _MAX_COMPARISONS else None

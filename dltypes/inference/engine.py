@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from dltypes.core.dtype import DTYPES
 from dltypes.core.finding import Finding
-from dltypes.core.signature import Signature
+from dltypes.core.signature import Signature, limits_on_inputs
 from dltypes.core.spec import TensorSpec, map_dims
 from dltypes.formats.onnx import graph as onnx_graph
 from dltypes.formats.onnx import schemas
@@ -35,11 +35,12 @@ def analyse(model: Model, signature: Signature, domain: Sequence[Constraint]) ->
     allowance.nodes = (allowance.forks + 2) * count + _FORKED_NODES
     needs: dict[Need, None] = {}
     resolved: dict[object, bool] = {}
+    recorded = limits_on_inputs(signature, signature.assumed)
     cases, is_random = [], False
     paths: list[list[tuple[Constraint, bool]]] = [[]]
     while paths:
         path = paths.pop()
-        walk = Walk(model, Facts(signature.symbols, domain, allowance, path), problems)
+        walk = Walk(model, Facts(signature.symbols, domain, allowance, path), problems, recorded)
         scope = Scope({n: _input(s, walk.facts) for n, s in signature.inputs.items()}, model.opsets)
         outputs = walk.run_graph(model.graph, scope)
         taken = walk.facts.path

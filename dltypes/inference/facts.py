@@ -80,6 +80,8 @@ class Facts:
         self.equalities: dict[str, Dim] = {}
         # The symbols that stand for a size which inference lost track of.
         self.lost: set[str] = set()
+        # For a size that an If gives, what it is after each branch.
+        self.alternatives: dict[str, tuple[Dim, Dim]] = {}
         self._order = {name: index for index, name in enumerate(inputs)}
         self._about: dict[str, tuple[Constraint, ...]] = {}
         self._ranges: dict[str, Interval] = dict.fromkeys(inputs, (0, math.inf))

@@ -16,7 +16,7 @@ from dltypes.core.signature import Signature
 from dltypes.core.spec import TensorSpec
 from dltypes.errors import DLTypesError, UsageError
 from dltypes.exchange.specs import as_spec, is_tensor, spec_of
-from dltypes.files import read_signatures
+from dltypes.files import hub, read_signatures
 from dltypes.files.detect import is_document
 from dltypes.formats.contract import read_document
 from dltypes.formats.safetensors import weights_signature
@@ -30,6 +30,7 @@ def all_signatures(model: Any, tracing: Tracing | None = None) -> list[Signature
     if isinstance(model, Signature):
         return [model]
     if isinstance(model, str | os.PathLike):
+        model = hub.local(model)
         if is_document(Path(model)):
             return [read_document(Path(model))]
         return read_signatures(model)

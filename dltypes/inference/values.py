@@ -12,7 +12,7 @@ from dltypes.core.dtype import DType
 from dltypes.core.spec import TensorSpec, tensor_spec
 from dltypes.formats.onnx.graph import Node
 from dltypes.formats.onnx.tensor import MAX_ITEMS, Tensor
-from dltypes.symbolic.constraint import FALSE, TRUE
+from dltypes.symbolic.constraint import FALSE, TRUE, Constraint
 from dltypes.symbolic.dim import Dim, Expr, product, substitute, symbols_of
 
 Shape: TypeAlias = tuple[Dim, ...]
@@ -32,6 +32,16 @@ class Opaque:
 
     def __repr__(self) -> str:
         return "?"
+
+
+class Guarded(Opaque):
+    """A bool that values decide, and that is false unless `condition` holds."""
+
+    __slots__ = ("condition",)
+
+    def __init__(self, condition: Constraint) -> None:
+        super().__init__(from_data=True)
+        self.condition = condition
 
 
 class Ratio(NamedTuple):

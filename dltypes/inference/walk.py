@@ -29,8 +29,9 @@ from dltypes.symbolic.constraint import (
     conjuncts,
     negate,
     simple_bound,
+    substituted,
 )
-from dltypes.symbolic.simplify import simplest
+from dltypes.symbolic.simplify import implies, simplest
 
 _MAX_NEEDS = 40
 # Each layer of a stack may raise a minimum, which costs the solver little.
@@ -53,8 +54,12 @@ class Scope:
 
 
 class Walk:
-    def __init__(self, model: Model, facts: Facts, problems: Problems) -> None:
+    def __init__(
+        self, model: Model, facts: Facts, problems: Problems, declared: Sequence[Constraint] = ()
+    ) -> None:
+        """`declared` are the limits that the file records."""
         self.model, self.facts, self.problems = model, facts, problems
+        self._declared = declared
         self.needs: list[Need] = []
         self.ordinary: dict[Constraint, None] = {}
         self.has_failed = False
@@ -118,7 +123,9 @@ class Walk:
             if facts.holds(negate(part)):
                 self._record(node, FALSE, reason)
                 raise Fails
-            if not part.symbols <= facts.inputs:
+            if cases := self._on_either_branch(part):
+                self.need(node, all_of(cases), reason)
+            elif not part.symbols <= facts.inputs:
                 self.doubt(node, None if facts.lost.isdisjoint(part.symbols) else "")
             elif self._is_spent(part):
                 self.doubt(node, "the solver ran out of its budget")
@@ -127,6 +134,20 @@ class Walk:
                     part = simplest(part, facts.known)
                 self._record(node, part, reason)
             facts.assume(part)
+
+    def _on_either_branch(self, part: Constraint) -> list[Constraint]:
+        """What it means after each branch of an If, if the recorded limits cover both.
+
+        Otherwise the caller may well pick the branch by the sizes, and no limit follows.
+        """
+        facts = self.facts
+        open_sizes = part.symbols - facts.inputs
+        if len(open_sizes) != 1 or (name := min(open_sizes)) not in facts.alternatives:
+            return []
+        cases = [substituted(part, {name: size}) for size in facts.alternatives[name]]
+        given = [*facts.known, *self._declared]
+        is_covered = all(case.symbols <= facts.inputs and implies(given, case) for case in cases)
+        return cases if is_covered else []
 
     def doubt(self, node: Node, reason: str | None) -> None:
         """Something is left unchecked. With no reason, it is because values decide."""

@@ -122,6 +122,7 @@ class Manifest:
     models: Part[on_models.ModelAdapter] = _ABSENT
     state_dicts: Part[on_models.StateDictFiles] = _ABSENT
     sources: Part[on_models.SourceAdapter] = _ABSENT
+    pretrained: Part[on_models.PretrainedModels] = _ABSENT
     builder: Part[on_models.Builder] = _ABSENT
     compiler: Part[on_models.Compiler] = _ABSENT
     quantizer: Part[on_models.Quantizer] = _ABSENT

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from dltypes.core.device import Device
 from dltypes.core.dtype import DType
@@ -56,6 +56,26 @@ class Tracing:
     params: Any = None
     # Which of a model's several signatures.
     name: str | None = None
+    # The arguments that are no tensors.
+    kwargs: Mapping[str, Any] | None = None
+    # Of a Hugging Face model: its task, and whether pictures and audio get its processor's size.
+    task: str | None = None
+    usual_sizes: bool = False
+
+
+class Step(NamedTuple):
+    """One call. `expected` is its first output, where the source has its own way to get that."""
+
+    feeds: Feeds
+    expected: Array | None
+
+
+class Usage(NamedTuple):
+    """Calls in a row. `carried` names, for some inputs, the output of the call before."""
+
+    name: str
+    steps: Sequence[Step]
+    carried: Mapping[str, str]
 
 
 class Runnable(Protocol):
@@ -75,6 +95,14 @@ class Runnable(Protocol):
     def sorts_unstably(self) -> bool:
         """Whether it may return indices that depend on the order of equal values."""
         return False
+
+    def states(self) -> Feeds:
+        """Real values of the inputs that only the model itself makes, such as a KV cache."""
+        return {}
+
+    def usages(self) -> Sequence[Usage]:
+        """How it is really called, where that is known. Raises RunError."""
+        return ()
 
     def run(self, feeds: Feeds, /) -> list[Array]:
         """The outputs in signature order. Raises RunError."""
@@ -101,6 +129,37 @@ class SourceModel(Runnable, Protocol):
 
     def export_onnx(self) -> Any:
         """An `onnx_ir.Model` with inputs and outputs in signature order. Raises RunError."""
+
+
+class PretrainedSource(SourceModel, Protocol):
+    """One graph of a Hugging Face model."""
+
+    def has_doubtful_dims(self) -> bool:
+        """Whether `usual_sizes` would fix some."""
+
+    def prompt(self) -> Signature | None:
+        """For a decoder, the inputs from which the others follow. Only the first is needed."""
+
+    def step_from(self, prompt: Feeds, is_first: bool, /) -> Feeds:
+        """All the inputs of a first step, or of a later one with its cache."""
+
+
+class PretrainedModels(Protocol):
+    """Models that say themselves what they take. A source is a folder or a live model."""
+
+    def is_model(self, model: Any) -> bool: ...
+
+    def graphs(self, source: Any, trust: bool, tracing: Tracing) -> list[Tracing]:
+        """How to trace each graph that it becomes, under the name of that graph's file."""
+
+    def save_config(self, model: Any, folder: Path) -> Path | None:
+        """Write a live model's config. Returns the folder that it was loaded from, if any."""
+
+
+def fixed_size(signature: Signature, cause: str) -> Finding:
+    name, spec = next(iter(signature.inputs.items()))
+    message = f"`{name}` is fixed at {spec}, since its size cannot be left free: {cause}"
+    return Finding("fixed-size", message, "for another size, pass --input")
 
 
 class ModelAdapter(Protocol):

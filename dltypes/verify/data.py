@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,14 @@ _SUFFIXES = (".npz", ".safetensors")
 _KINDS = {"bool": "exact", "integer": "exact", "floating": "real", "complex": "complex"}
 
 
+@dataclass(frozen=True)
+class Labelled:
+    """A scratch file that messages name after the samples that it was made from."""
+
+    name: str
+    file: Path
+
+
 def batches(data: Any) -> Iterator[tuple[str, Feeds]]:
     """Each batch with a name for messages. One is in memory at a time."""
     if isinstance(data, list) and data and all(hasattr(item, "label") for item in data):
@@ -38,6 +47,8 @@ def sources(data: Any) -> Iterator[tuple[str, Mapping[str, Column]]]:
     """Each dict or file, with its arrays not yet read."""
     if isinstance(data, Mapping):
         yield "`data`", {name: _as_column(name, value) for name, value in data.items()}
+    elif isinstance(data, Labelled):
+        yield data.name, columns_of(data.file)
     elif isinstance(data, str | os.PathLike):
         if not (files := data_files(data)):
             raise FileError(

@@ -69,9 +69,13 @@ class InputGenerator:
         self._source = source
         self._rows = {**(dataflow.tables if dataflow else {}), **source.index_limits()}
         self._real = real or {}
+        # A model is chaotic on a made-up cache, and a match there shows little.
+        self._states = source.states()
         # Without a graph to read, any input may decide how much is allocated.
         self._free = (
-            set(self._inputs) - dataflow.structural - set(self._rows) if dataflow else set()
+            set(self._inputs) - dataflow.structural - {*self._rows, *self._states}
+            if dataflow
+            else set()
         )
         self.samples = real or source.samples()
         self._random = np.random.default_rng(0)
@@ -154,6 +158,8 @@ class InputGenerator:
 
     def _values(self, name: str, dtype: DType, shape: tuple[int, ...], style: Style) -> Array:
         sample = self._sample(name)
+        if name in self._states:
+            return _resized(self._states[name], shape)
         if name in dict(style.constant):
             return np.full(shape, dict(style.constant)[name])
         if self._is_mask(name, dtype):

@@ -9,9 +9,10 @@ from typing import Any
 from dltypes.core.finding import Finding, Trial
 from dltypes.core.signature import Signature, input_domain
 from dltypes.core.sizes import sizes_from_shapes
-from dltypes.errors import RunError, listing
+from dltypes.errors import RunError, UsageError, listing
 from dltypes.exchange.specs import spec_of
 from dltypes.protocols import Array, Feeds, Runnable
+from dltypes.protocols.models import Usage
 from dltypes.symbolic.constraint import Constraint, all_of, unequal
 from dltypes.symbolic.dim import symbol
 from dltypes.symbolic.solve import is_impossible
@@ -26,6 +27,7 @@ from dltypes.verify.inputs import InputGenerator, Style, is_all_nan
 from dltypes.verify.judge import Judge, Mismatch, Run
 from dltypes.verify.noise import Perturbable
 from dltypes.verify.plan import Case, Planner
+from dltypes.verify.usage import compare_step
 
 Sizes = Mapping[str, int]
 
@@ -56,7 +58,7 @@ class Verification:
         budgeted: Budgeted | None = None,
     ) -> None:
         self.source, self.signature, self.result = source, signature, result
-        self.budgeted = budgeted
+        self.budgeted, self._max_error = budgeted, max_error
         self.generator = InputGenerator(signature, source, None, result.dataflow)
         self.judge = Judge(source, result.run, result.dataflow, max_error, budgeted)
         self.trials: list[Trial] = []
@@ -93,7 +95,7 @@ class Verification:
             return [Finding("run-failed", message, refusal.hint or _PASS_DATA, blames_source=True)]
         if self.budgeted:
             return [*self.budgeted.findings(), *self._untested(refusals), *self._doubts()]
-        if failure := self._on_edge_values():
+        if failure := self._as_used() or self._on_edge_values():
             return [failure]
         return [*self._untested(refusals), *_not_run(planner, required), *self._doubts()]
 
@@ -132,6 +134,46 @@ class Verification:
                 return _at(Finding("no-reference", message, hint), sizes, feeds)
             if failure := self._trial(sizes, feeds, expected, label):
                 return failure
+        return None
+
+    def _as_used(self) -> Finding | None:
+        try:
+            usages = self.source.usages()
+        except RunError as error:
+            message = f"the source model fails as it is usually run: {error.message}"
+            return Finding("run-failed", message, _PASS_DATA, blames_source=True)
+        return next(filter(None, map(self._in_a_row, usages)), None)
+
+    def _in_a_row(self, usage: Usage) -> Finding | None:
+        """As far as the steps are within the limits."""
+        carried: Feeds = {}
+        for number, step in enumerate(usage.steps, 1):
+            try:
+                feeds, sizes = fit(usage.name, {**step.feeds, **carried}, self.signature)
+            except UsageError:
+                break
+            if not all(limit.holds(sizes) for limit in self.result.limits):
+                break
+            if step.expected is None:
+                is_new = all(trial.sizes != sizes for trial in self.trials)
+                return self._trial(sizes, feeds, self.source.run(feeds)) if is_new else None
+            values = f"step {number} of {usage.name}"
+            where, names = f"{_sizes_text(sizes)} in {values}", list(self.signature.outputs)
+            progress(f"comparing with the source{where}")
+            self.last_feeds, result = feeds, self.result
+            try:
+                actual = dict(zip(names, result.run(feeds), strict=True))
+            except RunError as error:
+                return _at(_failure(error, where), sizes, feeds)
+            precision = result.dataflow.coarsest_float, self._max_error
+            pair = step.expected, actual[names[0]]
+            difference = compare_step(*pair, feeds, self.source, result.graph, *precision)
+            if difference.problem:
+                message = f"output `{names[0]}`{where} {difference.problem}"
+                hint = 'convert it with no cache: pass kwargs={"use_cache": False} to convert_model'
+                return _at(Finding("output-mismatch", message, hint, names[0]), sizes, feeds)
+            self.trials.append(Trial(sizes, difference.error, None, values))
+            carried = {name: actual[output] for name, output in usage.carried.items()}
         return None
 
     def _on_edge_values(self) -> Finding | None:
@@ -195,9 +237,7 @@ class Verification:
         try:
             actual = self.result.run(feeds)
         except RunError as error:
-            debug.show_traceback(error)
-            message = f"the converted model fails{where}: {error.message}"
-            return Finding("run-failed", message, error.hint or "change the op that it names")
+            return _failure(error, where)
         names, result = list(self.signature.outputs), self.result
         run = Run(names, feeds, expected, actual, is_real, style, result.may_narrow)
         outcome = self.judge.compare(run, result.graph, lambda: self.generator.untied(sizes))
@@ -243,6 +283,12 @@ class Verification:
 
     def _doubts(self) -> Iterator[Finding]:
         return self.judge.doubts(self.signature.outputs)
+
+
+def _failure(error: RunError, where: str) -> Finding:
+    debug.show_traceback(error)
+    message = f"the converted model fails{where}: {error.message}"
+    return Finding("run-failed", message, error.hint or "change the op that it names")
 
 
 def _not_run(planner: Planner, required: Sequence[Constraint]) -> Iterator[Finding]:

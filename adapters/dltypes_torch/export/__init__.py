@@ -18,7 +18,7 @@ from dltypes.errors import RunError, root_cause
 from dltypes_torch.export.decompositions import with_ours
 from dltypes_torch.export.optimizing import optimize
 from dltypes_torch.export.scalars import restore_python_numbers
-from dltypes_torch.export.translations import TRANSLATIONS
+from dltypes_torch.export.translations import TRANSLATIONS, grouped_matmul
 from dltypes_torch.isolation import quietly
 from dltypes_torch.tracing import dynamic_recurrence
 
@@ -29,7 +29,9 @@ def export_program(program: Any) -> Any:
     """An `ONNXProgram`. Raises RunError."""
     # The exporter takes no table of decompositions, and hands its own to this method.
     ours = copy.copy(program)
-    ours.run_decompositions = lambda table: program.run_decompositions(with_ours(table))
+    ours.run_decompositions = lambda table: _without_views(
+        program.run_decompositions(with_ours(table))
+    )
     try:
         with quietly(), dynamic_recurrence(), _only_symbols_have_ranges(program):
             exported = torch.onnx.export(
@@ -37,13 +39,30 @@ def export_program(program: Any) -> Any:
                 dynamo=True,
                 verbose=False,
                 optimize=False,
-                custom_translation_table=TRANSLATIONS,
+                custom_translation_table=_translations(),
             )
             restore_python_numbers(exported.model)
             optimize(exported.model)
     except Exception as error:
         raise _refusal(error) from error
     return exported
+
+
+def _without_views(program: Any) -> Any:
+    """The exporter's passes disagree on the strides of an attention's result, and a view fails on
+    the wrong ones. Nothing is written in place any more, so a reshape does the same."""
+    aten = torch.ops.aten
+    for module in program.graph_module.modules():
+        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
+            if node.target is aten.view.default and not node.meta["val"].is_complex():
+                node.target = aten.reshape.default
+    return program
+
+
+def _translations() -> dict[Any, Any]:
+    """transformers has an op of its own for experts, once it has been imported."""
+    experts = getattr(torch.ops.transformers, "grouped_mm_fallback", None)
+    return TRANSLATIONS | ({experts.default: grouped_matmul} if experts else {})
 
 
 def _refusal(error: BaseException) -> RunError:

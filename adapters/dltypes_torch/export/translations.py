@@ -11,6 +11,8 @@ import torch
 from onnxscript import opset18
 from onnxscript.function_libs.torch_lib.ops import nn
 
+from dltypes.errors import RunError
+
 aten = torch.ops.aten
 op: Any = opset18
 
@@ -123,10 +125,36 @@ def interpolation(**attributes: Any) -> Callable[..., Any]:
     return translation
 
 
+def grouped_matmul(
+    rows: Any, weights: Any, offs: Any = None, bias: Any = None, out_dtype: Any = None
+) -> Any:
+    """Each run of rows times its own matrix, as the experts of a mixture compute them."""
+    if (
+        offs is None
+        or bias is not None
+        or out_dtype
+        or (len(rows.shape), len(weights.shape)) != (2, 3)
+    ):
+        raise RunError(
+            "`aten._grouped_mm` has a translation to ONNX only for runs of rows, with no bias",
+            "write it with `torch.bmm`",
+        )
+    ends, start, products = op.Cast(offs, to=ir.DataType.INT64), _vector([0]), []
+    for group in range(weights.shape[0]):
+        end = op.Slice(ends, [group], [group + 1])
+        products.append(op.MatMul(op.Slice(rows, start, end, [0]), op.Gather(weights, group)))
+        start = end
+    # Rows after the last run give 0. This also shows shape inference how many rows there are.
+    count = op.Shape(rows, end=1)
+    zeros = op.Expand(_like(rows, 0), op.Concat(count, _vector([weights.shape[2]]), axis=0))
+    return op.Slice(op.Concat(*products, zeros, axis=0), [0], count, [0])
+
+
 _ANTIALIASED = {"antialias": 1, "exclude_outside": 1}
 
 TRANSLATIONS: dict[Any, Callable[..., Any]] = {
     aten.reshape.default: reshape,
+    aten._grouped_mm.default: grouped_matmul,
     aten.view_copy.default: reshape,
     aten.scaled_dot_product_attention.default: attention,
     aten._scaled_dot_product_flash_attention_for_cpu.default: attention_on_a_cpu,

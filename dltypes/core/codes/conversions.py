@@ -74,6 +74,28 @@ CODES: dict[str, Code] = {
         "A non-tensor argument was fixed at export, so it is not an input of the result.",
         "To keep the argument variable, pass it as a tensor and export again.",
     ),
+    "fixed-size": Code(
+        "warning",
+        "A Hugging Face model does not convert with the size of its pictures or audio free, so the "
+        "result takes only the size that its processor gives.",
+        "For another size, pass `--input`.",
+    ),
+    "no-cache": Code(
+        "warning",
+        "A decoder keeps a state that is not only keys and values, so the result has no KV cache.",
+        "Pass the whole sequence at each step.",
+    ),
+    "text-only": Code(
+        "warning",
+        "A language model also takes pictures or audio, and the result takes only text.",
+        "Convert the encoder of those inputs by itself.",
+    ),
+    "widened-weights": Code(
+        "note",
+        "A Hugging Face checkpoint is stored in 16 bits. It was converted in float32, which holds "
+        "the same values and runs on every CPU.",
+        "For a smaller file, pass `--dtype float16`.",
+    ),
     "renamed-output": Code(
         "warning",
         "An output was renamed because it had the name of an input, which ONNX does not allow.",

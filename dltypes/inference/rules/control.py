@@ -9,7 +9,7 @@ from dltypes.core.dtype import DTYPES
 from dltypes.inference.arithmetic import ENDLESS
 from dltypes.inference.node import Node, rule
 from dltypes.inference.rules.sequences import in_common
-from dltypes.inference.values import Unknown, Value, replaced
+from dltypes.inference.values import Guarded, Unknown, Value, replaced
 from dltypes.symbolic.constraint import (
     FALSE,
     TRUE,
@@ -29,6 +29,8 @@ _IsOuter = Callable[[object], bool]
 
 def _truth(node: Node, condition: Value | None) -> bool | None:
     item = TRUE if condition is None else condition.dims is not None and node.scalar(condition)
+    if isinstance(item, Guarded):
+        return False if node.facts.decide(item.condition) is False else None
     return node.facts.decide(item) if isinstance(item, Comparison | Junction) else None
 
 
@@ -52,7 +54,12 @@ def branch(node: Node, condition: Value) -> list[Any]:
 def _either(node: Node, a: Value, b: Value) -> Value:
     def merged(x: Dim | None, y: Dim | None) -> Dim:
         is_same = x is not None and y is not None and node.facts.same(x, y)
-        return x if is_same and x is not None else node.data_size((node.inputs[0].token, x, y))  # type: ignore[union-attr]
+        if is_same and x is not None:
+            return x
+        size = node.data_size((node.inputs[0].token, x, y))  # type: ignore[union-attr]
+        if x is not None and y is not None:
+            node.facts.alternatives[str(size)] = x, y
+        return size
 
     result = Value(a.dtype or b.dtype, from_data=a.from_data or b.from_data)
     result.counts = a.counts or b.counts

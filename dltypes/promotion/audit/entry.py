@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import inspect
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -17,12 +15,13 @@ from dltypes.core.dtype_names import from_array_dtype
 from dltypes.core.finding import Finding, Report
 from dltypes.core.ports import Ports
 from dltypes.core.signature import Signature, name_anonymous_dims
-from dltypes.errors import DLTypesError, UsageError, closest, did_you_mean, root_cause
+from dltypes.errors import DLTypesError, UsageError, closest
 from dltypes.exchange.converter import convert
 from dltypes.inference.signatures import all_signatures, from_parts
 from dltypes.promotion import rules
 from dltypes.promotion.audit import audit
 from dltypes.protocols import Array, Feeds, Runnable, registry
+from dltypes.system.importing import import_named
 from dltypes.system.progress import progress
 from dltypes.verify import data, inputs
 from dltypes.verify.plan import plan
@@ -96,21 +95,7 @@ def _find(name: str) -> tuple[ModuleType, Callable[..., Any]]:
     home, _, path = name.rpartition(":")
     if not home or not path:
         raise UsageError(f"`{name}` does not name a function", "write package.module:function")
-    file = Path(home)
-    sys.path.insert(0, str(file.resolve().parent if file.suffix == ".py" else Path.cwd()))
-    sys.argv[:], sys.dont_write_bytecode = [home], True
-    try:
-        module = importlib.import_module(file.stem if file.suffix == ".py" else home)
-    except (Exception, SystemExit) as error:
-        raise UsageError(
-            f"cannot import {home}: {type(error).__name__}: {root_cause(error)}",
-            "run the command where `python -c 'import ...'` finds it",
-        ) from None
-    found: Any = module
-    for attribute in path.split("."):
-        if not hasattr(found, attribute):
-            raise UsageError(f"{home} has no `{path}`", did_you_mean(attribute, dir(found)))
-        found = getattr(found, attribute)
+    module, found = import_named(name)
     if isinstance(found, type) or not callable(found):
         raise UsageError(
             f"`{name}` is not a function", "name a function, or an instance of a model"
