@@ -43,6 +43,7 @@ _STEPS_PER_QUESTION = 8000
 _MAX_FACTS = 48
 _MAX_SYMBOLS = 8
 _MAX_TANGLED = 5
+_LARGEST_DIM = (1 << 31) - 1
 _ABSENT = object()
 
 
@@ -51,6 +52,7 @@ class Allowance:
     """The work left for one model, in steps, so that the result does not depend on the machine."""
 
     solver_steps: int = 1_500_000
+    interval_steps: int = 1_000_000
     forks: int = 31
     nodes: int = 0
 
@@ -170,6 +172,11 @@ class Facts:
             self._set(self._made, key, made)
         return made
 
+    def either(self, size: Dim, a: Dim, b: Dim) -> None:
+        """Note that a size which an If gives is one of these two."""
+        if isinstance(size, Expr) and size.symbol:
+            self._set(self.alternatives, size.symbol, (a, b))
+
     def so_far(self) -> Callable[[object], bool]:
         """Tells a dim that has no later symbols. One made in a loop differs from step to step."""
         count = len(self._order)
@@ -177,6 +184,11 @@ class Facts:
 
     def current(self, dim: Dim) -> Dim:
         return substitute(dim, self.equalities)
+
+    def interval(self, dim: Dim) -> Interval:
+        """A range that is sure to contain it."""
+        ranges = ((name, self._ranges[name]) for name in symbols_of(dim))
+        return interval_of(dim, {name: (a, min(b, _LARGEST_DIM)) for name, (a, b) in ranges})
 
     def least(self, a: Dim, b: Dim) -> Dim:
         if isinstance(a, int) and isinstance(b, int):

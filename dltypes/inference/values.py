@@ -55,6 +55,14 @@ class Ratio(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
+class Formula:
+    """One run of a node, with its inputs if it works element by element."""
+
+    op: str
+    operands: tuple[Value, ...] = field(repr=False)
+
+
+@dataclass(slots=True, eq=False)
 class Value:
     dtype: DType | None = None
     dims: Shape | None = None
@@ -78,6 +86,7 @@ class Value:
     # Whether its elements come from counting, and so may grow with a size whatever is sent.
     counts: bool = False
     producer: Node | None = None
+    formula: Formula | None = None
     # The same for values that are sure to have the same elements.
     token: object = field(default_factory=object)
 

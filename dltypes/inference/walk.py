@@ -16,6 +16,7 @@ from dltypes.formats.onnx.graph import Function, Graph, Model, Reference
 from dltypes.formats.onnx.schemas import RANDOM_OPS
 from dltypes.inference import fallback, rules  # noqa: F401  (`rules` fills the table)
 from dltypes.inference.analysis import Need
+from dltypes.inference.bounds import formula_of
 from dltypes.inference.facts import Facts, is_tangled
 from dltypes.inference.node import RULES, Fails, Node
 from dltypes.inference.problems import Problems
@@ -147,7 +148,8 @@ class Walk:
         cases = [substituted(part, {name: size}) for size in facts.alternatives[name]]
         given = [*facts.known, *self._declared]
         is_covered = all(case.symbols <= facts.inputs and implies(given, case) for case in cases)
-        return cases if is_covered else []
+        # Recorded limits that contradict what is known imply anything.
+        return cases if is_covered and not facts.holds(negate(all_of(cases))) else []
 
     def doubt(self, node: Node, reason: str | None) -> None:
         """Something is left unchecked. With no reason, it is because values decide."""
@@ -192,6 +194,7 @@ class Walk:
             stored.op not in ("Shape", "Size") and any(v and v.from_data for v in inputs)
         )
         counts = _counts(stored.op, inputs)
+        is_plain = len(results) == 1 and not (function or stored.domain)
         outputs = []
         for index, name in enumerate(stored.outputs):
             result = results[index] if index < len(results) else Value()
@@ -202,6 +205,7 @@ class Walk:
             value.from_data |= from_data and stored.op != "CastLike"
             value.counts |= counts and value.dtype is not None and value.dtype.kind == "integer"
             value.producer = stored
+            value.formula = formula_of(node) if is_plain else None
             if name:
                 check_declared(node, value, graph.declared.get(name), self.problems)
                 scope.values[name] = value

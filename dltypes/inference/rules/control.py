@@ -58,7 +58,7 @@ def _either(node: Node, a: Value, b: Value) -> Value:
             return x
         size = node.data_size((node.inputs[0].token, x, y))  # type: ignore[union-attr]
         if x is not None and y is not None:
-            node.facts.alternatives[str(size)] = x, y
+            node.facts.either(size, x, y)
         return size
 
     result = Value(a.dtype or b.dtype, from_data=a.from_data or b.from_data)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from dltypes.inference.arithmetic import ENDLESS
+from dltypes.inference.bounds import are_in_range
 from dltypes.inference.node import Node, Result, rule
 from dltypes.inference.values import Opaque, Shape, Value, replaced, size_of, small_count, static
 from dltypes.symbolic.constraint import FALSE, TRUE, all_of, any_of, at_least, at_most, equal
@@ -82,14 +83,20 @@ def require_in_range(node: Node, indices: Value, dim: Dim) -> None:
         else:
             node.require(any_of([fits, is_empty]), f"an index must be below {dim}")
     if not indices.bounds() and len(known) != small_count(indices.dims):
-        _doubt_indices(node, indices)
+        _doubt_indices(node, indices, dim)
 
 
-def _doubt_indices(node: Node, indices: Value) -> None:
+def _doubt_indices(node: Node, indices: Value, dim: Dim | None = None) -> None:
+    """Unless the caller sent them, or their bounds show that they fit `dim`."""
     is_lost = any(isinstance(item, Opaque) and not item.from_data for item in indices.items or ())
-    if is_lost or not indices.from_data:
+    is_from_sizes = is_lost or not indices.from_data
+    if not (is_from_sizes or indices.counts):
+        return
+    if dim is not None and are_in_range(node.facts, indices, dim):
+        return
+    if is_from_sizes:
         node.unchecked("its indices are computed from sizes in a way that dltypes cannot follow")
-    elif indices.counts:
+    else:
         node.depends_on_values()
 
 
