@@ -4,13 +4,10 @@ It is summed over all the command's processes, and so needs Linux's /proc.
 """
 
 import subprocess
-import sys
 import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
 
-from processes import DLTYPES, python
+from processes import DLTYPES, python, seconds_and_peak
 
 LAYERS, WIDTHS = 24, (8, 1536)
 WRITE = """
@@ -32,26 +29,9 @@ ROUTES = [
 ]
 
 
-def resident(pid: int) -> int:
-    """Of a process and its descendants, without mapped files, which the system can drop."""
-    total = 0
-    with suppress(OSError, IndexError):
-        status = Path(f"/proc/{pid}/status").read_text()
-        total += int(status.split("RssAnon:")[1].split()[0]) << 10
-        for task in Path(f"/proc/{pid}/task").iterdir():
-            total += sum(resident(int(child)) for child in (task / "children").read_text().split())
-    return total
-
-
 def peak(folder: Path, source: str, to: str) -> int:
     command = [DLTYPES, "convert", folder / source, folder / f"to-{to}", "--to", to, "--force"]
-    process, highest = subprocess.Popen(command, stdout=subprocess.DEVNULL), 0
-    while process.poll() is None:
-        highest = max(highest, resident(process.pid))
-        time.sleep(0.01)
-    if process.returncode:
-        sys.exit(f"converting {source} to {to} failed")
-    return highest
+    return seconds_and_peak(command)[1]
 
 
 def main() -> None:

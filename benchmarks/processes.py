@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -62,3 +63,26 @@ def _run_once(command: list[str]) -> Cost:
     if status:
         sys.exit(f"{command[0]} failed")
     return Cost(seconds, usage.ru_maxrss / (1 << (20 if sys.platform == "darwin" else 10)))
+
+
+def resident(pid: int) -> int:
+    """Of a process and its descendants, without mapped files, which the system can drop."""
+    total = 0
+    with suppress(OSError, IndexError):
+        status = Path(f"/proc/{pid}/status").read_text()
+        total += int(status.split("RssAnon:")[1].split()[0]) << 10
+        for task in Path(f"/proc/{pid}/task").iterdir():
+            total += sum(resident(int(child)) for child in (task / "children").read_text().split())
+    return total
+
+
+def seconds_and_peak(command: list[object]) -> tuple[float, int]:
+    """One run's time, and the most memory that all its processes held at once."""
+    began, highest = time.perf_counter(), 0
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
+    while process.poll() is None:
+        highest = max(highest, resident(process.pid))
+        time.sleep(0.02)
+    if process.returncode:
+        sys.exit(f"{command[:3]} failed")
+    return time.perf_counter() - began, highest

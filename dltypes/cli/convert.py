@@ -190,14 +190,14 @@ def _print_model(conversion: Conversion) -> None:
         sizes = f"{byte_size(precision.bytes_before)} -> {byte_size(precision.bytes_after)}"
         _print_written(destination, sizes)
         print_precision(conversion.report.models[0])
-        print_interface(conversion.signature)
+        print_interface(conversion.signature, is_brief=True)
         return
     # Wide values give wide outputs, whose errors say nothing of ordinary ones.
     worst = max(trial.max_error for trial in trials if trial.values is None)
     is_compared = conversion.report.models[0].verdict == "tested"
     how = f"matches its source within {worst:.1e}" if is_compared else "has its source's types"
     _print_written(destination, f"{how} in {plural(len(trials), 'run')}")
-    print_interface(conversion.signature)
+    print_interface(conversion.signature, is_brief=True)
     print_section(
         "compared at",
         [

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import re
+
 from dltypes.cli.output import print_section
 from dltypes.core.ports import Ports
 from dltypes.core.signature import Signature, worth_stating
 from dltypes.core.spec import extra_fields
 from dltypes.symbolic.constraint import describe
 
+_LAYER = re.compile(r"(?<=\.)\d+(?=\.)")
+_FEW_LAYERS = 3
 
-def print_interface(signature: Signature) -> None:
-    print_section("inputs", port_rows(signature.inputs))
-    print_section("outputs", port_rows(signature.outputs))
+
+def print_interface(signature: Signature, *, is_brief: bool = False) -> None:
+    for title, ports in (("inputs", signature.inputs), ("outputs", signature.outputs)):
+        print_section(title, _by_layer(port_rows(ports)) if is_brief else port_rows(ports))
     enforced = [(text, "") for text in describe(worth_stating(signature.constraints))]
     assumed = describe(worth_stating(signature.assumed))
     unread = signature.provenance.unread_limits
@@ -23,6 +28,20 @@ def print_interface(signature: Signature) -> None:
             *((text, "enforced, but not understood") for text in unread),
         ],
     )
+
+
+def _by_layer(rows: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """One row, `present.{0..29}.key`, for a tensor that every layer has."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for name, spec in rows:
+        groups.setdefault((_LAYER.sub("\0", name, count=1), spec), []).append(name)
+    brief = []
+    for (pattern, spec), names in groups.items():
+        counted = [pattern.replace("\0", str(number)) for number in range(len(names))]
+        if len(names) > _FEW_LAYERS and names == counted:
+            names = [pattern.replace("\0", f"{{0..{len(names) - 1}}}")]
+        brief += [(name, spec) for name in names]
+    return brief if len(brief) < len(rows) else rows
 
 
 def port_rows(ports: Ports) -> list[tuple[str, str]]:

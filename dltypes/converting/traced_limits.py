@@ -6,6 +6,7 @@ itself takes them, so each such limit gives way as far as the graph is right the
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -24,7 +25,7 @@ from dltypes.symbolic.constraint import (
 from dltypes.symbolic.dim import evaluate, symbol
 from dltypes.symbolic.solve import is_impossible, smallest_sizes
 
-_MAX_LIMITS, _FEW = 32, 6
+_MAX_LIMITS, _FEW, _LOPSIDED = 32, 6, 512
 
 
 def doubtful_limits(signature: Signature, tracing: Tracing) -> list[Constraint]:
@@ -58,6 +59,12 @@ def without_needless_limits(
         """Within as many of the undecided limits as can be, so that a failure has one cause."""
         domain = input_domain(replace(signature, constraints=tuple(kept)), with_assumed=False)
         found = nearest_sizes(small, domain := [*domain, condition])
+        if found and max(found.values()) > _LOPSIDED and len(condition.symbols) > 1:
+            # `h*w == 1369` holds at 1 and 1369, but a picture of 37 by 37 is what can be run.
+            sides = sorted(condition.symbols)
+            side = round(math.prod(found[name] for name in sides) ** (1 / len(sides)))
+            even = dict.fromkeys(small, 1) | dict.fromkeys(sides, side)
+            found = min(found, nearest_sizes(even, domain) or found, key=lambda s: max(s.values()))
         for other in undecided if found else ():
             if within := nearest_sizes(found or small, [*domain, other]):
                 found, domain = within, [*domain, other]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Protocol, TypeAlias
 
@@ -45,9 +46,8 @@ class Noise:
         outputs: Sequence[Array],
         graph: Perturbable | None = None,
     ) -> None:
-        self._source, self._feeds, self._outputs = source, feeds, outputs
-        self._graph = graph
-        self._measures = self._measure()
+        # The generator does not refer back to this, so the arrays are freed as soon as this is.
+        self._measures = _Probe(source, feeds, outputs, graph).measures()
         self._largest: Noises | None = None
 
     def estimates(self, index: int) -> Iterator[Array]:
@@ -58,38 +58,48 @@ class Noise:
             self._largest = list(map(np.maximum, noises, self._largest or noises))
             yield self._largest[index]
 
-    def _measure(self) -> Iterator[Noises]:
+
+@dataclass(frozen=True)
+class _Probe:
+    source: Runnable
+    feeds: Feeds
+    outputs: Sequence[Array]
+    graph: Perturbable | None
+
+    def measures(self) -> Iterator[Noises]:
         progress("measuring the source's own rounding noise")
-        exact = None
+        exact, is_exact = None, False
         with suppress(RunError):
-            exact = self._source.run_exactly(self._feeds)
+            exact = self.source.run_exactly(self.feeds)
         if exact is not None:
-            yield list(map(_apart, self._outputs, exact))
+            noises, is_exact = list(map(_apart, self.outputs, exact)), True
+            del exact
+            yield noises
         # Without an exact run, only this shows what becomes of an integer that is made a float.
-        nudges = {name: _nudge(x, with_integers=exact is None) for name, x in self._feeds.items()}
+        nudges = {name: _nudge(x, with_integers=not is_exact) for name, x in self.feeds.items()}
         if any(nudge.any() for nudge in nudges.values()):
             moves_integers = any(
-                self._feeds[n].dtype.kind in "iu" and nudges[n].any() for n in nudges
+                self.feeds[n].dtype.kind in "iu" and nudges[n].any() for n in nudges
             )
-            for noises in _curvatures(partial(self._run_moved, nudges), self._outputs):
+            for noises in _curvatures(partial(self._run_moved, nudges), self.outputs):
                 yield [
                     noise if dtype(output).eps or not moves_integers else np.zeros_like(noise)
-                    for noise, output in zip(noises, self._outputs, strict=True)
+                    for noise, output in zip(noises, self.outputs, strict=True)
                 ]
-        if self._graph is not None:
-            run, by = partial(self._graph.run_nudged, self._feeds), TOLERANCES["float32"][0] / 4
+        if self.graph is not None:
+            run, by = partial(self.graph.run_nudged, self.feeds), TOLERANCES["float32"][0] / 4
             with suppress(RunError):
                 middle = run(0.0, 0)
-                if [x.shape for x in middle] == [x.shape for x in self._outputs]:
+                if [x.shape for x in middle] == [x.shape for x in self.outputs]:
                     yield from _curvatures(lambda sign, seed: run(sign * by, seed), middle)
             with suppress(RunError):
-                middle = self._graph.run_rounded(self._feeds, 0.0)
+                middle = self.graph.run_rounded(self.feeds, 0.0)
                 for share in (-_TWO_ULPS, _TWO_ULPS):
-                    other = self._graph.run_rounded(self._feeds, share)
-                    yield list(map(_ill_conditioned, self._outputs, middle, other))
+                    other = self.graph.run_rounded(self.feeds, share)
+                    yield list(map(_ill_conditioned, self.outputs, middle, other))
 
     def _run_moved(self, nudges: Feeds, sign: int, seed: int) -> Sequence[Array]:
-        random, moved = np.random.default_rng(seed), dict(self._feeds)
+        random, moved = np.random.default_rng(seed), dict(self.feeds)
         for name, nudge in nudges.items():
             if nudge.any():
                 x, step = moved[name], sign * nudge * random.uniform(-1, 1, nudge.shape)
@@ -98,7 +108,7 @@ class Noise:
                     x + step.astype(np.int64 if x.dtype.kind == "u" else x.dtype)
                 )
                 moved[name] = moved[name].astype(x.dtype)
-        return self._source.run(moved)
+        return self.source.run(moved)
 
 
 def _nudge(x: Array, with_integers: bool) -> Array:
@@ -150,7 +160,10 @@ def _apart(output: Array, other: Array) -> Array:
     if output.shape != other.shape:
         return np.full(output.shape, np.inf)
     if dtype(output).kind in ("floating", "complex"):
-        return distance(output, other)
+        # float32 is fine enough to measure its own noise, in half the memory.
+        is_wider = output.dtype == np.float32 and other.dtype == np.float64
+        with np.errstate(over="ignore"):
+            return distance(output, other.astype(np.float32) if is_wider else other)
     return np.where(output == other, 0.0, np.inf)
 
 

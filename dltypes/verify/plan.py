@@ -25,6 +25,7 @@ _MAX_BLIND = 2048
 _UNBOUNDED = 720720 << 12  # It is a multiple of every usual stride.
 # Of the inputs and outputs, of any one tensor of the graph, and of all of them.
 _MAX_ELEMENTS, _MAX_IN_ONE, _MAX_MADE = 1 << 25, 1 << 27, 1 << 30
+_LARGE_OUTPUTS = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,9 @@ class Planner:
                 wanted[name] = _PIXELS
             elif place["axis"] or len(shape) == 1:
                 wanted[name] = _TOKENS
-        while wanted and not self._add(wanted, dict.fromkeys(places, 2)):
+        # One sentence's logits over a large vocabulary are many enough.
+        is_large = elements_at(self._signature.outputs.values(), wanted) > _LARGE_OUTPUTS
+        while wanted and not self._add(wanted, dict.fromkeys(places, 1 if is_large else 2)):
             wanted = {name: size // 2 for name, size in wanted.items() if size > _SMALL[-1]}
 
     def is_affordable(self, sizes: Mapping[str, int], room: int = 1) -> bool:

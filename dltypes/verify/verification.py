@@ -89,6 +89,7 @@ class Verification:
                 continue
             if failure := self._trial(case.sizes, feeds, expected):
                 return [self._with_fix(failure)]
+            del expected  # Or it is still held during the next run.
         if not self.trials:
             refusal = refusals[0][1] if refusals else RunError("no sizes meet its limits")
             message = f"the source model fails on every generated input: {refusal.message}"

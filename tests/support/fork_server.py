@@ -26,6 +26,7 @@ from tests.support.torch_exporter import speed_up_the_exporter
 ONNX = ["numpy", "ml_dtypes", "onnx", "onnx_ir", "onnxruntime"]
 # By a word in the worker's title. A worker with none of them starts as usual.
 IMPORTS = {
+    "transformers": [*ONNX, "dltypes_transformers.sources", "dltypes_torch.export"],
     "torch": [*ONNX, "torch"],
     "tensorflow": [*ONNX, "tensorflow", "keras"],
     "jax": [*ONNX, "jax.numpy", "jax.export"],

@@ -13,7 +13,9 @@ from onnx_ir.passes import common as passes
 from onnxscript import optimizer, rewriter
 from onnxscript.rewriter.rules import common as rules
 
-_ROUNDS = 2
+from dltypes.ir.builder import store
+
+_ROUNDS, _SMALL = 2, 256
 # Some depend on the order.
 _SOUND_RULES = """dropout_zero dropout_inference two_reshapes_matmul_reshape
     one_reshape_matmul_reshape cast_constant_of_shape cast_constant_of_shape_without_value
@@ -31,7 +33,8 @@ def optimize(model: ir.Model) -> None:
     passes.InlinePass()(model)
     rewrite = rewriter.RewritePass([getattr(rules, f"{name}_rule") for name in _SOUND_RULES])
     for _ in range(_ROUNDS):
-        optimizer.fold_constants(model, onnx_shape_inference=True)
+        optimizer.fold_constants(model, onnx_shape_inference=True, should_fold=_should_fold)
+        _split_stacked_weights(model)
         _drop_neutral_operands(model)
         rewrite(model)
         passes.RemoveUnusedNodesPass()(model)
@@ -45,6 +48,40 @@ def optimize(model: ir.Model) -> None:
         passes.OutputFixPass(),
         passes.NameFixPass(),
     )(model)
+
+
+def _should_fold(node: ir.Node) -> bool | None:
+    """A tied weight is stored once, and not a second time transposed. None leaves it open."""
+    weight = node.inputs[0] if node.op_type == "Transpose" else None
+    if weight is None or weight.const_value is None or weight.const_value.size < _SMALL:
+        return None
+    return None if all(user.op_type == "Transpose" for user in weight.consumers()) else False
+
+
+def _split_stacked_weights(model: ir.Model) -> None:
+    """Give each expert of a mixture a weight of its own, which a runtime can pack or quantize."""
+    graph = model.graph
+    for stack in list(graph.initializers.values()):
+        users, tensor = stack.consumers(), stack.const_value
+        if tensor is None or len(tensor.shape) != 3 or len(users) != tensor.shape[0]:
+            continue
+        rows = [_row_taken(user, stack) for user in users]
+        if set(rows) == set(range(len(users))):
+            for user, row in zip(users, rows, strict=True):
+                graph.register_initializer(
+                    own := store(ir.Value(name=f"{stack.name}.{row}"), tensor.numpy()[row])
+                )
+                user.op_type = "Identity"
+                user.attributes.clear()
+                user.replace_input_with(0, own)
+                user.resize_inputs(1)
+
+
+def _row_taken(node: ir.Node, stack: ir.Value) -> int | None:
+    if node.op_type != "Gather" or node.inputs[0] is not stack or node.attributes.get_int("axis"):
+        return None
+    index = node.inputs[1] and ir.convenience.get_const_tensor(node.inputs[1])
+    return None if index is None or index.shape else int(index.numpy())
 
 
 def _drop_neutral_operands(model: ir.Model) -> None:
