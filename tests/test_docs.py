@@ -27,6 +27,8 @@ TERMS = {
     "post-training quantization, dynamic quantization, static quantization, weight-only, "
     "cosine similarity, KL divergence",
     "converting": "dynamic axes, dynamic_axes, dynamic_shapes, KV cache, opset, custom op",
+    "hugging-face": "KV cache, past_key_values, Optimum, sliding window, mixture of experts, "
+    "trust_remote_code, gated, offline, sentence-transformers, external data",
     "graphs": "shape inference, dynamic axes, opset, data-dependent",
     "contracts": "dynamic axes, KV cache, backward compatibility",
     "targets": "opset, execution provider, optimization profile, CPU fallback",

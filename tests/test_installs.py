@@ -17,6 +17,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 RUNTIME, TENSORFLOW = ("onnxruntime", "onnxruntime-gpu"), ("tensorflow", "tensorflow-cpu")
+TORCH = ("torch", "transformers")
 FORMATS = ("onnx", "pt2", "jax", "savedmodel", "keras", "tflite", "safetensors", "npz")
 
 ALWAYS = (
@@ -37,8 +38,9 @@ SOMETIMES = {
     "convert {onnx} named.onnx --input 'ids=int64[n, length]'": RUNTIME,
     "convert {onnx} half.onnx --dtype float16 --data data.npz": RUNTIME,
     "convert {onnx} small.onnx --dtype int8 --data data.npz": RUNTIME,
-    "convert {pt2} again.pt2": ("torch",),
-    "convert {safetensors} weights.pt": ("torch",),
+    "convert {pt2} again.pt2": TORCH,
+    "convert {safetensors} weights.pt": TORCH,
+    "convert bert bert.pt2": ("transformers",),
     "convert plain.jaxexp again.jaxexp": ("jax",),
     "convert {keras} saved --to tensorflow": TENSORFLOW,
     "check {onnx} --target tvm": ("tvm",),
@@ -52,13 +54,16 @@ for framework in sys.argv[1:]:
     there = dltypes.convert(x, framework, dtype="bfloat16")
     assert dltypes.convert(there, "numpy", dtype="float32").tolist() == [1, 70144], framework
 """
-HAS_TENSORS = {"torch": ("torch",), "jax": ("jax",), "tensorflow": TENSORFLOW, "onnx": RUNTIME}
+HAS_TENSORS = {"torch": TORCH, "jax": ("jax",), "tensorflow": TENSORFLOW, "onnx": RUNTIME}
 
 
 @pytest.fixture
 def folder(files, tmp_path):
     import jax
 
+    from tests.support.tiny_transformers import tiny_model
+
+    tiny_model("bert", "fill-mask").save_pretrained(tmp_path / "bert")
     struct = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, 4"), "float32")
     (tmp_path / "plain.jaxexp").write_bytes(jax.export.export(jax.jit(abs))(struct).serialize())
     ids = np.random.default_rng(0).integers(0, 50, (32, 6))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -25,6 +26,9 @@ from dltypes_torch.tensors import from_numpy
 
 # Example sizes are multiples of one of these. Strided nets need the first; short tables, the last.
 _STEPS = (32, 4, 2)
+_FROZEN = re.compile(
+    r"You marked L\['(\w+)'\]\.size\(\)\[(\d+)\] as dynamic but your code specialized"
+)
 
 
 @contextmanager
@@ -114,6 +118,12 @@ def _export(
             hint = (
                 "return only tensors; for a transformers model, leave out `inputs` to get its "
                 'cache as tensors, or pass kwargs={"use_cache": False}'
+            )
+        if frozen := _FROZEN.findall(str(error)):
+            axes = listing(f"{name}.shape[{axis}]" for name, axis in dict.fromkeys(frozen))
+            cause, hint = (
+                f"its code works only for one size of {axes}",
+                "give that size as a number",
             )
         raise RunError(f"torch.export cannot trace the module: {cause}", hint) from error
 

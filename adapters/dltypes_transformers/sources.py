@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from unittest import mock
 
 import numpy as np
+import torch
 import transformers
 
 from dltypes.core.declare import declare
@@ -124,7 +127,8 @@ class TransformersSource(TorchSource):
         example = {name: np.broadcast_to(False, shape) for name, shape in shapes}
         interface.wrapper.declare(own)
         try:
-            program = trace(interface.wrapper, Tracing(own, tracing.require, batch=example))
+            with _symbolic_len(interface.wrapper.model):
+                program = trace(interface.wrapper, Tracing(own, tracing.require, batch=example))
         except RunError as error:
             name = type(interface.wrapper.model).__name__
             hint = "fix the dims that it cannot vary with --input, or use another architecture"
@@ -177,6 +181,21 @@ class TransformersSource(TorchSource):
 
             add_cache_branch(model, [*self.signature.inputs], [*self.signature.outputs])
         return model
+
+
+@contextmanager
+def _symbolic_len(model: Any) -> Iterator[None]:
+    """Python makes an int of `len(x)`, which would fix the batch. `x.shape[0]` is the same."""
+
+    def length(x: Any) -> Any:
+        return x.shape[0] if torch.is_tensor(x) and x.dim() else len(x)
+
+    names = {type(part).__module__ for part in model.modules()}
+    own = (sys.modules[name] for name in names if name.startswith("transformers.models."))
+    with ExitStack() as stack:
+        for module in own:
+            stack.enter_context(mock.patch.object(module, "len", length, create=True))
+        yield
 
 
 def _of_either_branch(port: Port) -> TensorSpec:

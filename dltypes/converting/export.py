@@ -8,15 +8,17 @@ from pathlib import Path
 from dltypes.converting.exporter import Exporter
 from dltypes.converting.pretrained import FRAMEWORK, source_of
 from dltypes.converting.state import State
-from dltypes.converting.traced_limits import doubtful_limits, without_needless_limits
+from dltypes.converting.traced_limits import (
+    doubtful_limits,
+    without_needless_limits,
+    without_tautologies,
+)
 from dltypes.converting.verifying import graph_verification
 from dltypes.core.finding import Finding
 from dltypes.core.signature import limits_on_inputs, worth_stating
 from dltypes.errors import listing
 from dltypes.inference.limits import undeclared
-from dltypes.symbolic.constraint import Constraint, at_least, describe, simple_bound
-from dltypes.symbolic.dim import symbol
-from dltypes.symbolic.simplify import implies
+from dltypes.symbolic.constraint import Constraint, describe, simple_bound
 from dltypes.system.progress import progress
 
 
@@ -32,7 +34,8 @@ def export(state: State) -> None:
     state.reference = state.exporter.source
     if job.framework == FRAMEWORK:
         state.has_doubtful_dims = source_of(state).has_doubtful_dims()
-    state.signature, findings = state.exporter.export()
+    signature, findings = state.exporter.export()
+    state.signature = without_tautologies(signature)
     state.report(findings)
     path, weights_name = state.first_file()
     state.recorded = _limits(state) if job.runs_graph else []
@@ -71,7 +74,4 @@ def _limits(state: State) -> list[Constraint]:
     signature, trials = state.signature, state.trials
     assumed = limits_on_inputs(signature, signature.assumed)
     standing = [limit for limit in assumed if all(limit.holds(trial.sizes) for trial in trials)]
-    limits = worth_stating([*limits_on_inputs(signature, signature.constraints), *standing])
-    # The tracer also keeps claims about strides, such as `min(3*n, n) == n`, that always hold.
-    sizes = [at_least(symbol(name), 0) for name in signature.symbols]
-    return [limit for limit in limits if simple_bound(limit) or not implies(sizes, limit)]
+    return worth_stating([*limits_on_inputs(signature, signature.constraints), *standing])

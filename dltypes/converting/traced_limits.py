@@ -9,9 +9,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import filterfalse
 
 from dltypes.core.signature import Signature, input_domain, limits_on_inputs
 from dltypes.core.sizes import nearest_sizes
+from dltypes.inference.facts import Allowance, Facts
 from dltypes.protocols import Tracing
 from dltypes.symbolic.constraint import (
     Comparison,
@@ -21,11 +23,33 @@ from dltypes.symbolic.constraint import (
     equal,
     negate,
     simple_bound,
+    unequal,
 )
 from dltypes.symbolic.dim import evaluate, symbol
 from dltypes.symbolic.solve import is_impossible, smallest_sizes
 
 _MAX_LIMITS, _FEW, _LOPSIDED = 32, 6, 512
+
+
+def without_tautologies(signature: Signature) -> Signature:
+    """The tracer also keeps claims about strides, such as `min(3*n, n) == n`, that always hold."""
+    bounded = replace(signature, constraints=tuple(filter(simple_bound, signature.constraints)))
+    facts = Facts(signature.symbols, input_domain(bounded, with_assumed=False), Allowance())
+
+    def holds(limit: Constraint) -> bool:
+        if isinstance(limit, Comparison):
+            claim = {"==": equal, "!=": unequal, ">=": at_least}[limit.relation]
+            return facts.holds(claim(facts.simplified(limit.expr), 0))
+        return (any if limit.word == "or" else all)(map(holds, limit.parts))
+
+    def is_needless(limit: Constraint) -> bool:
+        return not simple_bound(limit) and limit.symbols <= facts.inputs and holds(limit)
+
+    return replace(
+        signature,
+        constraints=tuple(filterfalse(is_needless, signature.constraints)),
+        assumed=tuple(filterfalse(is_needless, signature.assumed)),
+    )
 
 
 def doubtful_limits(signature: Signature, tracing: Tracing) -> list[Constraint]:

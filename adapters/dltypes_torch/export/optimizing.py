@@ -80,7 +80,7 @@ def _split_stacked_weights(model: ir.Model) -> None:
 def _row_taken(node: ir.Node, stack: ir.Value) -> int | None:
     if node.op_type != "Gather" or node.inputs[0] is not stack or node.attributes.get_int("axis"):
         return None
-    index = node.inputs[1] and ir.convenience.get_const_tensor(node.inputs[1])
+    index = None if node.inputs[1] is None else ir.convenience.get_const_tensor(node.inputs[1])
     return None if index is None or index.shape else int(index.numpy())
 
 

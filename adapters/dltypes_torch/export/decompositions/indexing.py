@@ -115,3 +115,11 @@ def unique(
         inverse if return_inverse else order[:0],
         counts if return_counts else order[:0],
     )
+
+
+@decomposes(aten.unsqueeze)
+def unsqueeze(x: Tensor, dim: int) -> Tensor:
+    """The exporter has none for complex numbers, in which some models rotate by position."""
+    if not x.is_complex():
+        return AS_IT_IS
+    return torch.view_as_complex(torch.view_as_real(x).unsqueeze(dim % (x.dim() + 1)))
