@@ -17,6 +17,7 @@ class Slot(NamedTuple):
     """A layer that has keys and values, with their `(heads, size)`."""
 
     layer: int
+    of_layers: int
     key: tuple[int, int]
     value: tuple[int, int]
     window: int | None
@@ -54,26 +55,25 @@ def slots_of(cache: Any, batch: int, length: int | None) -> list[Slot]:
         return []
     slots = []
     for index, layer in enumerate(cache.layers):
+        if isinstance(layer, cache_utils.DummyLayer):  # It reads an earlier layer's keys.
+            continue
         if type(layer) not in _KEYS_AND_VALUES:
             return []
         if layer.is_initialized:
-            window = getattr(layer, "sliding_window", None)
-            for x in (layer.keys, layer.values):
-                if (
-                    x.dim() != 4
-                    or x.shape[0] != batch
-                    or not (window or length in (None, x.shape[2]))
-                ):
-                    return []
-            key, value = (tuple(x.shape[1::2]) for x in (layer.keys, layer.values))
-            slots.append(Slot(index, key, value, window))
+            window, pair = getattr(layer, "sliding_window", None), (layer.keys, layer.values)
+            if any(x.dim() != 4 or len(x) != batch for x in pair):
+                return []
+            if not window and length not in (None, layer.keys.shape[2]):
+                return []
+            key, value = (tuple(x.shape[1::2]) for x in pair)
+            slots.append(Slot(index, len(cache.layers), key, value, window))
     return slots
 
 
 def filled(slots: Sequence[Slot], pairs: Sequence[Pair]) -> DynamicCache:
     by_layer = {slot.layer: pair for slot, pair in zip(slots, pairs, strict=False)}
     cache = DynamicCache()
-    cache.layers = [_WholeLayer(by_layer.get(index)) for index in range(slots[-1].layer + 1)]
+    cache.layers = [_WholeLayer(by_layer.get(index)) for index in range(slots[0].of_layers)]
     return cache
 
 

@@ -137,7 +137,7 @@ def step_from(interface: Interface, prompt: Feeds, is_first: bool) -> Feeds:
     Unless it `is_first`, the earlier half of the tokens is in its cache.
     """
     wrapper = interface.wrapper
-    given = {name: from_numpy(array, wrapper.model.device) for name, array in prompt.items()}
+    given = {name: from_numpy(array, wrapper.device) for name, array in prompt.items()}
     if isinstance(wrapper, CrossDecoder):
         given = _generated(wrapper, given)
     tokens = given["input_ids"]

@@ -61,6 +61,8 @@ def load_config(folder: Path, trust: bool, asked: str | None) -> tuple[Any, Task
         raise UsageError("its weights are quantized", "convert the float checkpoint of this model")
     with _loading():
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust)
+    # These may name a kernel on the hub, which is code, or one that needs a GPU.
+    config._attn_implementation = config._experts_implementation = None
     classes = config.architectures or ()
     # A model that names its own classes is not transformers' one of the same `model_type`.
     if not trust and stored.get("auto_map") and not all(hasattr(transformers, c) for c in classes):
@@ -102,7 +104,9 @@ def load(folder: Path, trust: bool, asked: str | None) -> Pretrained:
 def live_task(model: Any, asked: str | None) -> Task:
     classes = [cls.__name__ for cls in type(model).__mro__]
     task = find_task(model.config, classes, asked)
-    if not is_class_for(task, model.config, classes):
+    if task != find_task(model.config, classes, None) and not is_class_for(
+        task, model.config, classes
+    ):
         hint = f"load it with {task.auto_class}, or leave out `task`"
         raise UsageError(f"a {classes[0]} is not for the task `{asked}`", hint)
     return task

@@ -72,7 +72,7 @@ class Interface:
                 values = torch.randint(min(_FIRST_TOKEN, rows - 1), rows, shape, generator=random)
             else:
                 values = torch.full(shape, int("mask" in name or dtype == torch.bool))
-            made[name] = values.to(self.wrapper.model.device, dtype).contiguous()
+            made[name] = values.to(self.wrapper.device, dtype).contiguous()
         return made
 
     def run(self, sizes: Mapping[str, int]) -> dict[str, Any]:

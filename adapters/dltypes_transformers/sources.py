@@ -19,7 +19,7 @@ from dltypes.core.finding import Finding
 from dltypes.core.ports import Port, map_specs
 from dltypes.core.signature import Signature, name_anonymous_dims
 from dltypes.core.spec import TensorSpec
-from dltypes.errors import RunError, SpecError, UsageError, did_you_mean, listing
+from dltypes.errors import DLTypesError, RunError, SpecError, UsageError, did_you_mean, listing
 from dltypes.protocols import Feeds, Tracing
 from dltypes.protocols.models import Step, Usage, fixed_size
 from dltypes.symbolic.constraint import Comparison
@@ -104,7 +104,13 @@ def open_live(model: Any, tracing: Tracing) -> Iterator[TransformersSource]:
 def _traced(source: Pretrained, tracing: Tracing, pooling: Sequence[Any]) -> TransformersSource:
     progress("finding what the model takes")
     found = Graphs(source, tracing, pooling)
-    interface = found.interface(str(tracing.name))
+    try:
+        interface = found.interface(str(tracing.name))
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        if isinstance(error, DLTypesError):
+            raise
+        message = f"it lacks a part that such models have: {type(error).__name__}: {error}"
+        raise RunError(message, "wrap it in a module of your own, and pass `inputs`") from error
     progress("tracing the model")
     try:
         traced = TransformersSource(interface, tracing)

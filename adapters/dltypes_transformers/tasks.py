@@ -74,7 +74,9 @@ def find_task(config: Any, classes: Sequence[str], asked: str | None) -> Task:
         hint = did_you_mean(str(asked), NAMES, f"the tasks are {listing(NAMES, len(NAMES))}")
         raise UsageError(f"there is no task `{asked}`", hint)
     offered = [task for task in TASKS if any(_classes_for(task, config))]
-    own = [task for task in offered if set(classes) & {*_classes_for(task, config)}]
+    own = [task for task in offered if is_class_for(task, config, classes)]
+    # The text part of a larger model has a config of its own, which no mapping lists.
+    own = own or [task for task in TASKS if any(name in classes for name in _listed(task).values())]
     choices = listing(dict.fromkeys(task.name for task in offered), len(NAMES))
     if asked is not None:
         if found := next((task for task in (*own, *offered) if task.name == asked), None):
@@ -89,11 +91,15 @@ def find_task(config: Any, classes: Sequence[str], asked: str | None) -> Task:
 
 
 def is_class_for(task: Task, config: Any, classes: Sequence[str]) -> bool:
-    return task is OWN_CLASS or not set(classes).isdisjoint(_classes_for(task, config))
+    return not set(classes).isdisjoint(_classes_for(task, config))
+
+
+def _listed(task: Task) -> Any:
+    return getattr(modeling_auto, task.mapping)
 
 
 def _classes_for(task: Task, config: Any) -> Iterator[str]:
-    listed = getattr(modeling_auto, task.mapping).get(config.model_type, ())
+    listed = _listed(task).get(config.model_type, ())
     yield from [listed] if isinstance(listed, str) else listed
     # A repository's own code is named as `module.Class`.
     if remote := (getattr(config, "auto_map", None) or {}).get(task.auto_class):

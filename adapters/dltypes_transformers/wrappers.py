@@ -43,6 +43,10 @@ class Wrapper(torch.nn.Module):  # type: ignore[misc]
     def forward(self, **inputs: Any) -> Tensors:
         return self.chosen(self.model(**inputs, **self.options))
 
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
     def declare(self, inputs: Signature) -> None:
         """Name the arguments, since torch's tracer gives no dynamic dims to what `**` gathers."""
         names = dict.fromkeys(name.partition(".")[0] for name in inputs.inputs)

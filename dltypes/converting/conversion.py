@@ -64,8 +64,11 @@ def convert_graphs(request: Request, *, load: bool) -> list[Conversion]:
     target = find_target(request.to, request.destination)
     _check_options(request, target)
     with ExitStack() as stack:
-        if hub.address_of(request.source):
-            if not pretrained.wants_folder(request, target):  # Refuse before a long download.
+        if address := hub.address_of(request.source):
+            # Refuse what can be refused before a long download.
+            if not address.path:
+                _require_packages(request, target, pretrained.FRAMEWORK)
+            if not pretrained.wants_folder(request, target):
                 _checked_destination(request, target, None)
             request = replace(request, source=hub.local(request.source, request.trust))
         if load or label is None:

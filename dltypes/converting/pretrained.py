@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -56,8 +57,15 @@ def source_worker(stack: ExitStack, request: Request) -> Worker | None:
     if formats.label(request.source) is None:
         return None
     worker = stack.enter_context(Worker(FRAMEWORK))
-    worker.warm_up(import_source, FRAMEWORK)
+    worker.warm_up(_import_adapter, request.trust)
     return worker
+
+
+def _import_adapter(trust: bool) -> None:
+    """In the worker. transformers would look on the hub for whatever a config names."""
+    if not trust:
+        os.environ["HF_HUB_OFFLINE"] = "1"
+    import_source(FRAMEWORK)
 
 
 def graphs_of(request: Request, worker: Worker | None) -> list[Tracing]:
@@ -103,6 +111,8 @@ def folder_destination(request: Request, target: Target, names: Sequence[str]) -
     # An older model's tokenizer must not stay beside the new model.
     older = [file for name in names for file in side_files_of(path / name)] + _settings_in(path)
     refuse_inputs([path], reads)
+    if file:  # A link that leads out of the source is refused now, and not after all the work.
+        _safe_settings_in(Path(file))
     destination = Destination(path, request.force, reads, marker, alternatives=older)
     destination.check()
     return destination
@@ -158,11 +168,15 @@ def copy_settings(source: Any, folder: Path) -> None:
     """The config, the tokenizer and the processor, which whoever loads the folder needs."""
     if not isinstance(source, Path):
         source = registry.adapter(FRAMEWORK).pretrained().save_config(source, folder)
-    for file in _settings_in(source) if source else ():
-        name = file.relative_to(source).as_posix()
-        if not (place := folder / name).exists():
+    for file in _safe_settings_in(source) if source else ():
+        if not (place := folder / file.relative_to(source)).exists():
             place.parent.mkdir(exist_ok=True)
-            shutil.copyfile(side_file(source / "config.json", name), place)
+            shutil.copyfile(file, place)
+
+
+def _safe_settings_in(folder: Path) -> list[Path]:
+    names = (file.relative_to(folder).as_posix() for file in _settings_in(folder))
+    return [side_file(folder / "config.json", name) for name in names]
 
 
 def _settings_in(folder: Path) -> list[Path]:

@@ -136,3 +136,10 @@ def test_a_picture_has_its_processor_s_size_where_it_cannot_vary(saved, tmp_path
     result = dltypes.convert_model(source, tmp_path / "m.onnx")
     assert str(result.signature.inputs["pixel_values"]) == "float32[batch, 3, 64, 96]"
     assert [finding.code for finding in result.report.findings] == ["fixed-size"]
+
+
+def test_a_kernel_that_a_config_names_is_not_loaded(saved, tmp_path):
+    keys = "attn_implementation", "_attn_implementation", "_attn_implementation_internal"
+    source = saved("bert", "fill-mask")[1]
+    source = edited(source, tmp_path / "source", **dict.fromkeys(keys, "stranger/kernel"))
+    assert dltypes.convert_model(source, to="onnx").report.models[0].verdict == "tested"

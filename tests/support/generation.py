@@ -56,7 +56,7 @@ def greedy_from(folder, inputs, start, count):
     return greedy(Graph(folder / "decoder_model_merged.onnx"), start, count, **constant)
 
 
-def random_inputs(graph, vocabulary=100, seed=1):
+def random_inputs(graph, vocabulary=30, seed=1):
     """At sizes within the file's limits that its conversion has most likely not tried."""
     from dltypes.core.signature import input_domain
     from dltypes.core.sizes import nearest_sizes
@@ -93,8 +93,7 @@ def worst_error(model, folder, steps=6):
         chosen, logits = greedy_from(folder, inputs, start, steps)
         whole = np.c_[start, chosen[:, :-1]]
         pairs = [(logits, model(**tensors(inputs | {"decoder_input_ids": whole})).logits)]
-    elif model.can_generate():
-        graph = Graph(folder / "model.onnx")
+    elif (graph := Graph(folder / "model.onnx")).empty_cache(1):
         prompt = random_inputs(graph)["input_ids"]
         chosen, logits = greedy(graph, prompt, steps)
         whole = np.c_[prompt, chosen[:, :-1]]
@@ -103,7 +102,6 @@ def worst_error(model, folder, steps=6):
         feeds = tensors({name: feeds[name] for name in feeds if name in graph.inputs})
         pairs = [(logits, model(**feeds).logits[:, -steps:])]
     else:
-        graph = Graph(folder / "model.onnx")
         inputs = random_inputs(graph)
         is_pair = model.config.is_encoder_decoder and "last_hidden_state" in graph.outputs
         expected = (model.get_encoder() if is_pair else model)(**tensors(inputs))
