@@ -27,7 +27,7 @@ from dltypes.formats.jax.export import title_for
 from dltypes.lowering.program import FLOAT8, ORDINARY, Program, untraceable
 from dltypes.protocols import Array
 from dltypes.protocols.models import Call
-from dltypes.symbolic.constraint import divisor_of
+from dltypes.symbolic.constraint import divisor_of, simple_bound
 from dltypes.symbolic.dim import Dim, symbol
 from dltypes_jax.exchange import native
 from dltypes_jax.narrowing import Narrowed, is_traced, narrowed_input
@@ -106,6 +106,9 @@ class JaxModel:
         signature = self._signature
         steps = filter(None, map(divisor_of, signature.constraints))
         multiples: dict[str, Dim] = {n: step * symbol(f"{n}_over_{step}") for n, step in steps}
+        # Its symbols start at 1, so a dim that may be empty is one less than a symbol.
+        lowest = filter(None, map(simple_bound, signature.constraints))
+        multiples |= {n: symbol(f"{n}_plus_1") - 1 for n, low, _ in lowest if low == 0}
         stated = substitute_symbols(replace(signature, assumed=()), multiples)
         with self._mode(), warnings.catch_warnings(record=True, action="always") as caught:
             structs = flat_inputs(stated, "jax-x64")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dltypes.errors import UsageError
-from dltypes_transformers.tasks import AUDIO, PICTURE, TEXT
+from dltypes_transformers.tasks import ANY_INPUT, AUDIO, PICTURE, TEXT
 from dltypes_transformers.wrappers import takes
 
 _TOKENS = "int64[batch, seq]"
@@ -47,7 +47,7 @@ def candidates(
     """The likeliest first."""
     names = [name for name in allowed if takes(model, name)]
     main = getattr(model, "main_input_name", None)
-    if not names and main not in allowed:
+    if not names and main not in ANY_INPUT:
         message = f"a {type(model).__name__} takes neither text, nor a picture, nor audio"
         raise UsageError(message, "say what it takes with --input NAME=SPEC")
     name = str(main) if main in names or not names else names[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -29,6 +30,7 @@ _POSITIONS = """max_position_embeddings max_target_positions max_source_position
     max_decoder_position_embeddings max_encoder_position_embeddings max_seq_len""".split()
 # Some tables keep their first rows for padding.
 _RESERVED_ROWS = 4
+_TABLE = re.compile("position|pos_emb")
 _FIRST_TOKEN, _LARGE = 5, 200
 
 
@@ -204,7 +206,8 @@ def with_position_limit(interface: Interface) -> Interface:
     past = symbol("past") if "past" in signature.symbols else 0
     length = past + seq  # type: ignore[operator]
     grows = "past" if past else getattr(seq, "symbol", None)
-    tables = [m.weight for m in model.modules() if isinstance(m, torch.nn.Embedding)]
+    tables = [weight for name, weight in model.named_parameters() if _TABLE.search(name)]
+    tables += [part.weight for part in model.modules() if isinstance(part, torch.nn.Embedding)]
     rows = {table.shape[0] for table in (*tables, *model.buffers()) if table.dim() > 1}
     stated = (setting(model.config, name) for name in _POSITIONS)
     smallest = dict.fromkeys(signature.symbols, 1)

@@ -128,7 +128,7 @@ def _convert_pretrained(
             state = pretrained.with_usual_sizes_if_need_be(
                 job, partial(pipeline.run, source=worker)
             )
-        conversions.append(_conversion(state, state.findings, label, len(graphs) > 1))
+        conversions.append(_conversion(state, pretrained.with_fixes(state), label, len(graphs) > 1))
         for file in job.staged.parent.iterdir() if is_inside else ():
             whole.staged.mkdir(exist_ok=True)
             file.rename(whole.staged / file.name)

@@ -16,7 +16,7 @@ from dltypes import formats
 from dltypes.converting.exporter import import_source
 from dltypes.converting.request import Request
 from dltypes.converting.state import Job, State
-from dltypes.core.finding import has_error
+from dltypes.core.finding import Finding, has_error
 from dltypes.core.ports import Ports
 from dltypes.errors import UsageError, listing
 from dltypes.files.destination import Destination, names_folder, refuse_inputs
@@ -136,6 +136,16 @@ def with_usual_sizes_if_need_be(job: Job, run: Callable[[Job], State]) -> State:
         cause = next(finding for finding in state.findings if finding.severity == "error")
         pinned.findings.append(fixed_size(pinned.signature, cause.message))
     return pinned
+
+
+def with_fixes(state: State) -> list[Finding]:
+    """Few targets can express the branch on an encoder-decoder's cache."""
+    if not hasattr(state, "plan") or "use_cache_branch" not in state.signature.inputs:
+        return state.findings
+    hint = (
+        'convert it to onnx or tensorflow, or call convert_model with kwargs={"use_cache": False}'
+    )
+    return [replace(f, hint=hint) if f.severity == "error" else f for f in state.findings]
 
 
 def _clear(*paths: Path) -> None:

@@ -267,3 +267,13 @@ def test_the_tolerance_is_that_of_the_coarsest_float_in_the_graph():
     )
     trials = convert_model(model, to="torch").report.models[0].comparisons
     assert 1e-4 < max(trial.max_error for trial in trials) < 1e-1
+
+
+def test_a_saved_jax_function_takes_an_empty_cache(tmp_path):
+    import jax
+
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 20]>
+        g (float[past] a, float[seq] b) => (float[n] y) { y = Concat<axis=0>(a, b) }""")
+    dltypes.convert_model(model, path := tmp_path / "m.jaxexp", require="past >= 0")
+    exported = jax.export.deserialize(bytearray(path.read_bytes()))
+    assert exported.call(np.float32([]), np.float32([4]))["y"].tolist() == [4]
