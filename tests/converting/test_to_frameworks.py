@@ -5,6 +5,7 @@ import json
 import jax
 import numpy as np
 import onnx
+import onnx.parser
 import pytest
 import tensorflow as tf
 import torch
@@ -270,8 +271,6 @@ def test_the_tolerance_is_that_of_the_coarsest_float_in_the_graph():
 
 
 def test_a_saved_jax_function_takes_an_empty_cache(tmp_path):
-    import jax
-
     model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 20]>
         g (float[past] a, float[seq] b) => (float[n] y) { y = Concat<axis=0>(a, b) }""")
     dltypes.convert_model(model, path := tmp_path / "m.jaxexp", require="past >= 0")
