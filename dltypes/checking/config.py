@@ -13,6 +13,7 @@ from dltypes import formats
 from dltypes.checking.targets import TARGETS
 from dltypes.core.codes import CODES
 from dltypes.errors import DLTypesError, FileError, UsageError, did_you_mean, excerpt
+from dltypes.files import hub
 from dltypes.formats.document import load_document
 
 _KEYS = ("models", "against", "targets", "data", "dtype", "ignore")
@@ -106,7 +107,8 @@ def _group(table: Mapping[str, Any], keys: tuple[str, ...], base: Group, folder:
     for key in (key for key in ("against", "data", "dtype") if key in table):
         if not isinstance(table[key], str) or not table[key]:
             raise FileError(f"`{key}` is not one name", f'write `{key} = "..."`')
-        given[key] = table[key] if key == "dtype" else str(folder / table[key])
+        is_path = key != "dtype" and not hub.address_of(table[key])
+        given[key] = str(folder / table[key]) if is_path else table[key]
     return replace(base, **given)
 
 
@@ -119,6 +121,8 @@ def _texts(table: Mapping[str, Any], key: str) -> tuple[str, ...]:
 
 def _matches(pattern: str, folder: Path) -> list[str]:
     """A file that has the very name is no pattern, so that `model[v2].onnx` finds itself."""
+    if hub.address_of(pattern):
+        return [pattern]
     is_name = "\0" in pattern or os.path.lexists(folder / pattern)
     # Unlike `Path.glob`, this passes over hidden folders such as .venv.
     found = [pattern] if is_name else glob.glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207

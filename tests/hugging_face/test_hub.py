@@ -101,6 +101,8 @@ def test_one_file_comes_with_its_external_weights_and_then_works_offline(hub):
     assert [(each["file"], each["verdict"]) for each in report["models"]] == [(address, "proved")]
     assert hub.fetched == {"onnx/g.onnx", "onnx/g.onnx_data"}
     assert "float32[n, 300]" in hub.run("inspect", address, HF_HUB_OFFLINE="1").stdout
+    (hub.work / "pyproject.toml").write_text(f'[tool.dltypes]\nmodels = ["{address}"]')
+    assert hub.run("check").stdout.startswith(f"ok {address}")
     assert hub.run("convert", address, "m.onnx", "--input", "x=float32[2, 300]").returncode == 0
 
 
