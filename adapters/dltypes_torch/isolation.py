@@ -11,6 +11,8 @@ import torch
 
 from dltypes.system.quiet import without_logging
 
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks")
+
 
 @contextmanager
 def evaluating(module: torch.nn.Module) -> Iterator[bool]:
@@ -30,8 +32,10 @@ def evaluating(module: torch.nn.Module) -> Iterator[bool]:
 
 @contextmanager
 def restoring(module: torch.nn.Module, *, parameters: bool) -> Iterator[None]:
-    """Undo what a call does to the module's attributes, buffers and, if asked, parameters."""
+    """Undo what a call does to a module's attributes, hooks, buffers and, if asked, parameters."""
     attributes = {part: dict(vars(part)) for part in module.modules()}
+    tables = (vars(part)[name] for part in attributes for name in _HOOKS if name in vars(part))
+    hooks = [(table, dict(table)) for table in tables if isinstance(table, dict)]
     tensors = [*module.buffers(), *(module.parameters() if parameters else ())]
     saved = [(tensor, tensor.detach().clone()) for tensor in tensors]
     try:
@@ -40,6 +44,9 @@ def restoring(module: torch.nn.Module, *, parameters: bool) -> Iterator[None]:
         for part, before in attributes.items():
             vars(part).clear()
             vars(part).update(before)
+        for table, before in hooks:
+            table.clear()
+            table.update(before)
         for tensor, values in saved:
             if not torch.equal(tensor, values):
                 tensor.detach().copy_(values)

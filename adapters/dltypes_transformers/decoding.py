@@ -8,8 +8,6 @@ from typing import Any
 import torch
 
 from dltypes.core.ports import leaves
-from dltypes.core.signature import input_domain
-from dltypes.core.sizes import nearest_sizes
 from dltypes.protocols import Feeds
 from dltypes.protocols.models import Step, Usage
 from dltypes_torch.tensors import from_numpy, to_numpy
@@ -23,25 +21,33 @@ _PROMPT, _PADDING = 7, 3
 _STEPS = (1, 1, 3, 1)
 _MAX_CACHED_VALUES = 1 << 28
 _GENERATED = 8
+_BY_TOKEN = ("input_ids", "attention_mask", "position_ids")
 
 
 def usages(interface: Interface) -> Iterator[Usage]:
+    """None that starts at `past = 0` if the caller's specs rule that out."""
+    if interface.size_of("past", interface.sizes(past=0)) == 0:
+        yield _from_a_prompt(interface)
+    for window in sorted({slot.window for slot in interface.wrapper.slots if slot.window}):
+        sizes = interface.sizes(past=window - 2, seq=1, batch=1)
+        is_reached = interface.size_of("past", sizes) == window - 2 > 0
+        if is_reached and is_affordable(interface, window):
+            yield _across_window(interface, window, sizes)
+
+
+def _from_a_prompt(interface: Interface) -> Usage:
     first = _first_step(interface, batch=2)
     if "attention_mask" in first and first["input_ids"].shape[1] > _PADDING:
         first["attention_mask"][0, :_PADDING] = 0
     if "encoder_attention_mask" in first:
         first["encoder_attention_mask"][0, 1:][-_PADDING:] = 0
     kind = "a left-padded batch" if "attention_mask" in first else "a batch"
-    yield _decoded(interface, f"{kind} on its own cache", _with_positions(first, 0), None)
-    windows = {slot.window for slot in interface.wrapper.slots if slot.window}
-    for window in sorted(windows - set(range(_PROMPT + 2))):
-        if is_affordable(interface, window):
-            yield _across_window(interface, window)
+    return _decoded(interface, f"{kind} on its own cache", _with_positions(first, 0), None)
 
 
 def states(interface: Interface) -> Feeds:
     """The cache as a prompt leaves it."""
-    wrapper, inputs = interface.wrapper, _with_positions(_first_step(interface, batch=2), 0)
+    wrapper, inputs = interface.wrapper, _first_step(interface, batch=2)
     with calling(wrapper):
         return _arrays(_as_past(wrapper(**nested(inputs))[PRESENT]))
 
@@ -55,15 +61,8 @@ def is_affordable(interface: Interface, window: int) -> bool:
     return window * sum(heads * size for heads, size in sizes) <= _MAX_CACHED_VALUES
 
 
-def _sizes(interface: Interface, **wanted: int) -> Mapping[str, int]:
-    """As near as the caller's own specs allow."""
-    sizes = {name: wanted.get(name, size) for name, size in interface.usual.items()}
-    sizes = {name: sizes[name] for name in interface.signature.symbols}
-    return nearest_sizes(sizes, input_domain(interface.signature)) or sizes
-
-
 def _first_step(interface: Interface, batch: int) -> Tensors:
-    inputs = interface.make(_sizes(interface, batch=batch, seq=_PROMPT))
+    inputs = interface.make(interface.sizes(past=0, seq=_PROMPT, batch=batch))
     if FLAG in inputs:
         inputs[FLAG][:] = False
     return inputs
@@ -103,24 +102,25 @@ def _decoded(interface: Interface, name: str, inputs: Tensors, cache: Any) -> Us
         cache, logits = caches.cache_in(outputs), outputs["logits"]
         steps.append(Step(_arrays(inputs), to_numpy(logits)))
         past += inputs["input_ids"].shape[1]
-        sizes = _sizes(interface, seq=count or 1, past=past)
-        if count is None or sizes.get("past") != past:
+        sizes = interface.sizes(past=past, batch=len(logits), seq=count or 1)
+        if count is None or interface.size_of("past", sizes) != past:
             break
-        count = interface.shapes(sizes)["input_ids"][1]
-        likeliest = logits[:, -1, : interface.rows.get("input_ids")].topk(count).indices
-        inputs = _next_step(inputs, likeliest, past)
+        ranked = logits[:, -1, : interface.rows.get("input_ids")].argsort(descending=True)
+        picked = torch.arange(interface.size_of("seq", sizes)) % ranked.shape[1]
+        inputs = _next_step(inputs, ranked[:, picked], past)
     return Usage(name, steps, {each: each.replace(PAST, PRESENT, 1) for each in names})
 
 
-def _across_window(interface: Interface, window: int) -> Usage:
+def _across_window(interface: Interface, window: int, sizes: Mapping[str, int]) -> Usage:
     """Both sides start just short of the window, from a short prompt's cache that is repeated."""
     wrapper, past = interface.wrapper, window - 2
-    first = _with_positions(_first_step(interface, batch=1), 0)
+    first = _first_step(interface, batch=1)
     with calling(wrapper):
-        short = caches.cache_in(wrapper.step(_without_cache(first), None))
         present = wrapper(**nested(first))[PRESENT]
+        one_token = {name: first[name][:, :1] for name in first if name in _BY_TOKEN}
+        short = caches.cache_in(wrapper.step(_without_cache(first) | one_token, None))
         short.reset()
-        inputs = interface.make(_sizes(interface, batch=1, seq=1, past=past))
+        inputs = interface.make(sizes)
         for index, (slot, pair) in enumerate(zip(wrapper.slots, present, strict=True)):
             own = pair.get("decoder", pair)
             picked = torch.arange(past) % own["key"].shape[2]
@@ -142,8 +142,7 @@ def step_from(interface: Interface, prompt: Feeds, is_first: bool) -> Feeds:
         given = _generated(wrapper, given)
     tokens = given["input_ids"]
     past = 0 if is_first or not wrapper.slots else tokens.shape[1] // 2
-    sizes = {**interface.usual, "batch": len(tokens), "seq": past or tokens.shape[1]}
-    inputs = interface.make(sizes)
+    inputs = interface.make(interface.sizes(past=0, batch=len(tokens)))
     if FLAG in inputs:
         inputs[FLAG][:] = False
     mask = given.pop("attention_mask", torch.ones_like(tokens))

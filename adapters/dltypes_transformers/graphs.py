@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import inspect
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from dltypes.core.finding import Finding
+from dltypes.core.parse import parse_spec
 from dltypes.core.signature import Signature
-from dltypes.errors import RunError, UsageError, listing
+from dltypes.errors import RunError, UsageError, closest, listing
 from dltypes.inference.signatures import from_parts
-from dltypes.protocols import Tracing
+from dltypes.protocols import Feeds, Tracing
 from dltypes_transformers import caches, inputs
 from dltypes_transformers.caches import Slot
 from dltypes_transformers.inputs import Inputs, setting
@@ -21,6 +24,7 @@ from dltypes_transformers.probing import (
     calling,
     first_that_runs,
     needs_missing_weights,
+    with_callers_limits,
     with_callers_specs,
     with_position_limit,
 )
@@ -37,6 +41,8 @@ from dltypes_transformers.wrappers import (
 )
 
 WHOLE, ENCODER, DECODER = "model", "encoder_model", "decoder_model_merged"
+_FLAGS = "use_cache output_attentions output_hidden_states output_router_logits".split()
+_TARGETS = re.compile("label|(start|end)_positions")
 _MEDIA = {"pixel_values": "pictures", "input_features": "audio", "input_values": "audio"}
 
 
@@ -51,6 +57,11 @@ class Graphs:
         self._source, self._tracing, self._pooling = source, tracing, pooling
         self._options = dict(tracing.kwargs or {})
         self.findings: list[Finding] = []
+        # `forward` takes any keyword, and would ignore a misspelt one.
+        known = [*inspect.signature(source.model.forward).parameters, *_FLAGS]
+        for key in (key for key in self._options if key not in known):
+            if similar := closest(key, known):
+                raise UsageError(f"the model has no argument `{key}`", f"did you mean `{similar}`?")
 
     def interface(self, name: str) -> Interface:
         if name == ENCODER:
@@ -59,7 +70,7 @@ class Graphs:
             found = self._cross_decoder()
         else:
             found = self._decoder() if self._source.task.generates else self._one_pass()
-        return with_position_limit(found)
+        return with_callers_limits(with_position_limit(found), self._tracing.require)
 
     def _encoder(self, tracing: Tracing) -> Interface:
         model, task = self._source.model, self._source.task
@@ -98,9 +109,12 @@ class Graphs:
     ) -> Interface:
         """With the wrapper's outputs chosen."""
         if (columns := tracing.batch) is not None:
-            candidates = (_without_absent(each, columns) for each in candidates)
+            candidates = (_as_in_data(each, columns, wrapper.model) for each in candidates)
         interface, outputs = first_that_runs(wrapper, candidates, tracing)
-        asked = [name for name in outputs if self._options.get(f"output_{name}")]
+        asked = [key[7:] for key, on in self._options.items() if on and key.startswith("output_")]
+        for name in (name for name in asked if not len(outputs.get(name, ()))):
+            hint = 'leave it out; for attentions, load the model with attn_implementation="eager"'
+            raise UsageError(f"the model returns nothing for `output_{name}`", hint)
         fields = [name for name in returns if name in outputs] or [*outputs]
         if self._source.missing:
             fields = self._with_weights(fields, outputs)
@@ -220,7 +234,24 @@ def _with_past(plain: Inputs, sides: Mapping[str, tuple[Sequence[Slot], str]]) -
     )
 
 
-def _without_absent(candidate: Inputs, columns: Mapping[str, Any]) -> Inputs:
+def _as_in_data(candidate: Inputs, columns: Feeds, model: Any) -> Inputs:
     """Real data says which of the optional inputs its owner passes."""
     specs = {n: spec for n, spec in candidate.specs.items() if n in columns or n in ANY_INPUT}
+    main = next(iter(specs))
+    # An axis as long as the main input's is the same dim.
+    known = list(
+        zip(
+            parse_spec(specs[main]).shape or (),
+            columns[main].shape if main in columns else (),
+            strict=False,
+        )
+    )
+    for name, column in columns.items():
+        if name not in specs and takes(model, name) and not _TARGETS.search(name):
+            dims = [
+                known[axis][0] if axis < len(known) and known[axis][1] == size else size
+                for axis, size in enumerate(column.shape)
+            ]
+            dtype = {"f": "float32", "b": "bool"}.get(column.dtype.kind, "int64")
+            specs[name] = f"{dtype}[{', '.join(map(str, dims))}]"
     return replace(candidate, specs=specs)

@@ -55,6 +55,7 @@ def candidates(
         yield text(model)
     elif name in PICTURE:
         yield _picture(model, processor)
+        yield _picture(model, {})
     elif name in AUDIO:
         yield from _audio(model, name, processor)
 
@@ -81,13 +82,13 @@ def _picture(model: Any, processor: Mapping[str, Any]) -> Inputs:
 
 
 def _picture_size(config: Any, processor: Mapping[str, Any]) -> tuple[int, int]:
-    crops = processor.get("do_center_crop") and processor.get("crop_size")
+    crops = processor.get("do_center_crop", True) and processor.get("crop_size")
     size = crops or processor.get("size") or setting(config, "image_size") or _USUAL_SIDE
     if isinstance(size, Mapping):
         side = size.get("shortest_edge") or size.get("longest_edge") or _USUAL_SIDE
-        if "shortest_edge" in size and "longest_edge" in size:  # It keeps the aspect ratio.
+        if size.get("shortest_edge") and size.get("longest_edge"):  # It keeps the aspect ratio.
             return side, min(side * 4 // 3, size["longest_edge"])
-        return size.get("height", side), size.get("width", side)
+        return size.get("height") or side, size.get("width") or side
     return (size, size) if isinstance(size, int) else (size[0], size[-1])
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,8 +13,10 @@ from typing import Any
 import torch
 import transformers
 
-from dltypes.errors import DLTypesError, FileError, UsageError, root_cause
+from dltypes.core.finding import Finding
+from dltypes.errors import DLTypesError, FileError, UsageError, listing, root_cause
 from dltypes.formats import reading
+from dltypes.system.scratch import temporary_folder
 from dltypes_torch.isolation import quietly
 from dltypes_transformers.tasks import (
     FEATURE_EXTRACTION,
@@ -38,6 +40,7 @@ class Pretrained:
     missing: tuple[str, ...] = ()
     # What its weights were stored in, if that is less than float32.
     widened_from: str | None = None
+    findings: tuple[Finding, ...] = ()
 
 
 def read_json(file: Path) -> Any:
@@ -59,8 +62,13 @@ def load_config(folder: Path, trust: bool, asked: str | None) -> tuple[Any, Task
         raise _needs_trust()
     if stored.get("quantization_config"):
         raise UsageError("its weights are quantized", "convert the float checkpoint of this model")
-    with _loading():
-        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust)
+    if isinstance(stored.get("architectures"), str):
+        raise FileError("`architectures` in its config.json is not a list", "put it in brackets")
+    with _loading(), temporary_folder() as scratch:
+        # transformers reads only plain UTF-8. Its own code has to be found beside the config.
+        (plain := scratch / "config.json").write_text(json.dumps(stored))
+        place = folder if stored.get("auto_map") else plain
+        config = transformers.AutoConfig.from_pretrained(place, trust_remote_code=trust)
     # These may name a kernel on the hub, which is code, or one that needs a GPU.
     config._attn_implementation = config._experts_implementation = None
     classes = config.architectures or ()
@@ -98,7 +106,24 @@ def load(folder: Path, trust: bool, asked: str | None) -> Pretrained:
         if weights[name].is_floating_point():
             weights[name].fill_(torch.nan)
     widened_from = _name(stored_as) if stored_as in _HALVES else None
-    return Pretrained(model.eval(), task, _processor(folder), tuple(missing), widened_from)
+    findings = tuple(_differences(model, task, about["unexpected_keys"], trust))
+    return Pretrained(
+        model.eval(), task, _processor(folder), tuple(missing), widened_from, findings
+    )
+
+
+def _differences(model: Any, task: Task, unused: Iterable[str], trust: bool) -> Iterator[Finding]:
+    """Signs that the class is not the one that the checkpoint was trained in."""
+    name, prefix = type(model).__name__, f"{model.base_model_prefix}."
+    # Another task's head, or a pooler, is left out on purpose.
+    parts = {part for part, _ in model.base_model.named_children()}
+    inner = (key for key in unused if key.removeprefix(prefix).partition(".")[0] in parts)
+    if weights := sorted(key for key in inner if key.endswith("weight")):
+        message = f"the checkpoint has {listing(weights, 3)}, which {name} does not use"
+        yield Finding("unused-weights", message, "check that its config describes these weights")
+    if not trust and (own := (getattr(model.config, "auto_map", None) or {}).get(task.auto_class)):
+        message = f"transformers' own {name} was converted, and not the repository's `{own}`"
+        yield Finding("unused-code", message, "pass --trust to run the repository's code")
 
 
 def live_task(model: Any, asked: str | None) -> Task:
@@ -138,11 +163,13 @@ def origin(model: Any) -> Path | None:
 
 
 def _processor(folder: Path) -> Mapping[str, Any]:
-    if (file := folder / "processor_config.json").is_file():
-        parts = read_json(file)
-        if found := next((parts[key] for key in _PROCESSOR_KEYS if key in parts), None):
-            return dict(found)
-    return read_json(file) if (file := folder / "preprocessor_config.json").is_file() else {}
+    def settings(name: str) -> dict[str, Any]:
+        found = read_json(folder / name) if (folder / name).is_file() else None
+        return found if isinstance(found, dict) else {}
+
+    parts = settings("processor_config.json")
+    nested = (parts[key] for key in _PROCESSOR_KEYS if isinstance(parts.get(key), dict))
+    return next(nested, None) or settings("preprocessor_config.json")
 
 
 def _name(dtype: torch.dtype) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,8 +19,9 @@ from dltypes.core.spec import with_symbols
 from dltypes.errors import RunError, SpecError, UsageError, did_you_mean, listing, root_cause
 from dltypes.inference.signatures import from_parts
 from dltypes.protocols import Tracing
-from dltypes.symbolic.constraint import at_most
-from dltypes.symbolic.dim import symbol
+from dltypes.symbolic.bind import bind
+from dltypes.symbolic.constraint import Constraint, at_most
+from dltypes.symbolic.dim import Dim, Expr, evaluate, symbol
 from dltypes_torch.isolation import own_random_state, quietly, restoring
 from dltypes_torch.tracing import nested_path
 from dltypes_transformers.inputs import Inputs, setting
@@ -43,6 +44,8 @@ class Interface:
     usual: Mapping[str, int]
     traced: Mapping[str, int]
     rows: Mapping[str, int]
+    # For `batch`, `seq`, `past` and the like, the dim that stands for it in the caller's specs.
+    dims: Mapping[str, Dim]
     # The sizes of a picture or a sound that are free, though the model may not convert so.
     doubtful: tuple[str, ...] = ()
     # Why those were fixed, where the model itself takes other sizes.
@@ -54,7 +57,21 @@ class Interface:
         rows = dict(inputs.rows)
         with suppress(NotImplementedError, AttributeError):
             rows.setdefault("input_ids", wrapper.model.get_input_embeddings().num_embeddings)
-        return cls(wrapper, signature, inputs.usual, inputs.traced, rows)
+        dims = {name: symbol(name) for name in signature.symbols}
+        return cls(wrapper, signature, inputs.usual, inputs.traced, rows, dims)
+
+    def sizes(self, **wanted: int) -> dict[str, int]:
+        """As near as the caller's specs and limits allow. The first that is named matters most."""
+        named = {
+            own: size
+            for name, size in wanted.items()
+            if (own := getattr(self.dims.get(name), "symbol", None))
+        }
+        rest = {name: self.usual[name] for name in self.signature.symbols if name not in named}
+        return nearest_sizes(named | rest, input_domain(self.signature)) or dict(self.usual)
+
+    def size_of(self, name: str, sizes: Mapping[str, int]) -> int:
+        return evaluate(self.dims.get(name, 0), sizes)
 
     def shapes(self, sizes: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
         inputs = self.signature.inputs.items()
@@ -68,7 +85,7 @@ class Interface:
             if dtype.is_floating_point and "mask" not in name:
                 values = torch.randn(shape, generator=random)
             elif name == "position_ids":
-                values = (torch.arange(shape[-1]) + sizes.get("past", 0)).expand(shape)
+                values = (torch.arange(shape[-1]) + self.size_of("past", sizes)).expand(shape)
             elif name.endswith("input_ids"):
                 rows = self.rows.get("input_ids", 2)
                 values = torch.randint(min(_FIRST_TOKEN, rows - 1), rows, shape, generator=random)
@@ -191,7 +208,29 @@ def with_callers_specs(interface: Interface, declared: Signature | None) -> Inte
         return found
 
     usual, traced = translated(interface.usual), translated(interface.traced)
-    return replace(interface, signature=signature, usual=usual, traced=traced)
+    pairs = (
+        pair
+        for name, spec in own.inputs.items()
+        for pair in zip(spec.shape or (), signature.inputs[name].shape or (), strict=True)
+    )
+    dims = bind(
+        (old, new) for old, new in pairs if isinstance(old, Expr) and isinstance(new, int | Expr)
+    )
+    return replace(interface, signature=signature, usual=usual, traced=traced, dims=dims)
+
+
+def with_callers_limits(interface: Interface, require: Sequence[Constraint]) -> Interface:
+    """They bound the sizes that it is run at. A limit that leaves a dim one size does not bound the
+    trace, which would then lose that dim."""
+    limited = replace(interface, signature=declare(interface.signature, None, require))
+    domain = input_domain(limited.signature)
+    traced = nearest_sizes(
+        {name: interface.traced[name] for name in limited.signature.symbols}, domain
+    )
+    traced = {
+        name: size if size > 1 else interface.traced[name] for name, size in (traced or {}).items()
+    }
+    return replace(limited, usual=limited.sizes(), traced=traced)
 
 
 def with_position_limit(interface: Interface) -> Interface:
@@ -200,12 +239,10 @@ def with_position_limit(interface: Interface) -> Interface:
     That needs a table of that length, which rotary and relative positions do not have.
     """
     model, signature = interface.wrapper.model, interface.signature
-    if "input_ids" not in signature.inputs:
+    if "seq" not in interface.dims:
         return interface
-    seq = (signature.inputs["input_ids"].shape or ())[-1]
-    past = symbol("past") if "past" in signature.symbols else 0
-    length = past + seq  # type: ignore[operator]
-    grows = "past" if past else getattr(seq, "symbol", None)
+    past, seq = interface.dims.get("past", 0), interface.dims["seq"]
+    grows = getattr(past, "symbol", None) or getattr(seq, "symbol", None)
     tables = [weight for name, weight in model.named_parameters() if _TABLE.search(name)]
     tables += [part.weight for part in model.modules() if isinstance(part, torch.nn.Embedding)]
     rows = {table.shape[0] for table in (*tables, *model.buffers()) if table.dim() > 1}
@@ -213,14 +250,14 @@ def with_position_limit(interface: Interface) -> Interface:
     smallest = dict.fromkeys(signature.symbols, 1)
 
     def runs(tokens: int) -> bool:
-        others = interface.shapes(smallest)["input_ids"][-1] if past else 0
+        others = evaluate(past + seq, smallest) - 1
         return interface.runs(smallest | {str(grows): tokens - others})
 
     for most in sorted({n for n in stated if isinstance(n, int) and n > 0}) if grows else ():
         if not any(0 <= count - most <= _RESERVED_ROWS for count in rows) or runs(most + 1):
             continue
         if found := next(filter(runs, range(most, most - _RESERVED_ROWS, -1)), None):
-            limits = (*signature.constraints, at_most(length, found))
+            limits = (*signature.constraints, at_most(past + seq, found))
             return replace(interface, signature=replace(signature, constraints=limits))
     return interface
 

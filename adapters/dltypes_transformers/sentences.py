@@ -98,6 +98,17 @@ class Dense(Normalize):
         return result if self.residual is None else result + self.residual(x)
 
 
+class Truncate(torch.nn.Module):  # type: ignore[misc]
+    """The first values of a Matryoshka embedding."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.size = size
+
+    def forward(self, features: Features) -> Features:
+        return features | {EMBEDDING: features[EMBEDDING][..., : self.size]}
+
+
 _MODULES: dict[str, Any] = {"Pooling": Pooling, "Dense": Dense, "Normalize": Normalize}
 
 
@@ -117,4 +128,8 @@ def load_modules(folder: Path) -> list[torch.nn.Module]:
         config = read_json(file) if (file := place / "config.json").is_file() else {}
         with reading(place):
             modules.append(kind(config, place).eval())
+    if modules and (file := folder / "config_sentence_transformers.json").is_file():
+        with reading(file):
+            if size := read_json(file).get("truncate_dim"):
+                modules.append(Truncate(int(size)))
     return modules

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -33,7 +34,7 @@ from dltypes_transformers import decoding, loading, sentences
 from dltypes_transformers.graphs import DECODER, ENCODER, Graphs, graph_names
 from dltypes_transformers.loading import Pretrained
 from dltypes_transformers.probing import Interface
-from dltypes_transformers.wrappers import FLAG, PRESENT
+from dltypes_transformers.wrappers import FLAG, PAST, PRESENT
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -95,6 +96,10 @@ def open_file(path: Path, trust: bool, tracing: Tracing) -> Iterator[Transformer
 @contextmanager
 def open_live(model: Any, tracing: Tracing) -> Iterator[TransformersSource]:
     transformer, pooling = _parts(model)
+    if any(weight.dtype != torch.float32 for part in pooling for weight in part.parameters()):
+        pooling = [copy.deepcopy(part).float() for part in pooling]
+    if pooling and (size := getattr(model, "truncate_dim", None)):
+        pooling.append(sentences.Truncate(size))
     with evaluating(model) as was_training:
         source = _traced(loading.adopt(transformer, tracing.task), tracing, pooling)
         source.findings += [EVAL_MODE] if was_training else []
@@ -113,12 +118,12 @@ def _traced(source: Pretrained, tracing: Tracing, pooling: Sequence[Any]) -> Tra
         raise RunError(message, "wrap it in a module of your own, and pass `inputs`") from error
     progress("tracing the model")
     try:
-        traced = TransformersSource(interface, tracing)
+        traced = TransformersSource(interface)
     except (RunError, SpecError) as error:
         if not interface.doubtful:
             raise
-        traced = TransformersSource(interface.pinned(error.message), tracing)
-    traced.findings += found.findings
+        traced = TransformersSource(interface.pinned(error.message))
+    traced.findings += [*found.findings, *source.findings]
     if source.widened_from:
         message = f"its weights are stored in {source.widened_from}, and were widened to float32"
         hint = "for a smaller file, pass --dtype float16"
@@ -127,14 +132,16 @@ def _traced(source: Pretrained, tracing: Tracing, pooling: Sequence[Any]) -> Tra
 
 
 class TransformersSource(TorchSource):
-    def __init__(self, interface: Interface, tracing: Tracing) -> None:
+    def __init__(self, interface: Interface) -> None:
         self._interface, own = interface, interface.signature
         shapes = interface.shapes(interface.traced).items()
         example = {name: np.broadcast_to(False, shape) for name, shape in shapes}
+        limits = tuple(limit for limit in own.constraints if limit.holds(interface.traced))
+        free = replace(own, constraints=limits)
         interface.wrapper.declare(own)
         try:
             with _symbolic_len(interface.wrapper.model):
-                program = trace(interface.wrapper, Tracing(own, tracing.require, batch=example))
+                program = trace(interface.wrapper, Tracing(free, batch=example))
         except RunError as error:
             name = type(interface.wrapper.model).__name__
             hint = "fix the dims that it cannot vary with --input, or use another architecture"
@@ -167,7 +174,7 @@ class TransformersSource(TorchSource):
     def usages(self) -> Sequence[Usage]:
         interface = self._interface
         if interface.wrapper.slots:
-            return list(decoding.usages(interface))
+            return list(decoding.usages(interface)) or [Usage("its own cache", [], {PAST: PRESENT})]
         feeds = {name: to_numpy(x) for name, x in interface.make(interface.usual).items()}
         return [Usage("", [Step(feeds, None)], {})]
 

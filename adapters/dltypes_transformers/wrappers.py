@@ -33,7 +33,9 @@ class Wrapper(torch.nn.Module):  # type: ignore[misc]
         super().__init__()
         self.model = model
         usual = {"use_cache": False} if takes(model, "use_cache") else {}
-        self.options = usual | {"return_dict": True} | dict(options)
+        if not getattr(getattr(model, "config", None), "return_dict", True):
+            usual["return_dict"] = True
+        self.options = usual | dict(options)
         # The fields of the model's output that are returned. None stands for all its tensors.
         self.fields: Sequence[str] | None = None
         # A decoder's layers that have a cache, and what a prompt for it consists of.
@@ -66,7 +68,8 @@ class Wrapper(torch.nn.Module):  # type: ignore[misc]
 
     def chosen(self, outputs: Any) -> Tensors:
         if not isinstance(outputs, Mapping):
-            outputs = {"logits": outputs if torch.is_tensor(outputs) else outputs[0]}
+            tensors = filter(torch.is_tensor, pytree.tree_leaves(outputs))
+            outputs = {f"output_{index}": x for index, x in enumerate(tensors)}
         if self.fields is not None:
             return {name: outputs[name] for name in self.fields}
         return {

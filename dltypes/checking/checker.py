@@ -52,7 +52,8 @@ def real_signatures(model: Any) -> list[Signature]:
 def check_against(model: Any, expected: Sequence[Signature] | None, options: Options) -> Report:
     """`expected` is the contract, or every signature of the older model."""
     if hub.address_of(model):
-        report = check_against(hub.local(model), expected, options)
+        with hub.downloaded(model) as local:
+            report = check_against(local, expected, options)
         findings = tuple(replace(each, file=model) for each in report.findings)
         return Report(findings, tuple(replace(each, file=model) for each in report.models))
     signatures = all_signatures(model)

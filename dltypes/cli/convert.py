@@ -107,9 +107,10 @@ def command(source: str, destination: str, output_format: str, **options: Any) -
     for name, flag in (_MODEL_OPTIONS if checkpoint else _WEIGHT_OPTIONS).items():
         if options[name] not in (None, ()):
             kind = "only weights" if checkpoint else "a model with a graph"
-            raise UsageError(
-                f"{source}: it holds {kind}, and {flag} does not apply", "leave it out"
-            )
+            hint = "leave it out"
+            if checkpoint and is_pretrained_folder(Path(local)):
+                kind, hint = "weights for this destination", "pass --to onnx to convert the model"
+            raise UsageError(f"{source}: it holds {kind}, and {flag} does not apply", hint)
     with page_of(options["page"], (source, options["data"]), destination) as reports:
         try:
             with showing_progress():

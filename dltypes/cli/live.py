@@ -41,5 +41,8 @@ def live_model(name: str) -> Any:
 
 
 def _needs_arguments(function: Any) -> bool:
-    parameters = inspect.signature(function).parameters.values()
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # A built-in.
+        return True
     return any(each.default is each.empty and each.kind not in _GATHERING for each in parameters)

@@ -70,7 +70,8 @@ def convert_graphs(request: Request, *, load: bool) -> list[Conversion]:
                 _require_packages(request, target, pretrained.FRAMEWORK)
             if not pretrained.wants_folder(request, target):
                 _checked_destination(request, target, None)
-            request = replace(request, source=hub.local(request.source, request.trust))
+            local = stack.enter_context(hub.downloaded(request.source, request.trust))
+            request = replace(request, source=local)
         if load or label is None:
             stack.enter_context(in_process)
         convert = _convert_pretrained if is_pretrained(request) else _convert_one

@@ -27,17 +27,22 @@ from dltypes.protocols.manifest import Target
 from dltypes.protocols.models import PretrainedSource, fixed_size
 from dltypes.system.progress import progress
 from dltypes.system.worker import Worker
+from dltypes.verify.columns import Unreadable
 from dltypes.verify.data import Labelled, data_files, sources
 from dltypes.verify.samples import split
 
 FRAMEWORK = "transformers"
-_SETTINGS = """config.json generation_config.json *processor_config.json tokenizer*.json
-    tokenizer*.model *vocab.json vocab*.txt vocab-*.json merges.txt special_tokens_map.json
-    added_tokens.json normalizer.json chat_template.* spiece.model spm*.model sentencepiece*.model
-    *.spm *.tiktoken bpe.codes tekken.json modules.json sentence_*_config.json
-    config_sentence_transformers.json [0-9]*_*/config.json""".split()
+# By their whole names, since `--force` removes those of an earlier result.
+_SETTINGS = """config.json generation_config.json preprocessor_config.json processor_config.json
+    tokenizer.json tokenizer_config.json tokenizer.model special_tokens_map.json added_tokens.json
+    vocab.json vocab.txt vocab-src.json vocab-tgt.json target_vocab.json entity_vocab.json
+    merges.txt normalizer.json chat_template.json chat_template.jinja spiece.model spm.model
+    sentencepiece.model sentencepiece.bpe.model source.spm target.spm bpe.codes tekken.json
+    modules.json sentence_bert_config.json config_sentence_transformers.json""".split()
+_GRAPHS = ("model", "encoder_model", "decoder_model_merged")
 # Of every few batches of prompts, one is a first step, and the others have a cache.
 _FIRST_STEP_EVERY = 3
+_FEW_ROWS = 8
 
 
 def prepared(request: Request) -> Request:
@@ -47,9 +52,19 @@ def prepared(request: Request) -> Request:
         raise UsageError("a Hugging Face model takes `inputs` as specs", "pass tensors as `data`")
     if narrowing and str(narrowing.dtype) == "float32" and not narrowing.int32_inputs:
         narrowing = None
-    if request.data is not None:  # Only the names of its arrays matter.
-        tracing = replace(tracing, batch=dict.fromkeys(next(sources(request.data))[1], np.zeros(0)))
+    if request.data is not None:  # Only the names, dtypes and shapes of its arrays matter.
+        columns = next(sources(request.data))[1].items()
+        blanks = {
+            name: np.zeros(_few_rows(column.shape), column.dtype)
+            for name, column in columns
+            if not isinstance(column, Unreadable)
+        }
+        tracing = replace(tracing, batch=blanks)
     return replace(request, narrowing=narrowing, tracing=tracing)
+
+
+def _few_rows(shape: Sequence[int]) -> tuple[int, ...]:
+    return (min(shape[0], _FEW_ROWS), *shape[1:]) if shape else ()
 
 
 def source_worker(stack: ExitStack, request: Request) -> Worker | None:
@@ -104,13 +119,17 @@ def folder_destination(request: Request, target: Target, names: Sequence[str]) -
     path = Path(str(request.destination))
     path = path.resolve() if path.name in ("", "..") else path
     file = formats.label(request.source)
-    reads = [*([Path(file), *Path(file).iterdir()] if file else ()), *data_files(request.data)]
-    marker = names[0]
+    own = [Path(file), *filter(Path.is_file, Path(file).iterdir())] if file else []
+    reads = [*own, *data_files(request.data)]
+    # All of an earlier result goes, so that its tokenizer does not stay beside the new model.
+    graphs = [path / f"{name}{target.suffix}" for name in _GRAPHS if target.suffix]
+    graphs = list(filter(Path.is_file, graphs))
+    older = [*graphs, *(side for graph in graphs for side in side_files_of(graph))]
+    older += _settings_in(path)
+    marker = graphs[0].name if graphs else names[0]
     if target.marker:
         marker = f"{marker}/{target.marker}" if len(names) > 1 else target.marker
-    # An older model's tokenizer must not stay beside the new model.
-    older = [file for name in names for file in side_files_of(path / name)] + _settings_in(path)
-    refuse_inputs([path], reads)
+    refuse_inputs([path, *older], reads)
     if file:  # A link that leads out of the source is refused now, and not after all the work.
         _safe_settings_in(Path(file))
     destination = Destination(path, request.force, reads, marker, alternatives=older)
@@ -185,9 +204,10 @@ def copy_settings(source: Any, folder: Path) -> None:
 
 
 def _safe_settings_in(folder: Path) -> list[Path]:
-    names = (file.relative_to(folder).as_posix() for file in _settings_in(folder))
+    modules = folder.glob("[0-9]*_*/config.json") if (folder / "modules.json").is_file() else ()
+    names = (file.relative_to(folder).as_posix() for file in (*_settings_in(folder), *modules))
     return [side_file(folder / "config.json", name) for name in names]
 
 
 def _settings_in(folder: Path) -> list[Path]:
-    return [file for pattern in _SETTINGS for file in folder.glob(pattern) if file.is_file()]
+    return [folder / name for name in _SETTINGS if (folder / name).is_file()]

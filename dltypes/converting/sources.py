@@ -31,6 +31,9 @@ def is_pretrained(request: Request) -> bool:
     if (file := formats.label(source)) is not None:
         return is_pretrained_folder(Path(file))
     is_open = tracing.declared is None and tracing.examples is None
+    # `data` alone is enough to trace a module whose `forward` is the caller's own.
+    home = str(getattr(getattr(type(source), "forward", None), "__module__", ""))
+    is_open &= request.data is None or home.partition(".")[0].endswith("transformers")
     is_asked = is_open or tracing.task is not None or tracing.name is not None
     owners = registry.owners(source, "pretrained")
     return is_asked and any(registry.adapter(o).pretrained().is_model(source) for o in owners)

@@ -63,6 +63,19 @@ def local(source: Any, with_code: bool = False) -> Any:
         return repository.folder(with_code)
 
 
+@contextmanager
+def downloaded(source: Any, with_code: bool = False) -> Iterator[Any]:
+    """`local`, with the address in place of the cache's path in any error."""
+    place = local(source, with_code)
+    try:
+        yield place
+    except DLTypesError as error:
+        if place is not source:
+            error.message = error.message.replace(str(place), source)
+            error.args = (error.message, *error.args[1:])
+        raise
+
+
 class _Repository:
     def __init__(self, address: Address) -> None:
         import huggingface_hub as hub

@@ -30,10 +30,8 @@ def all_signatures(model: Any, tracing: Tracing | None = None) -> list[Signature
     if isinstance(model, Signature):
         return [model]
     if isinstance(model, str | os.PathLike):
-        model = hub.local(model)
-        if is_document(Path(model)):
-            return [read_document(Path(model))]
-        return read_signatures(model)
+        with hub.downloaded(model) as file:
+            return [read_document(Path(file))] if is_document(Path(file)) else read_signatures(file)
     for owner in registry.owners(model, "models"):
         from dltypes.system.worker import in_process
 

@@ -9,7 +9,7 @@ from typing import Any
 from dltypes.core.finding import Finding, Trial
 from dltypes.core.signature import Signature, input_domain
 from dltypes.core.sizes import sizes_from_shapes
-from dltypes.errors import RunError, UsageError, listing
+from dltypes.errors import RunError, listing
 from dltypes.exchange.specs import spec_of
 from dltypes.protocols import Array, Feeds, Runnable
 from dltypes.protocols.models import Usage
@@ -34,6 +34,7 @@ Sizes = Mapping[str, int]
 _PASS_DATA = "pass inputs that the model accepts with --data"
 # A small model has few values in a run, and can afford more runs.
 _FEW_WEIGHTS, _WIDE_DRAWS = 1 << 20, 3
+_ENOUGH_STEPS = 2
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ class Verification:
         self.judge = Judge(source, result.run, result.dataflow, max_error, budgeted)
         self.trials: list[Trial] = []
         self.last_feeds: Feeds = {}
+        self._warnings: list[Finding] = []
         self._traced: Sizes = {}
         self._agrees: dict[tuple[int, ...], bool] = {}
 
@@ -146,36 +148,49 @@ class Verification:
         return next(filter(None, map(self._in_a_row, usages)), None)
 
     def _in_a_row(self, usage: Usage) -> Finding | None:
-        """As far as the steps are within the limits."""
+        """A step may fail outside the limits. The tracer made some of those up, so it is tried."""
         carried: Feeds = {}
-        for number, step in enumerate(usage.steps, 1):
-            try:
-                feeds, sizes = fit(usage.name, {**step.feeds, **carried}, self.signature)
-            except UsageError:
-                break
-            if not all(limit.holds(sizes) for limit in self.result.limits):
-                break
+        limits = [*input_domain(self.signature, with_assumed=False), *self.result.limits]
+        passed = 0
+        for step in usage.steps:
+            feeds = {**step.feeds, **carried}
+            sizes = sizes_from_shapes(self.signature.inputs, {n: x.shape for n, x in feeds.items()})
+            is_within = all(each.holds(sizes) for each in limits if each.symbols <= sizes.keys())
             if step.expected is None:
-                is_new = all(trial.sizes != sizes for trial in self.trials)
+                is_new = is_within and all(trial.sizes != sizes for trial in self.trials)
                 return self._trial(sizes, feeds, self.source.run(feeds)) if is_new else None
-            values = f"step {number} of {usage.name}"
-            where, names = f"{_sizes_text(sizes)} in {values}", list(self.signature.outputs)
-            progress(f"comparing with the source{where}")
-            self.last_feeds, result = feeds, self.result
-            try:
-                actual = dict(zip(names, result.run(feeds), strict=True))
-            except RunError as error:
-                return _at(_failure(error, where), sizes, feeds)
-            precision = result.dataflow.coarsest_float, self._max_error
-            pair = step.expected, actual[names[0]]
-            difference = compare_step(*pair, feeds, self.source, result.graph, *precision)
-            if difference.problem:
-                message = f"output `{names[0]}`{where} {difference.problem}"
-                hint = 'convert it with no cache: pass kwargs={"use_cache": False} to convert_model'
-                return _at(Finding("output-mismatch", message, hint, names[0]), sizes, feeds)
-            self.trials.append(Trial(sizes, difference.error, None, values))
-            carried = {name: actual[output] for name, output in usage.carried.items()}
+            outcome = self._step(sizes, feeds, step.expected, f"step {passed + 1} of {usage.name}")
+            if isinstance(outcome, Finding):
+                if is_within:
+                    return _at(outcome, sizes, feeds)
+                break
+            carried = {name: outcome[output] for name, output in usage.carried.items()}
+            passed += 1
+        if passed < _ENOUGH_STEPS:
+            message = f"its limits leave too few steps to compare it on {usage.name}"
+            hint = "allow `past = 0`, and a few steps after it"
+            self._warnings.append(Finding("untested-size", message, hint))
         return None
+
+    def _step(self, sizes: Sizes, feeds: Feeds, expected: Array, values: str) -> Finding | Feeds:
+        """What is wrong, or else the result's outputs."""
+        where, names = f"{_sizes_text(sizes)} in {values}", list(self.signature.outputs)
+        progress(f"comparing with the source{where}")
+        self.last_feeds, result = feeds, self.result
+        try:
+            actual = dict(zip(names, result.run(feeds), strict=True))
+        except RunError as error:
+            return _failure(error, where)
+        precision = result.dataflow.coarsest_float, self._max_error
+        difference = compare_step(
+            expected, actual[names[0]], feeds, self.source, result.graph, *precision
+        )
+        if difference.problem:
+            hint = 'convert it with no cache: pass kwargs={"use_cache": False} to convert_model'
+            message = f"output `{names[0]}`{where} {difference.problem}"
+            return Finding("output-mismatch", message, hint, names[0])
+        self.trials.append(Trial(sizes, difference.error, None, values))
+        return actual
 
     def _on_edge_values(self) -> Finding | None:
         """At sizes that have been run, so that a target need not compile again: the smallest at
@@ -283,7 +298,8 @@ class Verification:
             yield Finding("untested-size", message, _PASS_DATA)
 
     def _doubts(self) -> Iterator[Finding]:
-        return self.judge.doubts(self.signature.outputs)
+        yield from self._warnings
+        yield from self.judge.doubts(self.signature.outputs)
 
 
 def _failure(error: RunError, where: str) -> Finding:

@@ -31,14 +31,35 @@ def test_a_padded_batch_generates_torch_s_tokens_past_a_sliding_window(tmp_path)
     assert {each.sizes["past"] for each in steps} >= {18, 19, 20}
 
 
-def test_a_model_whose_own_cache_does_more_than_the_graph_s_is_refused(tmp_path):
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"require": ["seq <= 4", "batch <= 1"]},
+        {"inputs": {"input_ids": "int64[n, 1]", "past_key_values.0.key": "float32[n, 2, old, 8]"}},
+    ],
+    ids=["plain", "limits", "specs"],
+)
+def test_a_model_whose_own_cache_does_more_than_the_graph_s_is_refused(options, tmp_path):
     """This one leaves its window to the cache, so the wrapper and its graph are both wrong."""
     model = tiny_model("llama", "text-generation")
     model.config.sliding_window = 4
-    with pytest.raises(dltypes.ConversionError, match="step 2 of a left-padded batch") as refusal:
-        dltypes.convert_model(model, tmp_path / "m.onnx")
+    with pytest.raises(dltypes.ConversionError, match=r"step \d of .* own cache") as refusal:
+        dltypes.convert_model(model, tmp_path / "m.onnx", task="text-generation", **options)
     assert refusal.value.report.errors[0].code == "output-mismatch"
     assert not list(tmp_path.iterdir())
+
+
+def test_a_renamed_past_keeps_its_limit_and_one_that_is_never_empty_is_reported():
+    result = dltypes.convert_model(
+        tiny_model("gpt2", "text-generation"),
+        to="onnx",
+        task="text-generation",
+        inputs={"past_key_values.0.key": "float32[batch, 4, p, 8]"},
+        require="p >= 16",
+    )
+    assert "p + seq <= 64" in result.report.models[0].constraints
+    assert "untested-size" in [finding.code for finding in result.report.findings]
 
 
 def test_a_first_step_ignores_whatever_cache_it_is_given(saved, run, tmp_path):

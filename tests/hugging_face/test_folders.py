@@ -92,14 +92,16 @@ def test_a_folder_gets_the_tokenizer_and_loses_nothing_of_its_owner_s(saved, run
     (source / "vocab.txt").write_text("new")
     (source / "secrets.json").write_text("{}")
     out.mkdir()
-    for name in ("model.onnx", "tokenizer.json", "notes.txt"):
+    (out / "1_run").mkdir()
+    for name in ("encoder_model.onnx", "tokenizer.json", "vocab_notes.txt", "1_run/config.json"):
         (out / name).write_text("old")
     command = "convert", source, out, "--to", "onnx", "--task", "feature-extraction"
     assert "already exists" in run(*command).stderr
     assert "also the source" in run("convert", source, source, "--to", "onnx", "--force").stderr
     assert run(*command, "--force").exit_code == 0
     names = {file.name for file in out.iterdir()}
-    assert names == {"model.onnx", "config.json", "vocab.txt", "notes.txt"}
+    assert names == {"model.onnx", "config.json", "vocab.txt", "vocab_notes.txt", "1_run"}
+    assert (out / "1_run" / "config.json").read_text() == "old"
     # This checkpoint has no pooler, whose output would be random.
     assert Graph(out / "model.onnx").outputs == ["last_hidden_state"]
 
@@ -120,9 +122,11 @@ def test_a_sentence_transformer_gives_that_library_s_embeddings(saved, tmp_path)
     pooling = modules.Pooling(32, modules.Pooling.POOLING_MODES)
     dense = modules.Dense(32 * len(pooling.POOLING_MODES), 8)
     parts = [modules.Transformer(str(source)), pooling, dense, modules.Normalize()]
-    (model := SentenceTransformer(modules=parts).eval()).save(str(folder := tmp_path / "saved"))
+    (model := SentenceTransformer(modules=parts, truncate_dim=6).eval()).save(
+        str(folder := tmp_path / "saved")
+    )
     with torch.no_grad():
-        expected = model(tensors(BATCH))["sentence_embedding"]
+        expected = model(tensors(BATCH))["sentence_embedding"][:, :6]
     for name, each in (("saved.onnx", folder), ("live.onnx", model)):
         dltypes.convert_model(each, tmp_path / name)
         outputs = Graph(tmp_path / name)(BATCH)
@@ -138,8 +142,23 @@ def test_a_picture_has_its_processor_s_size_where_it_cannot_vary(saved, tmp_path
     assert [finding.code for finding in result.report.findings] == ["fixed-size"]
 
 
-def test_a_kernel_that_a_config_names_is_not_loaded(saved, tmp_path):
+def test_a_config_with_a_mark_a_stranger_s_kernel_and_too_few_layers(saved, tmp_path):
     keys = "attn_implementation", "_attn_implementation", "_attn_implementation_internal"
-    source = saved("bert", "fill-mask")[1]
-    source = edited(source, tmp_path / "source", **dict.fromkeys(keys, "stranger/kernel"))
-    assert dltypes.convert_model(source, to="onnx").report.models[0].verdict == "tested"
+    changes = dict.fromkeys(keys, "stranger/kernel") | {"num_hidden_layers": 1}
+    source = edited(saved("bert", "fill-mask", num_hidden_layers=2)[1], tmp_path / "s", **changes)
+    config = source / "config.json"
+    config.write_text(config.read_text(), encoding="utf-8-sig")
+    report = dltypes.convert_model(source, to="onnx").report
+    assert [finding.code for finding in report.findings] == ["unused-weights", "lost-limit"]
+
+
+def test_hidden_states_and_the_data_s_own_inputs_leave_a_live_model_as_it_was():
+    model = tiny_model("bert", "fill-mask")
+    data = {"input_ids": BATCH["input_ids"], "position_ids": np.tile(np.arange(5), (3, 1))}
+    options = {"to": "onnx", "data": data | {"labels": BATCH["input_ids"]}}
+    result = dltypes.convert_model(model, **options, kwargs={"output_hidden_states": True})
+    assert [*result.signature.inputs] == [*data]
+    assert [*result.signature.outputs] == ["logits", "hidden_states.0", "hidden_states.1"]
+    assert not any(part._forward_hooks for part in model.modules())
+    with pytest.raises(dltypes.DLTypesError, match="did you mean `output_hidden_states`"):
+        dltypes.convert_model(model, **options, kwargs={"output_hiden_states": True})

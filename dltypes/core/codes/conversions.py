@@ -90,6 +90,18 @@ CODES: dict[str, Code] = {
         "A language model also takes pictures or audio, and the result takes only text.",
         "Convert the encoder of those inputs by itself.",
     ),
+    "unused-weights": Code(
+        "warning",
+        "A Hugging Face checkpoint has weights inside its base model that the model's class does "
+        "not use, so the result may not be the model that was trained.",
+        "Check that the config describes the weights, and that transformers supports its options.",
+    ),
+    "unused-code": Code(
+        "note",
+        "A Hugging Face repository has code of its own, and transformers' class of the same name "
+        "was converted.",
+        "Pass `--trust` to run the repository's code.",
+    ),
     "widened-weights": Code(
         "note",
         "A Hugging Face checkpoint is stored in 16 bits. It was converted in float32, which holds "
