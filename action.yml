@@ -23,6 +23,9 @@ inputs:
   strict:
     description: Whether a warning fails the step too.
     default: "false"
+  min-verdict:
+    description: The weakest verdict that passes, which is tested or proved.
+    default: ""
   sarif-file:
     description: Write the findings to this SARIF file, in place of annotations.
     default: ""
@@ -69,12 +72,14 @@ runs:
         DATA: ${{ inputs.data }}
         DTYPE: ${{ inputs.dtype }}
         STRICT: ${{ inputs.strict }}
+        MIN_VERDICT: ${{ inputs.min-verdict }}
         SARIF_FILE: ${{ inputs.sarif-file }}
       run: |
         args=(check)
         [ -z "$AGAINST" ] || args+=("--against=$AGAINST")
         [ -z "$DATA" ] || args+=("--data=$DATA")
         [ -z "$DTYPE" ] || args+=("--dtype=$DTYPE")
+        [ -z "$MIN_VERDICT" ] || args+=("--min-verdict=$MIN_VERDICT")
         case "$STRICT" in
           true | True | TRUE) args+=(--strict) ;;
           false | False | FALSE | "") ;;

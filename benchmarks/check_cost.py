@@ -28,6 +28,21 @@ onnx.save(onnx.parser.parse_model(f'''<ir_version: 9, opset_import: ["" : 18]>
 g (float[batch, seq, 8] x0) => (float[batch, seq, 8] x{count})
 <int64[2] heads = {{2, -1}}, int64[3] merged = {{0, 0, 8}}> {{ {body} }}'''), sys.argv[1])
 """
+# A model with that many inputs, each with dims of its own, and a contract that it meets.
+MANY_INPUTS = """
+import json, sys
+from pathlib import Path
+import onnx
+each = range(int(sys.argv[2]))
+ports = [", ".join(f"float[b{i}, s{i}] {name}{i}" for i in each) for name in "xy"]
+body = " ".join(f"y{i} = Relu(x{i})" for i in each)
+text = f'<ir_version: 9, opset_import: ["" : 18]> g ({ports[0]}) => ({ports[1]}) {{ {body} }}'
+onnx.save(onnx.parser.parse_model(text), sys.argv[1])
+lines = ["version = 1", f"require = {json.dumps([f'b{i} <= 8 and s{i} <= 64' for i in each])}"]
+for title, name in (("inputs", "x"), ("outputs", "y")):
+    lines += [f"[{title}]", *(f'{name}{i} = "float32[b{i}, s{i}]"' for i in each)]
+Path(sys.argv[1]).with_suffix(".toml").write_text("\\n".join(lines))
+"""
 # The same command, where ONNX Runtime is not installed to try the graph.
 PROOF_ALONE = "import sys; sys.modules['onnxruntime'] = None; from dltypes.cli import main; main()"
 
@@ -47,6 +62,11 @@ def main() -> None:
             subprocess.run(python(GENERATE, path, nodes), check=True)
             (cost,) = measure([python(PROOF_ALONE, "check", path)], 3)
             print(f"| {nodes:,} | {cost} | {1e6 * cost.seconds / nodes:.0f} µs |")
+        print("\n| inputs | with a contract |\n| --- | --- |")
+        for inputs in (60, 600):
+            subprocess.run(python(MANY_INPUTS, path, inputs), check=True)
+            command = python(PROOF_ALONE, "check", path, "--against", path.with_suffix(".toml"))
+            print(f"| {inputs} | {measure([command], 3)[0]} |")
 
 
 if __name__ == "__main__":

@@ -16,9 +16,10 @@ inference verify promotion lowering precision converting checking reports cli te
 __main__ __init__""".split()
 # What a layer, and each one below it, may import besides the standard library.
 LIBRARIES = {
+    "formats": {"google"},
     "files": {"huggingface_hub"},
     "casting": {"numpy", "ml_dtypes"},
-    "ir": {"onnx", "onnx_ir", "google"},
+    "ir": {"onnx", "onnx_ir"},
     "reports": {"click", "rich", "_typeshed"},
 }
 # `dtype.to("torch")` and `spec.validate(batches)` reach down through this file.

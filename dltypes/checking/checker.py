@@ -11,8 +11,17 @@ from dltypes import formats
 from dltypes.checking.arithmetic import judge_arithmetic
 from dltypes.checking.as_onnx import export_on_demand
 from dltypes.checking.compatibility import compare, omits_limits
+from dltypes.checking.open_dims import with_the_model_s_dims
 from dltypes.core.codes import SEVERITIES
-from dltypes.core.finding import Finding, ModelResult, Report, TargetResult, Verdict, merge
+from dltypes.core.finding import (
+    Finding,
+    ModelResult,
+    Report,
+    TargetResult,
+    Verdict,
+    has_error,
+    merge,
+)
 from dltypes.core.matching import align, match_ports
 from dltypes.core.signature import (
     Signature,
@@ -30,7 +39,7 @@ from dltypes.inference.proof import missing_weights, prove_graph
 from dltypes.inference.signatures import all_signatures
 from dltypes.symbolic.constraint import FALSE, at_least, describe, simple_bound
 from dltypes.symbolic.dim import symbols_of
-from dltypes.symbolic.solve import prove
+from dltypes.symbolic.givens import Givens
 
 
 @dataclass(frozen=True)
@@ -106,15 +115,21 @@ def _check_signature(
     model = name_anonymous_dims(model)
     places = symbol_places(model)
     findings = missing_weights(model)
-    contract = contract and name_anonymous_dims(contract)
-    proof = prove_graph(source, model, _from_zero(model, contract) if contract else ())
+    is_open = contract is not None and contract.provenance.cannot_relate_dims
+    from_zero = _from_zero(model, name_anonymous_dims(contract)) if contract else ()
+    proof = prove_graph(source, model, from_zero)
     if proof:
         model, findings = proof.signature, [*findings, *proof.findings]
+    if contract and is_open:
+        contract = with_the_model_s_dims(contract, model)
+    contract = contract and name_anonymous_dims(contract)
     # A contract's inputs either meet a limit or break it, and then the comparison says so.
-    if contract is None or not contract.inputs.known or omits_limits(contract):
-        declared = replace(model, constraints=contract.constraints if contract else ())
+    if contract is None or not contract.inputs.known or omits_limits(contract) or is_open:
+        declared = replace(
+            model, constraints=contract.constraints if contract and not is_open else ()
+        )
         findings += undeclared(proof.limits if proof else _guards(model), declared)
-    tested = False
+    tested = has_run = False
     if contract is not None:
         places |= {n: place for n, place in symbol_places(contract).items() if n not in places}
         found, doubts = compare(model, contract, proof.limits if proof else ())
@@ -129,6 +144,12 @@ def _check_signature(
         from dltypes.checking.confirm import confirmed
 
         findings = confirmed(findings, source, proof, has_target=bool(options.targets))
+        has_gaps = any(finding.code == "graph-unchecked" for finding in findings)
+        if contract and contract.inputs.known and has_gaps and not has_error(findings):
+            from dltypes.checking.dry_runs import run_at_contract_sizes
+
+            has_run, failures = run_at_contract_sizes(source, proof, contract, findings)
+            findings += failures
     elif not model.provenance.derived and all(f.severity != "error" for f in findings):
         message = (
             "only the declared signature was read, and the graph may have limits that it omits"
@@ -152,7 +173,9 @@ def _check_signature(
     findings.sort(key=lambda finding: -SEVERITIES.index(finding.severity))
     never_runs = any(finding.code == "shape-conflict" for finding in findings)
     limits = describe([FALSE] if never_runs else limits_on_inputs(model, model.constraints))
-    result = ModelResult(file, _verdict(findings, tested), model.name, tuple(limits), places)
+    result = ModelResult(
+        file, _verdict(findings, tested, has_run), model.name, tuple(limits), places
+    )
     result = replace(result, precision=arithmetic.precision, targets=targets)
     if proof and (counts := proof.analysis.coverage):
         result = replace(result, coverage={"tensors": counts[0], "resolved": counts[1]})
@@ -161,11 +184,11 @@ def _check_signature(
 
 def _from_zero(model: Signature, contract: Signature) -> list[str]:
     """The model's symbols that the contract lets be 0."""
-    domain, names = input_domain(contract), []
+    domain, names = Givens(input_domain(contract)), []
     for want, have in match_ports(contract.inputs, model.inputs).pairs:
         aligned = align(want.spec.shape, have.spec.shape)
         for _, sent, taken in aligned.dims if aligned else ():
-            if sent is not None and prove(at_least(sent, 1), domain).status != "proved":
+            if sent is not None and domain.prove(at_least(sent, 1)).status != "proved":
                 names += sorted(symbols_of(taken))
     return names
 
@@ -184,8 +207,10 @@ def _guards(model: Signature) -> list[Limit]:
     ]
 
 
-def _verdict(findings: Sequence[Finding], tested: bool) -> Verdict:
-    severities = {finding.severity for finding in findings}
+def _verdict(findings: Sequence[Finding], tested: bool, has_run: bool) -> Verdict:
+    """`has_run` says that runs stood in for the part of the graph that was not proved."""
+    tested |= has_run
+    severities = {f.severity for f in findings if not (has_run and f.code == "graph-unchecked")}
     if "error" in severities:
         return "failed"
     return "unchecked" if "note" in severities else "tested" if tested else "proved"

@@ -74,6 +74,9 @@ class _Check:
         self.doubts: list[Doubt] = []
         self.model_spans: dict[str, Shape] = {}
         self.unnamed = itertools.count()
+        # For each of the model's symbols, the position and the name of the first input that has it.
+        ports = reversed(list(enumerate(model.inputs.items())))
+        self.first_inputs = {n: (i, port) for i, (port, spec) in ports for n in spec.symbols}
 
     def inputs(self) -> None:
         if not self._can_compare("input", self.contract.inputs, self.model.inputs):
@@ -141,6 +144,8 @@ class _Check:
 
     def _raise_doubts(self, claim: Constraint, finding: Finding) -> None:
         """At the smallest sizes, at the smallest above 0, and with only this limit broken."""
+        if self.judge.given.prove(claim).status == "proved":
+            return
         symbols = self.contract.symbols
         positive = [at_least(symbol(name), 1) for name in symbols]
         others = [at_least(symbol(n), TRACED_MINIMUM) for n in symbols if n not in claim.symbols]
@@ -198,7 +203,7 @@ class _Check:
     def _check_input_dims(self, group: Sequence[DimClause]) -> None:
         needed = substitute(group[0].have, self.judge.values)
         claim = all_of(equal(clause.want, needed) for clause in group)
-        answer = prove(claim, self.judge.given)
+        answer = self.judge.given.prove(claim)
         if answer.status == "proved":
             return
         sizes = defaultdict(int, answer.witness)
@@ -227,10 +232,10 @@ class _Check:
         fix = f"keep callers to `{wording}`" if claim.symbols else "pass other sizes"
         if claim.symbols and is_contract(self.contract):
             fix = f"add `{wording}` to the contract's `require`"
-        inputs = self.model.inputs.items()
-        port = next(
-            (name for name, spec in inputs if limit.symbols.intersection(spec.symbols)), None
+        first = min(
+            (self.first_inputs[n] for n in limit.symbols if n in self.first_inputs), default=None
         )
+        port = first and first[1]
         hint = f"{fix}, or export the model for a wider range"
         return claim, Finding(code, text.format(wording, self.other), hint, port)
 

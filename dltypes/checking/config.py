@@ -20,10 +20,11 @@ _KEYS = ("models", "against", "targets", "data", "dtype", "ignore")
 _TOP_KEYS = (*_KEYS, "strict", "group")
 _HINTS = {
     "contract": "name the contract in `against`",
-    "contracts": "name a contract in `against`, with a `[[tool.dltypes.group]]` for each",
+    "contracts": 'write `against = "contracts/{stem}.toml"`, or a group for each',
     "trust": "pass --trust on the command line",
     "strict": "it is for the whole run, so move it up to `[tool.dltypes]`",
 }
+_STEM = "{stem}"
 _EXAMPLE = 'write `models = ["models/*.onnx"]` under `[tool.dltypes]`'
 
 
@@ -37,6 +38,16 @@ class Group:
     data: str | None = None
     dtype: str | None = None
     ignore: tuple[str, ...] = ()
+
+
+def one_contract_each(group: Group) -> list[Group]:
+    """`{stem}` in `against` stands for each model's name without its suffix."""
+    if group.against is None or _STEM not in group.against:
+        return [group]
+    return [
+        replace(group, models=(model,), against=group.against.replace(_STEM, Path(model).stem))
+        for model in group.models
+    ]
 
 
 @dataclass(frozen=True)

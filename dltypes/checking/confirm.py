@@ -38,6 +38,11 @@ class Outline(NamedTuple):
     folder: Path | None
     weights: Mapping[str, TensorSpec]
 
+    @property
+    def is_too_large(self) -> bool:
+        weights = self.weights.values()
+        return sum(w.dtype.nbytes(w.sizes or ()) for w in weights if w.dtype) > MAX_WEIGHTS
+
 
 def confirmed(
     findings: Sequence[Finding], source: Any, proof: Proof, *, has_target: bool = False
@@ -52,8 +57,7 @@ def confirmed(
         if cause := refusal(worker, outline):
             marked = _after_refusal(findings, cause)
             return [f for f in marked if not (has_target and f.code == "runtime-unsupported")]
-        weights = outline.weights.values()
-        if sum(w.dtype.nbytes(w.sizes or ()) for w in weights if w.dtype) > MAX_WEIGHTS:
+        if outline.is_too_large:
             return findings
         chosen = [index for index, f in enumerate(findings) if f.witness and f.node]
         for index in chosen[:MAX_RUNS]:
@@ -107,7 +111,7 @@ def _load(outline: Outline, as_deployed: bool) -> str | None:
     return registry.adapter("onnx").dry_runs().load(*outline, as_deployed)
 
 
-def _run(inputs: Mapping[str, TensorSpec]) -> DryRun | None:
+def dry_run(inputs: Mapping[str, TensorSpec]) -> DryRun | None:
     """None if it could not be tried. So an error that reaches the parent is the worker's end."""
     try:
         return registry.adapter("onnx").dry_runs().run(inputs)
@@ -131,14 +135,14 @@ def _after_refusal(findings: Sequence[Finding], cause: str) -> list[Finding]:
 
 def _tried(finding: Finding, worker: Worker, proof: Proof) -> Finding:
     model, witness = proof.signature, finding.witness
-    if witness is None or not _is_small(proof, witness):
+    if witness is None or not is_small(proof, witness):
         return finding
 
     def run(sizes: Mapping[str, int]) -> DryRun | None:
         needed = (item for item in model.inputs.items() if not item[1].optional)
         inputs = {name: with_symbols(spec, sizes) for name, spec in needed}
         try:
-            return worker.call(_run, inputs)
+            return worker.call(dry_run, inputs)
         except DLTypesError as error:
             message = f"on inputs of all ones or all zeros, {error.message}"
             hint = error.hint or "keep such inputs from it, and try another version of the runtime"
@@ -164,13 +168,13 @@ def _tried(finding: Finding, worker: Worker, proof: Proof) -> Finding:
     # Made-up values can fail too, so the node must be named or another size must run.
     if f"'{finding.where}'" not in result.error:
         control = nearest_sizes(witness, input_domain(model, with_assumed=False))
-        other = run(control) if control is not None and _is_small(proof, control) else None
+        other = run(control) if control is not None and is_small(proof, control) else None
         if other is None or other.error:
             return finding
     return replace(finding, confirmed=True)
 
 
-def _is_small(proof: Proof, sizes: Mapping[str, int]) -> bool:
+def is_small(proof: Proof, sizes: Mapping[str, int]) -> bool:
     """Outside the limits the inferred shapes are not exact, but they are near."""
     inputs = proof.signature.inputs.values()
     tensors = next((case.tensors.values() for case in proof.analysis.cases), ())

@@ -32,6 +32,18 @@ def check_group(
         yield model, outcome
 
 
+def held_to(report: Report, least: str | None) -> Report:
+    """With an error for each model that has no other, and a weaker verdict than `least`."""
+    weaker = {None: (), "tested": ("unchecked",), "proved": ("unchecked", "tested")}[least]
+    hint = "settle what its notes leave open, or ask for less with --min-verdict"
+    found = (
+        Finding("weak-verdict", f"it is {each.verdict}, and not {least}", hint, file=each.file)
+        for each in report.models
+        if each.verdict in weaker
+    )
+    return replace(report, findings=(*found, *report.findings))
+
+
 def not_checked(file: str, error: DLTypesError) -> Report:
     """For a file that stopped its own check, among others that go on."""
     message, hint = error.message.removeprefix(f"{file}: "), error.hint or "correct the file"

@@ -15,7 +15,8 @@ from dltypes.core.signature import Signature, all_symbols, input_domain
 from dltypes.core.spec import TensorSpec, with_symbols
 from dltypes.symbolic.constraint import Constraint
 from dltypes.symbolic.dim import Dim, Expr, evaluate, symbol, symbols_of
-from dltypes.symbolic.solve import is_impossible, prove, smallest_sizes
+from dltypes.symbolic.givens import Givens
+from dltypes.symbolic.solve import is_impossible, smallest_sizes
 
 NOT_STORED = "the file does not store that"
 
@@ -41,7 +42,7 @@ class Judge:
         self.caller = caller
         self.other = other
         self.findings: list[Finding] = []
-        self.given = input_domain(caller)
+        self.given = Givens(input_domain(caller))
         # What each of the model's symbols is in the caller's.
         self.values: dict[str, Dim] = {name: primed(name) for name in all_symbols(model)}
         # False where `given` or `values` may admit inputs that never come.
@@ -51,11 +52,11 @@ class Judge:
 
     def decide(self, claim: Constraint, failure: Finding, clause: str) -> None:
         """Record `failure` if the claim is false, and a note on `clause` if that is not known."""
-        answer = prove(claim, self.given)
+        answer = self.given.prove(claim)
         if answer.status == "proved":
             return
         # A claim that no size at all can meet is false whatever the primed symbols are.
-        certain = not is_primed(claim) or is_impossible([*self.given, claim])
+        certain = not is_primed(claim) or is_impossible([*self.given.bearing_on(claim), claim])
         if answer.status == "refuted" and certain and (self.can_refute or not claim.symbols):
             self.findings.append(self.with_witness(failure, answer.witness))
             self.assume(claim)  # So that one cause gives one finding.
@@ -66,8 +67,8 @@ class Judge:
             self.unproved(failure.where, clause, reason)
 
     def assume(self, fact: Constraint) -> None:
-        if smallest_sizes([*self.given, fact]) is not None:
-            self.given.append(fact)
+        if smallest_sizes([*self.given.bearing_on(fact), fact]) is not None:
+            self.given.add(fact)
 
     def fail(self, failure: Finding, sent: Mapping[str, TensorSpec] | None = None) -> None:
         """Record what is wrong at every size. `sent` narrows the example's inputs."""

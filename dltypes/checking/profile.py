@@ -14,7 +14,6 @@ from dltypes.symbolic.bind import bind
 from dltypes.symbolic.constraint import (
     FALSE,
     Constraint,
-    all_of,
     at_least,
     at_most,
     bounds,
@@ -23,6 +22,7 @@ from dltypes.symbolic.constraint import (
     substituted,
 )
 from dltypes.symbolic.dim import Dim, Expr, evaluate, substitute, symbol
+from dltypes.symbolic.givens import Givens
 from dltypes.symbolic.linear import Budget, OutOfBudget
 from dltypes.symbolic.solve import DEFAULT_BUDGET, counterexample, prove
 
@@ -169,9 +169,10 @@ def _left_out(
     domain: Sequence[Constraint],
     within: Sequence[Constraint],
 ) -> list[Finding]:
-    outside = prove(all_of(within), domain)
-    if outside.status != "refuted":
-        return [] if outside.status == "proved" else [_undecided()]
+    # One bound at a time: all at once would tie dims that are independent.
+    answers = [*map(Givens(domain).prove, within)]
+    if (outside := next((each for each in answers if each.status == "refuted"), None)) is None:
+        return [] if all(each.status == "proved" for each in answers) else [_undecided()]
     message = "the dims limit each other, so the profile leaves out some inputs that are allowed"
     hint = "give each dim a range of its own in the contract, or build several profiles"
     sizes = {name: evaluate(dim, outside.witness) for name, dim in values.items()}

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import click
 
-from dltypes.checking.config import Config, Group, find_config
-from dltypes.checking.groups import check_group, not_checked
+from dltypes.checking.config import Config, Group, find_config, one_contract_each
+from dltypes.checking.groups import check_group, held_to, not_checked
 from dltypes.checking.targets import TARGETS, target_names
 from dltypes.cli.options import report_format_option, report_option, trust_option
 from dltypes.cli.output import (
@@ -43,6 +43,11 @@ _MAX_PER_CODE = 20
 @click.option("--data", metavar="FILE", help="Real inputs in .npz, .safetensors or a folder.")
 @click.option("--dtype", metavar="DTYPE", help="Ask if it would survive float16 or bfloat16.")
 @click.option("--strict", is_flag=True, help="Also fail on a warning or an unproved clause.")
+@click.option(
+    "--min-verdict",
+    type=click.Choice(["tested", "proved"]),
+    help="Also fail on a model whose verdict is weaker.",
+)
 @report_option
 @trust_option
 @report_format_option
@@ -53,6 +58,7 @@ def command(
     data: str | None,
     dtype: str | None,
     strict: bool,
+    min_verdict: str | None,
     page: str | None,
     trust: bool,
     output_format: str,
@@ -74,6 +80,7 @@ def command(
         )
         for own in config.groups
     ]
+    groups = [each for group in groups for each in one_contract_each(group)]
     every = []
     inputs = (file for group in groups for file in (*group.models, group.against, group.data))
     with page_of(page, inputs) as reports:
@@ -85,7 +92,7 @@ def command(
                     if output_format != "github":
                         print_error(outcome)
                     continue
-                report = replace(outcome, strict=strict)
+                report = replace(held_to(outcome, min_verdict), strict=strict)
                 reports.append(report)
                 every.append(report)
                 if output_format == "text":

@@ -21,20 +21,28 @@ _MAX_TENSORS = 20
 @click.command("inspect")
 @click.argument("model")
 @click.option("--contract", is_flag=True, help="Print a contract that the model meets.")
+@click.option("--triton", is_flag=True, help="Print a config.pbtxt for Triton Inference Server.")
 @click.option("--signature", "name", metavar="NAME", help="One of a model's several signatures.")
 @format_option
-def command(model: str, contract: bool, name: str | None, output_format: str) -> None:
+def command(model: str, contract: bool, triton: bool, name: str | None, output_format: str) -> None:
     """Show a model's inputs, outputs, dim ranges and parameters.
 
     Needs no framework, loads no weights, and runs nothing from the file.
     """
     if contract and output_format == "json":
         raise UsageError("a contract is TOML", "leave out --contract or --format json")
-    if contract:
+    if triton and (contract or output_format == "json"):
+        raise UsageError("a config.pbtxt is protobuf text", "leave out --contract and --format")
+    if contract or triton:
         from dltypes.checking.checker import real_signatures
-    signatures = real_signatures(model) if contract else all_signatures(model)
+    signatures = real_signatures(model) if contract or triton else all_signatures(model)
     with formats.about(model):
         signature = formats.pick(signatures, name)
+        if triton:
+            from dltypes.formats.triton import config_text
+
+            click.echo(config_text(signature))
+            return
     if contract:
         click.echo(contract_text(signature))
     elif output_format == "json":

@@ -42,6 +42,8 @@ class Provenance:
     unread_limits: tuple[str, ...] = ()
     # What is wrong with each weights file that the model refers to.
     missing_weights: tuple[str, ...] = ()
+    # Of a contract: whether its format has no way to tie or limit a dynamic axis.
+    cannot_relate_dims: bool = False
 
 
 @dataclass(frozen=True)

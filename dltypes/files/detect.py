@@ -113,8 +113,8 @@ def is_torchscript(path: Path) -> bool:
 
 def is_document(path: Path) -> bool:
     """Whether the file is meant as a contract or a stored signature, not as a model."""
-    if path.suffix.lower() in (".toml", ".json"):
-        return not is_index(path)
+    if path.suffix.lower() in (".toml", ".json", ".pbtxt"):
+        return not is_index(path) and path.name != "saved_model.pbtxt"
     if format_by_suffix(path):
         return False
     try:

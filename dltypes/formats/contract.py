@@ -27,6 +27,10 @@ _ENTRY_EXAMPLE = 'write `x = "float32[batch, 4]"`, or `x = {spec = "...", option
 
 def read_document(path: FilePath) -> Signature:
     with reading(path):
+        if path.suffix.lower() == ".pbtxt":
+            from dltypes.formats.triton import read_config
+
+            return read_config(path)
         document = load_document(path, "contract")
         if "format" in document and isinstance(document.get("inputs"), list):
             return signature_json.from_dict(document)

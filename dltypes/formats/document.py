@@ -20,6 +20,14 @@ _LONG_KEY = re.compile(
 
 
 def load_document(path: Path, kind: str, may_be_empty: bool = False) -> dict[str, Any]:
+    text = read_text(path, kind, may_be_empty)
+    document: dict[str, Any] = (
+        parse_json(text, "it") if text.lstrip().startswith("{") else _toml(text, kind)
+    )
+    return document
+
+
+def read_text(path: Path, kind: str, may_be_empty: bool = False) -> str:
     """`kind` names such a file in an error."""
     with open_blob(path) as blob:
         if blob.size or not may_be_empty:
@@ -37,10 +45,7 @@ def load_document(path: Path, kind: str, may_be_empty: bool = False) -> dict[str
         raise not_text from None
     if "\0" in text:
         raise not_text
-    document: dict[str, Any] = (
-        parse_json(text, "it") if text.lstrip().startswith("{") else _toml(text, kind)
-    )
-    return document
+    return text
 
 
 def _toml(text: str, kind: str) -> dict[str, Any]:

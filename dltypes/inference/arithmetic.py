@@ -34,7 +34,7 @@ from dltypes.symbolic.constraint import (
 from dltypes.symbolic.dim import Dim, Expr
 
 # Exporters write "to the end" as a bound this large. No dim is.
-ENDLESS = (1 << 31) - 1
+ENDLESS = 10**9
 _MAX_DENOMINATOR = 1 << 10
 _MAX_COMPARISONS = 256
 

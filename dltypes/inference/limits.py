@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature, input_domain
+from dltypes.core.sizes import elements_at
 from dltypes.core.spec import with_symbols
 from dltypes.errors import listing
 from dltypes.inference.analysis import Need, Site
@@ -25,6 +27,7 @@ from dltypes.symbolic.simplify import implies, simplest
 from dltypes.symbolic.solve import DEFAULT_BUDGET, is_impossible, prove, smallest_sizes
 
 _REQUIRE = "state it in the contract's `require`"
+_MAX_ELEMENTS = 1 << 40
 _FROZEN_FIX = "a size was traced into the graph as a number: export with that dim dynamic"
 
 
@@ -48,6 +51,8 @@ def limits_of(needs: Sequence[Need], model: Signature, domain: Sequence[Constrai
         others = [other for other in constraints if other != part]
         answer = prove(part, [*domain, *others], budget)
         answer = answer if answer.status == "refuted" else prove(part, domain)
+        if answer.status == "refuted" and _is_out_of_reach(model, answer.witness):
+            continue
         if answer.status == "refuted":
             broken = [need for need in needs if not need.constraint.holds(answer.witness)]
             need = next((n for n in broken if n.constraint.symbols & part.symbols), broken[0])
@@ -63,6 +68,13 @@ def limits_of(needs: Sequence[Need], model: Signature, domain: Sequence[Constrai
         code, message, hint = _wording(parts, is_frozen)
         limits.append(Limit(parts, at_sizes(_blamed(need, code, message, hint), model, witness)))
     return limits
+
+
+def _is_out_of_reach(model: Signature, sizes: Mapping[str, int]) -> bool:
+    """Whether the smallest input that breaks a limit is larger than any real tensor."""
+    with suppress(ZeroDivisionError):
+        return elements_at(model.inputs.values(), sizes) >= _MAX_ELEMENTS
+    return False
 
 
 def undeclared(limits: Sequence[Limit], declared: Signature) -> list[Finding]:

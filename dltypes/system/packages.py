@@ -10,6 +10,7 @@ from dltypes.errors import MissingPackageError
 # module: the distributions that provide it, the usual one first
 _DISTRIBUTIONS = {
     "ai_edge_litert": ("ai-edge-litert",),
+    "google.protobuf": ("protobuf",),
     "huggingface_hub": ("huggingface-hub",),
     "jaxlib": ("jax",),
     "onnx_ir": ("onnx-ir",),

@@ -76,18 +76,18 @@ def test_github_gets_one_annotation_for_a_cause_and_names_stay_text(models, run)
     assert (good["level"], good["text"].split()[0]) == ("notice", "trtexec")
 
 
-def test_sarif_is_valid_and_has_every_node_and_the_bad_file(models, run, sarif):
+def test_sarif_is_valid_and_has_every_cause_and_the_bad_file(models, run, sarif):
     result = run("check", *models, "--format", "sarif")
     log = sarif(result.stdout)
     assert (result.exit_code, log["invocations"]) == (2, [{"executionSuccessful": False}])
     places = [found["locations"][0]["physicalLocation"] for found in log["results"]]
     uris = [place["artifactLocation"]["uri"] for place in places]
-    assert list(map(unquote, uris)) == ["bad.onnx", FILE, FILE]
+    assert list(map(unquote, uris)) == ["bad.onnx", FILE]
     assert all(re.fullmatch(r"[\w.%]+", uri) for uri in uris)
     text = log["results"][1]["message"]["text"]
     assert "{{0}}" in text
     assert not re.search(r"\]\(|[\x1b\r\u202e]", text)
-    assert len({str(found["partialFingerprints"]) for found in log["results"]}) == 3
+    assert len({str(found["partialFingerprints"]) for found in log["results"]}) == 2
     assert sarif(run("check", *models[2:], "--format", "sarif").stdout)["results"] == []
 
 
@@ -142,7 +142,7 @@ def test_the_action_passes_its_inputs_as_text(models, tmp_path, sarif):
     assert not (tmp_path / "made").exists()
     (tmp_path / "pyproject.toml").write_text('[tool.dltypes]\nmodels = ["5*"]')
     assert run_action(tmp_path, targets="tensorrt", sarif_file="a b.sarif").returncode == 1
-    assert len(sarif((tmp_path / "a b.sarif").read_text())["results"]) == 2
+    assert len(sarif((tmp_path / "a b.sarif").read_text())["results"]) == 1
     assert run_action(tmp_path, strict="yes").returncode == 2
 
 
@@ -154,3 +154,20 @@ def test_the_hook_runs_when_a_model_a_contract_or_the_settings_change():
     for name in (*models, "m/saved_model.pb", "contract.toml", "pyproject.toml"):
         assert re.search(hook["files"], name), name
     assert not re.search(hook["files"], "train.py")
+
+
+def test_sarif_has_one_result_for_a_cause_and_keeps_the_most_severe(sarif):
+    from dltypes.core.finding import Finding, Report
+    from dltypes.reports.sarif import MAX_RESULTS, log
+
+    notes = [Finding("unproved", f"clause {n}", "", file="m") for n in range(MAX_RESULTS)]
+    nodes = [
+        Finding("target-unsupported", "no", "", f"n{n}", "m", target="t") for n in range(30000)
+    ]
+    (run,) = log(Report((*notes, *nodes)))["runs"]
+    assert [result["level"] for result in run["results"]] == ["error"] + ["note"] * (
+        MAX_RESULTS - 1
+    )
+    assert "1 more" in run["invocations"][0]["toolExecutionNotifications"][0]["message"]["text"]
+    few = sarif(json.dumps(log(Report(tuple(nodes[:3])))))
+    assert ["also: n1, n2" in result["message"]["text"] for result in few["results"]] == [True]

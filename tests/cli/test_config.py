@@ -131,3 +131,13 @@ def test_a_mistake_in_it_is_a_clear_error(text, words, project, run, write):
     result = run("check")
     assert (result.exit_code, result.stdout, result.stderr.count("error:")) == (2, "", 1)
     assert words in result.stderr
+
+
+def test_each_model_is_held_to_the_contract_of_its_own_name(project, run):
+    (project / "pyproject.toml").write_text(
+        '[tool.dltypes]\nmodels = ["models/**/*.onnx"]\nagainst = "{stem}.toml"'
+    )
+    (project / "a.toml").write_text(CONTRACT)
+    (project / "b.toml").write_text(CONTRACT.replace("float32", "float16"))
+    report = json.loads(run("check", "--format", "json").stdout)
+    assert [each["verdict"] for each in report["models"]] == ["proved", "failed"]

@@ -148,6 +148,11 @@ CODES: dict[str, Code] = {
         "Keep such inputs, like a divisor of 0, away from the model, and try another version of "
         "the runtime.",
     ),
+    "weak-verdict": Code(
+        "error",
+        "No other error was found, but the model's verdict is weaker than `--min-verdict` asks.",
+        "Settle what the notes leave open, for example with a contract or `--data`.",
+    ),
     "not-checked": Code(
         "error",
         "A model or a contract could not be read, or its check needs a package that is missing.",

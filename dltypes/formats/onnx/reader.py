@@ -106,7 +106,9 @@ def read_value(value: Message) -> Declared:
         return Declared(name, None, None, optional, sequence, note)
     tensor = kind.message(proto.TYPE_TENSOR if kind.has(proto.TYPE_TENSOR) else proto.TYPE_SPARSE)
     dims = [
-        dim.integer(proto.DIM_VALUE) if dim.has(proto.DIM_VALUE) else dim.text(proto.DIM_PARAM)
+        dim.integer(proto.DIM_VALUE)
+        if dim.has(proto.DIM_VALUE)
+        else _named(dim.text(proto.DIM_PARAM))
         for dim in tensor.message(proto.TYPE_SHAPE).messages(proto.SHAPE_DIM)
     ]
     return Declared(
@@ -167,6 +169,11 @@ def _read_dim_texts(
             stored[f"#{len(meanings)}"] = text
             meanings[text] = symbol(f"#{len(meanings)}")
     return meanings, stored
+
+
+def _named(text: str) -> int | str:
+    """Some exporters write a fixed size as a name."""
+    return int(text) if re.fullmatch(r"[1-9][0-9]{0,17}", text) else text
 
 
 def _dtype(code: int) -> DType | None:

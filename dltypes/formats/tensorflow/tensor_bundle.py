@@ -12,8 +12,9 @@ from dltypes.errors import FileError
 from dltypes.formats.blob import Blob, damaged, open_blob, stored_shape
 from dltypes.formats.protobuf import Message, varint
 from dltypes.formats.side_files import shortfalls
+from dltypes.formats.tensorflow import snappy
 
-_FOOTER_SIZE = 48
+_FOOTER_SIZE, _SNAPPY = 48, 1
 _TABLE_MAGIC = bytes.fromhex("57fb808b247547db")
 _HEADER_SHARDS, _HEADER_BIG_ENDIAN = 1, 2
 _ENTRY_DTYPE, _ENTRY_SHAPE, _ENTRY_SHARD, _ENTRY_OFFSET, _ENTRY_SIZE = 1, 2, 3, 4, 5
@@ -92,9 +93,10 @@ def _handle(data: bytes, position: int) -> tuple[tuple[int, int], int]:
 
 def _items(blob: Blob, handle: tuple[int, int]) -> Iterator[tuple[bytes, bytes]]:
     """The keys and values of one block. A key is stored without what it shares with the last."""
-    if blob.integer("B", sum(handle)):
-        raise FileError("it is compressed, as only TensorFlow before 1.0 wrote it")
-    block = blob.read(*handle)
+    block, compression = blob.read(*handle), blob.integer("B", sum(handle))
+    if compression > _SNAPPY:
+        raise damaged("a block has an unknown compression")
+    block = snappy.decompress(block) if compression else block
     end = len(block) - 4 * (1 + int.from_bytes(block[-4:], "little"))
     key, position = b"", 0
     while position < end:
