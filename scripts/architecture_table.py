@@ -31,6 +31,7 @@ from tests.support.torch_exporter import speed_up_the_exporter
 PAGE = Path(__file__).parents[1] / "docs" / "architectures.md"
 MAX_ERROR, MAX_SECONDS = 1e-3, 240
 MATCHES, REFUSED, WRONG, UNBUILT = "converts and matches", "refused", "written wrong", "not tried"
+RANDOM = "converts, with random outputs"
 MARKS = {"no-cache": "no cache", "fixed-size": "fixed size", "text-only": "text only"}
 
 
@@ -45,6 +46,8 @@ def outcome(model_type, task):
             report = dltypes.convert_model(model, folder, to="onnx", task=task).report
         except dltypes.DLTypesError as error:
             return {"result": REFUSED, "cause": str(error)}
+        if any(finding.code == "random-output" for finding in report.findings):
+            return {"result": RANDOM}
         error = worst_error(model, folder)
         verdicts = {dltypes.check(each.file).models[0].verdict for each in report.models}
     return {
@@ -98,7 +101,7 @@ def table(results):
     matching = [each for each in results.values() if each["result"] == MATCHES]
     counts = {
         result: sum(each["result"] == result for each in results.values())
-        for result in (MATCHES, REFUSED, WRONG, UNBUILT)
+        for result in (MATCHES, RANDOM, REFUSED, WRONG, UNBUILT)
     }
     lines = [f"| transformers {transformers.__version__} | architectures |", "| --- | --- |"]
     lines += [f"| {result} | {count} |" for result, count in counts.items()]

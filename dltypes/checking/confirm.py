@@ -48,7 +48,7 @@ def confirmed(
     findings: Sequence[Finding], source: Any, proof: Proof, *, has_target: bool = False
 ) -> list[Finding]:
     """The findings, marked. With no target, also a warning if the runtime refuses a valid model."""
-    findings = list(findings)
+    findings = [f for f in findings if not (has_target and f.code == "runtime-unsupported")]
     if has_target and not any(f.severity == "error" or f.witness for f in findings):
         return findings
     if (outline := outline_of(source, proof, findings)) is None:

@@ -83,6 +83,11 @@ def judge_targets(
     for name in names:
         progress(f"holding it to {name}")
         answer = TARGETS[name][0](graph) if isinstance(graph, _Graph) else _Answer(None, [graph])
+        if name.startswith("onnxruntime") and isinstance(graph, _Graph):
+            # What its kernels refuse only when they run, though the specification allows it.
+            refused = (f for f in graph.proof.findings if f.code == "runtime-unsupported")
+            refused = (replace(finding, code="target-unsupported") for finding in refused)
+            answer = replace(answer, findings=[*answer.findings, *refused])
         findings += (replace(finding, target=name) for finding in answer.findings)
         results.append(_result(name, answer, question.known))
     return findings, tuple(results)

@@ -138,7 +138,7 @@ CODES: dict[str, Code] = {
     ),
     "runtime-unsupported": Code(
         "warning",
-        "The installed ONNX Runtime cannot load the model on the CPU, for example because it "
+        "ONNX Runtime cannot load or run the model on the CPU, for example because it "
         "lacks a kernel.",
         "Change the node or its dtype, or make sure that the runtime you deploy to supports it.",
     ),

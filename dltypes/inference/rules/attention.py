@@ -46,6 +46,10 @@ def attention(node: Node, q: Value, k: Value, v: Value, *rest: Value | None) -> 
     batch, heads, length, _ = query
     if mask:
         node.broadcast_to(mask.shape[:-1], query[:3], "the mask")
+        if mask.shape[-2:-1] == (1,) and not node.facts.same(length, 1):
+            message = "ONNX Runtime does not broadcast the mask of an Attention over the queries"
+            hint = "expand the mask to a row for each query, or export at opset 22 or below"
+            node.walk.problems.add("mask", node, "runtime-unsupported", message, hint)
         # From opset 24, a shorter mask is padded.
         fits = at_most if node.opset >= 24 else equal
         node.require(fits(mask.shape[-1], key[2]), "the mask must fit the keys")
@@ -71,7 +75,8 @@ def rotary(node: Node, x: Value, cos: Value, sin: Value, positions: Value | None
 @rule("RotaryEmbedding", _FUSED)
 def fused_rotary(node: Node, x: Value, positions: Value, cos: Value, sin: Value) -> Result:
     batch, length = x.shape[0], node.ranked(x, 3, 4)[-2]
-    node.require(at_most(length, cos.shape[0]), "its tables must cover the sequence")
+    if not node.get("is_packed_batching"):  # Then a row holds several sequences.
+        node.require(at_most(length, cos.shape[0]), "its tables must cover the sequence")
     if positions.rank == 2:
         node.match_shapes(positions.shape, (batch, length), "each token needs a position")
         require_in_range(node, positions, cos.shape[0])
@@ -146,6 +151,11 @@ def group_query_attention(node: Node, q: Value, *rest: Value | None) -> list[Res
         node.require(at_most(keys, cos.shape[0]), "its rotary tables must cover the sequence")
     # Where the cache is a buffer of fixed size, the new keys are written into it.
     kept = node.facts.most(node.ranked(past_key, 4)[2], keys) if past_key else keys
+    if past_key and node.get("sliding_window_cache"):  # It drops the oldest keys to make room.
+        kept = past_key.shape[2]
+        node.require(
+            at_most(node.get("local_window_size", -1), kept), "the cache must hold a window"
+        )
     caches = [Value(q.dtype, (batch, shared, kept, size))] * 2
     for index, past in enumerate(filter(None, (past_key, past_value))):
         node.match_shapes(past.shape[:2], (batch, shared), "the cache must fit the new keys")

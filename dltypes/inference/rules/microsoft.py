@@ -89,7 +89,9 @@ def scaled_matmul(node: Node, a: Value, b: Value, scale: Value, *rest: Value | N
 
 @rule("MatMulNBits MatMulBnb4", _DOMAIN)
 def packed_matmul(node: Node, a: Value, *packed: Value | None) -> Result:
-    return Value(a.dtype, product_shape(node, a.shape, (node["K"], node["N"])))
+    # The weight is stored as [N, K].
+    shape = (node["K"], node["N"]) if node.get("transB", 1) else (node["N"], node["K"])
+    return Value(a.dtype, product_shape(node, a.shape, shape))
 
 
 @rule("QGemm", _DOMAIN)
