@@ -71,7 +71,7 @@ def test_dim_params_are_free_text(tmp_path):
     inputs = [value("a/b:0", FLOAT, first), value("y", FLOAT, second)]
     ours = signature(save(tmp_path / "m.onnx", inputs, [value("z", FLOAT, ["floor(k/2)", "a+b"])]))
     assert texts(ours.inputs) | texts(ours.outputs) == {
-        "a/b:0": "float32[a_b_0_0, past, seq, a_b_0_3, ?, a_b_0_5, ?, ?, a_b_0_8]",
+        "a/b:0": "float32[a_b_0_0, past, seq, a_b_0_3, ?, a_b_0_5, ?, ?, 7]",
         "y": "float32[a_b_0_0, past + seq, ?, 2*k]",
         "z": "float32[k//2, z_1]",
     }
