@@ -188,7 +188,10 @@ class TransformersSource(TorchSource):
         return decoding.step_from(self._interface, prompt, is_first)
 
     def export_onnx(self) -> ir.Model:
+        from dltypes_transformers.fusing import divide_by_roots
+
         model = super().export_onnx()
+        divide_by_roots(model.graph)
         if FLAG in self.signature.inputs:
             from dltypes_transformers.merging import add_cache_branch
 
