@@ -28,7 +28,7 @@ def sorts_unstably(program: torch.export.ExportedProgram) -> bool:
     return any(
         _op_name(node) in ("topk", "sort", "argsort", "kthvalue", "median", "mode")
         and not node.kwargs.get("stable")
-        for node in _all_nodes(program)
+        for node in all_nodes(program)
     )
 
 
@@ -36,7 +36,7 @@ def written_parameters(program: torch.export.ExportedProgram) -> list[str]:
     """The parameters that a call changes in place, as an embedding with `max_norm` does."""
     names = program.graph_signature.inputs_to_parameters
     written = []
-    for node in _all_nodes(program):
+    for node in all_nodes(program):
         if getattr(getattr(node.target, "_schema", None), "is_mutable", False) and node.args:
             target = node.args[0]
             while isinstance(target, torch.fx.Node) and getattr(target.target, "is_view", False):
@@ -47,7 +47,7 @@ def written_parameters(program: torch.export.ExportedProgram) -> list[str]:
     return list(dict.fromkeys(written))
 
 
-def _all_nodes(program: torch.export.ExportedProgram) -> Iterator[Any]:
+def all_nodes(program: torch.export.ExportedProgram) -> Iterator[Any]:
     for module in program.graph_module.modules():
         yield from module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ()
 

@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 
 from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature
-from dltypes.errors import RunError, UsageError, listing, root_cause
+from dltypes.errors import RunError, UsageError, failing_as, listing
 from dltypes.files import read_signatures
 from dltypes.files.detect import is_torchscript
 from dltypes.protocols import Array, Feeds, Runnable, Tracing
@@ -153,19 +153,17 @@ class TorchSource(Runnable):
 
     @contextmanager
     def _running(self) -> Iterator[None]:
-        try:
-            with (
-                torch.no_grad(),
-                quietly(),
-                own_random_state(),
-                without_tf32(torch.cuda.is_initialized()),
-                restoring(self._module, parameters=bool(self._written)),
-                # As in tracing, this turns off fused paths, which zero what is masked out.
-                torch.overrides.BaseTorchFunctionMode(),
-            ):
-                yield
-        except Exception as error:
-            raise RunError(root_cause(error)) from error
+        with (
+            failing_as(RunError),
+            torch.no_grad(),
+            quietly(),
+            own_random_state(),
+            without_tf32(torch.cuda.is_initialized()),
+            restoring(self._module, parameters=bool(self._written)),
+            # As in tracing, this turns off fused paths, which zero what is masked out.
+            torch.overrides.BaseTorchFunctionMode(),
+        ):
+            yield
 
     def export_onnx(self) -> ir.Model:
         from dltypes_torch.export import export_program

@@ -36,7 +36,7 @@ def usages(interface: Interface) -> Iterator[Usage]:
 
 
 def _from_a_prompt(interface: Interface) -> Usage:
-    first = _first_step(interface, batch=2)
+    first = _first_step(interface, seq=_PROMPT, batch=2)
     if "attention_mask" in first and first["input_ids"].shape[1] > _PADDING:
         first["attention_mask"][0, :_PADDING] = 0
     if "encoder_attention_mask" in first:
@@ -47,7 +47,7 @@ def _from_a_prompt(interface: Interface) -> Usage:
 
 def states(interface: Interface) -> Feeds:
     """The cache as a prompt leaves it."""
-    wrapper, inputs = interface.wrapper, _first_step(interface, batch=2)
+    wrapper, inputs = interface.wrapper, _first_step(interface, seq=_PROMPT, batch=2)
     with calling(wrapper):
         return _arrays(_as_past(wrapper(**nested(inputs))[PRESENT]))
 
@@ -61,8 +61,8 @@ def is_affordable(interface: Interface, window: int) -> bool:
     return window * sum(heads * size for heads, size in sizes) <= _MAX_CACHED_VALUES
 
 
-def _first_step(interface: Interface, batch: int) -> Tensors:
-    inputs = interface.make(interface.sizes(past=0, seq=_PROMPT, batch=batch))
+def _first_step(interface: Interface, **sizes: int) -> Tensors:
+    inputs = interface.make(interface.sizes(past=0, **sizes))
     if FLAG in inputs:
         inputs[FLAG][:] = False
     return inputs
@@ -114,7 +114,7 @@ def _decoded(interface: Interface, name: str, inputs: Tensors, cache: Any) -> Us
 def _across_window(interface: Interface, window: int, sizes: Mapping[str, int]) -> Usage:
     """Both sides start just short of the window, from a short prompt's cache that is repeated."""
     wrapper, past = interface.wrapper, window - 2
-    first = _first_step(interface, batch=1)
+    first = _first_step(interface, seq=_PROMPT, batch=1)
     with calling(wrapper):
         present = wrapper(**nested(first))[PRESENT]
         one_token = {name: first[name][:, :1] for name in first if name in _BY_TOKEN}
@@ -142,9 +142,7 @@ def step_from(interface: Interface, prompt: Feeds, is_first: bool) -> Feeds:
         given = _generated(wrapper, given)
     tokens = given["input_ids"]
     past = 0 if is_first or not wrapper.slots else tokens.shape[1] // 2
-    inputs = interface.make(interface.sizes(past=0, batch=len(tokens)))
-    if FLAG in inputs:
-        inputs[FLAG][:] = False
+    inputs = _first_step(interface, batch=len(tokens))
     mask = given.pop("attention_mask", torch.ones_like(tokens))
     inputs |= {name: value for name, value in given.items() if name in inputs}
 

@@ -16,7 +16,7 @@ from dltypes.core.ports import Ports, nest
 from dltypes.core.signature import Signature, input_domain, name_anonymous_dims, substitute_symbols
 from dltypes.core.sizes import nearest_sizes, sizes_from_shapes
 from dltypes.core.spec import with_symbols
-from dltypes.errors import RunError, SpecError, UsageError, did_you_mean, listing, root_cause
+from dltypes.errors import RunError, SpecError, UsageError, did_you_mean, failing_as, listing
 from dltypes.inference.signatures import from_parts
 from dltypes.protocols import Tracing
 from dltypes.symbolic.bind import bind
@@ -77,9 +77,9 @@ class Interface:
         inputs = self.signature.inputs.items()
         return {name: with_symbols(spec, sizes).sizes or () for name, spec in inputs}
 
-    def make(self, sizes: Mapping[str, int], seed: int = 0) -> dict[str, torch.Tensor]:
+    def make(self, sizes: Mapping[str, int]) -> dict[str, torch.Tensor]:
         """Valid values, with masks that hide nothing."""
-        random, made = torch.Generator().manual_seed(seed), {}
+        random, made = torch.Generator().manual_seed(0), {}
         for name, shape in self.shapes(sizes).items():
             dtype = self.signature.inputs[name].dtype.to("torch")  # type: ignore[union-attr]
             if dtype.is_floating_point and "mask" not in name:
@@ -122,11 +122,14 @@ def nested(feeds: Mapping[str, Any]) -> dict[str, Any]:
 @contextmanager
 def calling(module: torch.nn.Module) -> Iterator[None]:
     """Run the model as it is run when it is compared. Raises RunError."""
-    try:
-        with torch.no_grad(), quietly(), own_random_state(), restoring(module, parameters=False):
-            yield
-    except Exception as error:
-        raise RunError(root_cause(error)) from error
+    with (
+        failing_as(RunError),
+        torch.no_grad(),
+        quietly(),
+        own_random_state(),
+        restoring(module, parameters=False),
+    ):
+        yield
 
 
 def first_that_runs(

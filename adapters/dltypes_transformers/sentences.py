@@ -49,7 +49,6 @@ class Pooling(torch.nn.Module):  # type: ignore[misc]
         flagged = [mode for mode, (flag, _) in _MODES.items() if config.get(f"pooling_mode_{flag}")]
         modes = config.get("pooling_mode") or flagged or "mean"
         self.pools = [_MODES[mode][1] for mode in ([modes] if isinstance(modes, str) else modes)]
-        self.include_prompt = config.get("include_prompt", True)
 
     def forward(self, features: Features) -> Features:
         pooled = [pool(features[TOKENS], features["attention_mask"]) for pool in self.pools]

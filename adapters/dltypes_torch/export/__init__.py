@@ -19,6 +19,7 @@ from dltypes_torch.export.decompositions import with_ours
 from dltypes_torch.export.optimizing import optimize
 from dltypes_torch.export.scalars import restore_python_numbers
 from dltypes_torch.export.translations import TRANSLATIONS, grouped_matmul
+from dltypes_torch.graphs import all_nodes
 from dltypes_torch.isolation import quietly
 from dltypes_torch.tracing import dynamic_recurrence
 
@@ -52,10 +53,9 @@ def _without_views(program: Any) -> Any:
     """The exporter's passes disagree on the strides of an attention's result, and a view fails on
     the wrong ones. Nothing is written in place any more, so a reshape does the same."""
     aten = torch.ops.aten
-    for module in program.graph_module.modules():
-        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
-            if node.target is aten.view.default and not node.meta["val"].is_complex():
-                node.target = aten.reshape.default
+    for node in all_nodes(program):
+        if node.target is aten.view.default and not node.meta["val"].is_complex():
+            node.target = aten.reshape.default
     return program
 
 
