@@ -28,11 +28,13 @@ MANIFEST = Manifest(
         ),
     ),
     exporters=("keras", "tensorflow", "tf2onnx"),
+    extra="tensorflow",
     dtypes=lambda: own.dtypes,
     tensors=lambda: own.tensors,
     specs=lambda: own.specs,
     models=lambda: own.models,
     sources=lambda: own.sources,
+    provables=lambda: own.sources,
     probe=lambda: own.probe,
     audit_hooks=lambda: own.audit_hooks,
 )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,7 +23,7 @@ from dltypes.protocols import Array, Tracing
 if TYPE_CHECKING:
     from dltypes_tensorflow.to_onnx import FunctionSource
 
-__all__ = ["open_file", "open_live", "to_numpy"]
+__all__ = ["open_file", "open_live", "open_provable", "to_numpy"]
 
 
 def to_numpy(value: Any) -> Array:
@@ -60,6 +60,15 @@ def open_live(model: Any, tracing: Tracing) -> Iterator[FunctionSource]:
     if tracing.name is not None:
         raise UsageError(f"no signature `{tracing.name}`", "a Keras model has one, with no name")
     yield _traced(model, tracing)
+
+
+def open_provable(
+    model: Any, signature: Signature, trust: bool
+) -> AbstractContextManager[FunctionSource]:
+    tracing = Tracing()
+    return (
+        open_file(model, trust, tracing) if isinstance(model, Path) else open_live(model, tracing)
+    )
 
 
 def _traced(model: Any, tracing: Tracing) -> FunctionSource:

@@ -1,17 +1,17 @@
-"""The dltypes adapter for LiteRT, as a deployment target."""
+"""The dltypes adapter for LiteRT, as a source and as a deployment target."""
 
 from typing import TYPE_CHECKING
 
 from dltypes.protocols.manifest import Format, Manifest, Submodules, Target
 
 if TYPE_CHECKING:
-    import dltypes.formats as readers
+    import dltypes.formats.tflite as readers
     import dltypes_litert as own
-    from dltypes.formats import tflite  # noqa: F401
-    from dltypes_litert import targets  # noqa: F401
+    from dltypes.formats.tflite import reader  # noqa: F401
+    from dltypes_litert import deployments, sources, targets  # noqa: F401
 else:
     own = Submodules(__name__)
-    readers = Submodules("dltypes.formats")
+    readers = Submodules("dltypes.formats.tflite")
 
 MANIFEST = Manifest(
     "litert",
@@ -20,7 +20,7 @@ MANIFEST = Manifest(
             "tflite",
             "a TFLite model",
             ".tflite",
-            lambda: readers.tflite,
+            lambda: readers.reader,
             (".tflite",),
             rb".{4}TFL3",
         ),
@@ -38,6 +38,11 @@ MANIFEST = Manifest(
             enforces_limits=False,
         ),
     ),
+    extra="litert",
+    reads_lazily=True,
+    sources=lambda: own.sources,
+    provables=lambda: own.sources,
+    deployments=lambda: own.deployments,
     compiler=lambda: own.targets,
     quantizer=lambda: own.targets,
 )

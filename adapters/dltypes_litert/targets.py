@@ -13,8 +13,6 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from dltypes.core.device import Device
 from dltypes.core.finding import Finding
 from dltypes.core.identifiers import identifiers
@@ -26,6 +24,7 @@ from dltypes.protocols.precision import Measured
 from dltypes.system import debug
 from dltypes.system.progress import progress
 from dltypes.system.quiet import without_logging
+from dltypes_litert.interpreter import Interpreter
 
 _SIGNATURE = "serving_default"
 _HINT = "write that part with other ops or in float32, or convert --to tensorflow or onnx"
@@ -88,17 +87,14 @@ def load(
     path: Path, signature: Signature, device: Device
 ) -> Callable[[Sequence[Array]], list[Array]]:
     _require_cpu(device)
-    from ai_edge_litert.interpreter import Interpreter
+    interpreter = Interpreter(path, _SIGNATURE)
 
     def call(inputs: Sequence[Array]) -> list[Array]:
-        given = (np.asarray(x, order="C") for x in inputs)
+        feeds = dict(zip(identifiers(signature.inputs), inputs, strict=True))
         try:
-            # One that has failed, or has run at other sizes, may keep stale shapes.
-            runner = Interpreter(model_path=str(path)).get_signature_runner(_SIGNATURE)
-            results = runner(**dict(zip(identifiers(signature.inputs), given, strict=True)))
-        except (RuntimeError, ValueError) as error:
-            raise RunError(f"LiteRT refuses it: {root_cause(error)}", _HINT) from error
-        return [np.array(results[name]) for name in signature.outputs]
+            return interpreter.run(feeds, signature.outputs)
+        except RunError as error:
+            raise RunError(f"LiteRT refuses it: {error.message}", _HINT) from error
 
     return call
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ from dltypes_tensorflow import models
 from dltypes_tensorflow.tensors import to_numpy
 from dltypes_tensorflow.to_onnx import FunctionSource, quietly
 
-__all__ = ["open_file", "open_live", "to_numpy"]
+__all__ = ["open_file", "open_live", "open_provable", "to_numpy"]
 
 
 @contextmanager
@@ -54,6 +54,15 @@ def open_live(model: Any, tracing: Tracing) -> Iterator[FunctionSource]:
     samples = dict(zip(names, map(to_numpy, examples), strict=False))
     yield _source(
         function, signature, samples if is_whole and {*names} == {*signature.inputs} else {}
+    )
+
+
+def open_provable(
+    model: Any, signature: Signature, trust: bool
+) -> AbstractContextManager[FunctionSource]:
+    tracing = Tracing(name=signature.name)
+    return (
+        open_file(model, trust, tracing) if isinstance(model, Path) else open_live(model, tracing)
     )
 
 

@@ -11,7 +11,9 @@ from dltypes import formats
 from dltypes.checking.arithmetic import judge_arithmetic
 from dltypes.checking.as_onnx import export_on_demand
 from dltypes.checking.compatibility import compare, omits_limits
+from dltypes.checking.confirm import OnnxRunner, Runner, confirmed, outline_of
 from dltypes.checking.open_dims import with_the_model_s_dims
+from dltypes.checking.translated import prove_translated
 from dltypes.core.codes import SEVERITIES
 from dltypes.core.finding import (
     Finding,
@@ -35,7 +37,7 @@ from dltypes.errors import UsageError, did_you_mean, listing
 from dltypes.files import hub
 from dltypes.inference.analysis import Need, Site
 from dltypes.inference.limits import Limit, limits_of, undeclared
-from dltypes.inference.proof import missing_weights, prove_graph
+from dltypes.inference.proof import Proof, missing_weights, prove_graph
 from dltypes.inference.signatures import all_signatures
 from dltypes.symbolic.constraint import FALSE, at_least, describe, simple_bound
 from dltypes.symbolic.dim import symbols_of
@@ -53,9 +55,14 @@ class Options:
 def real_signatures(model: Any) -> list[Signature]:
     """With the limits and the outputs that its graph has, where that can be read."""
     model = hub.local(model)
-    signatures = all_signatures(model)
-    proof = prove_graph(model, name_anonymous_dims(signatures[0]))
-    return signatures if proof is None else [without_unused_names(proof.signature)]
+
+    def real(stored: Signature) -> Signature:
+        named = name_anonymous_dims(stored)
+        with ExitStack() as stack:
+            proof = prove_graph(model, named) or prove_translated(model, named, (), False, stack)[0]
+        return without_unused_names(proof.signature) if proof else stored
+
+    return [real(stored) for stored in all_signatures(model)]
 
 
 def check_against(model: Any, expected: Sequence[Signature] | None, options: Options) -> Report:
@@ -117,40 +124,32 @@ def _check_signature(
     findings = missing_weights(model)
     is_open = contract is not None and contract.provenance.cannot_relate_dims
     from_zero = _from_zero(model, name_anonymous_dims(contract)) if contract else ()
-    proof = prove_graph(source, model, from_zero)
-    if proof:
-        model, findings = proof.signature, [*findings, *proof.findings]
-    if contract and is_open:
-        contract = with_the_model_s_dims(contract, model)
-    contract = contract and name_anonymous_dims(contract)
-    # A contract's inputs either meet a limit or break it, and then the comparison says so.
-    if contract is None or not contract.inputs.known or omits_limits(contract) or is_open:
-        declared = replace(
-            model, constraints=contract.constraints if contract and not is_open else ()
-        )
-        findings += undeclared(proof.limits if proof else _guards(model), declared)
-    tested = has_run = False
-    if contract is not None:
-        places |= {n: place for n, place in symbol_places(contract).items() if n not in places}
-        found, doubts = compare(model, contract, proof.limits if proof else ())
-        findings += found
-        if doubts and not any(finding.severity == "error" for finding in findings):
-            from dltypes.checking.trial import settle
-
-            open_questions = settle(doubts, source, model, options.trust)
-            findings += open_questions
-            tested = not open_questions
-    if proof:
-        from dltypes.checking.confirm import confirmed
-
-        findings = confirmed(findings, source, proof, has_target=bool(options.targets))
-        has_gaps = any(finding.code == "graph-unchecked" for finding in findings)
-        if contract and contract.inputs.known and has_gaps and not has_error(findings):
-            from dltypes.checking.dry_runs import run_at_contract_sizes
-
-            has_run, failures = run_at_contract_sizes(source, proof, contract, findings)
-            findings += failures
-    elif not model.provenance.derived and all(f.severity != "error" for f in findings):
+    runner: Runner | None = None
+    with ExitStack() as stack:
+        proof = own_proof = prove_graph(source, model, from_zero)
+        if proof is None and not findings:
+            proof, runner, gaps = prove_translated(source, model, from_zero, options.trust, stack)
+            findings += gaps
+        if proof:
+            model, findings = proof.signature, [*findings, *proof.findings]
+        if contract and is_open:
+            contract = with_the_model_s_dims(contract, model)
+        contract = contract and name_anonymous_dims(contract)
+        findings += _undeclared_limits(model, proof, None if is_open else contract)
+        tested = False
+        if contract is not None:
+            places |= {n: place for n, place in symbol_places(contract).items() if n not in places}
+            findings, tested = _held_to(contract, model, proof, findings, source, options.trust)
+        if options.targets:
+            findings = [finding for finding in findings if finding.code != "runtime-unsupported"]
+        if own_proof and (outline := outline_of(source, own_proof, findings)):
+            runner = OnnxRunner(outline, stack)
+        has_run = False
+        if runner:
+            findings = confirmed(findings, runner, proof, has_target=bool(options.targets))
+            findings, has_run = _with_dry_runs(runner, model, proof, contract, findings)
+    is_explained = has_error(findings) or any(f.code == "graph-unchecked" for f in findings)
+    if not (model.provenance.derived or is_explained):
         message = (
             "only the declared signature was read, and the graph may have limits that it omits"
         )
@@ -160,13 +159,13 @@ def _check_signature(
     with ExitStack() as stack:
         export = export_on_demand(source, model, options.trust, stack)
         arithmetic = judge_arithmetic(
-            source, model, proof, findings, options.data, options.dtype, export
+            source, model, own_proof, findings, options.data, options.dtype, export
         )
         findings += arithmetic.findings
         if options.targets:
             from dltypes.checking.targets import Question, judge_targets
 
-            question = Question(source, model, proof, contract, findings, options.data, export)
+            question = Question(source, model, own_proof, contract, findings, options.data, export)
             found, targets = judge_targets(options.targets, question)
             findings += found
     tested |= arithmetic.precision is not None and not arithmetic.precision.is_generated
@@ -180,6 +179,59 @@ def _check_signature(
     if proof and (counts := proof.analysis.coverage):
         result = replace(result, coverage={"tensors": counts[0], "resolved": counts[1]})
     return Report(tuple(replace(finding, file=file) for finding in findings), (result,))
+
+
+def _undeclared_limits(
+    model: Signature, proof: Proof | None, contract: Signature | None
+) -> list[Finding]:
+    """A contract's inputs either meet a limit or break it, and then the comparison says so."""
+    if contract and contract.inputs.known and not omits_limits(contract):
+        return []
+    declared = replace(model, constraints=contract.constraints if contract else ())
+    found = undeclared(proof.limits if proof else _guards(model), declared)
+    # These formats cannot say that two dims agree, so nothing is wrong with a file that does not.
+    has_no_names = proof is not None and model.format != "onnx"
+    return [finding for finding in found if not (has_no_names and finding.code == "hidden-tie")]
+
+
+def _held_to(
+    contract: Signature,
+    model: Signature,
+    proof: Proof | None,
+    known: Sequence[Finding],
+    source: Any,
+    trust: bool,
+) -> tuple[list[Finding], bool]:
+    """All the findings, and whether runs settled what the model's exporter only assumed."""
+    found, doubts = compare(model, contract, proof.limits if proof else ())
+    if not doubts or has_error([*known, *found]):
+        return [*known, *found], False
+    from dltypes.checking.trial import settle
+
+    open_questions = settle(doubts, source, model, trust)
+    return [*known, *found, *open_questions], not open_questions
+
+
+def _with_dry_runs(
+    runner: Runner,
+    model: Signature,
+    proof: Proof | None,
+    contract: Signature | None,
+    known: list[Finding],
+) -> tuple[list[Finding], bool]:
+    """All the findings, and whether runs stand in for what was not proved."""
+    is_usable = contract is not None and contract.inputs.known
+    has_gaps = any(finding.code == "graph-unchecked" for finding in known)
+    if isinstance(runner, OnnxRunner):
+        is_wanted = is_usable and has_gaps
+    else:  # An older file's stored signature does not say that it ran at every size.
+        is_wanted, is_usable = True, is_usable and not (contract and omits_limits(contract))
+    if not is_wanted or has_error(known):
+        return known, False
+    from dltypes.checking.dry_runs import run_at_allowed_sizes
+
+    outcome = run_at_allowed_sizes(runner, model, proof, contract if is_usable else None, known)
+    return [*known, *outcome.findings], outcome.has_passed
 
 
 def _from_zero(model: Signature, contract: Signature) -> list[str]:

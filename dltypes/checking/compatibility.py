@@ -31,6 +31,7 @@ from dltypes.symbolic.solve import prove
 
 # Finding a similar name compares it with every other, which is slow for a whole checkpoint.
 _MAX_SUGGESTIONS = 10
+_DECLARED = ("keras", "onnx", "savedmodel", "tensorflow", "tflite")
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,8 @@ def compare(
 
 
 def omits_limits(older: Signature) -> bool:
-    """An ONNX model's stored signature does not say that the model ran at every size in it."""
-    return older.format == "onnx" and not older.provenance.derived
+    """A signature that is only declared does not say that the model ran at every size in it."""
+    return older.format in _DECLARED and not older.provenance.derived
 
 
 class _Check:

@@ -1,12 +1,13 @@
-"""Ask ONNX Runtime whether it loads the model, and whether each witness does fail."""
+"""Ask the model's runtime whether it loads the model, and whether each witness does fail."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from dltypes.core.finding import Finding
 from dltypes.core.signature import input_domain
@@ -44,28 +45,65 @@ class Outline(NamedTuple):
         return sum(w.dtype.nbytes(w.sizes or ()) for w in weights if w.dtype) > MAX_WEIGHTS
 
 
+class Runner(Protocol):
+    """Loads a model in its runtime, and runs it on made-up values."""
+
+    runtime: str
+    # Whether its errors have the name of the node that failed.
+    names_nodes: bool
+
+    @property
+    def is_too_large(self) -> bool: ...
+
+    def refusal(self) -> str | None:
+        """Why it does not load."""
+
+    def run(self, inputs: Mapping[str, TensorSpec]) -> DryRun | None:
+        """None if it could not be tried. Raises DLTypesError if the runtime aborts."""
+
+
+class OnnxRunner:
+    runtime, names_nodes = "ONNX Runtime", True
+
+    def __init__(self, outline: Outline, stack: ExitStack) -> None:
+        self._outline, self._worker = outline, stack.enter_context(Worker(self.runtime))
+
+    @property
+    def is_too_large(self) -> bool:
+        return self._outline.is_too_large
+
+    def refusal(self) -> str | None:
+        return self._refusal
+
+    @cached_property
+    def _refusal(self) -> str | None:
+        return refusal(self._worker, self._outline)
+
+    def run(self, inputs: Mapping[str, TensorSpec]) -> DryRun | None:
+        return self._worker.call(dry_run, inputs)
+
+
 def confirmed(
-    findings: Sequence[Finding], source: Any, proof: Proof, *, has_target: bool = False
+    findings: Sequence[Finding], runner: Runner, proof: Proof | None, *, has_target: bool
 ) -> list[Finding]:
     """The findings, marked. With no target, also a warning if the runtime refuses a valid model."""
-    findings = [f for f in findings if not (has_target and f.code == "runtime-unsupported")]
+    findings = [replace(finding, runtime=runner.runtime) for finding in findings]
     if has_target and not any(f.severity == "error" or f.witness for f in findings):
         return findings
-    if (outline := outline_of(source, proof, findings)) is None:
+    if cause := runner.refusal():
+        marked = _after_refusal(findings, cause, runner)
+        return [f for f in marked if not (has_target and f.code == "runtime-unsupported")]
+    if runner.is_too_large or proof is None:
         return findings
-    with Worker("ONNX Runtime") as worker:
-        if cause := refusal(worker, outline):
-            marked = _after_refusal(findings, cause)
-            return [f for f in marked if not (has_target and f.code == "runtime-unsupported")]
-        if outline.is_too_large:
-            return findings
-        chosen = [index for index, f in enumerate(findings) if f.witness and f.node]
-        for index in chosen[:MAX_RUNS]:
-            try:
-                with suppress(SpecError):  # A dim may be negative at sizes beyond a limit.
-                    findings[index] = _tried(findings[index], worker, proof)
-            except _Aborted as aborted:
-                return [*findings, aborted.finding]
+    # ONNX Runtime checks fixed shapes as it loads them.
+    has_sizes = bool(proof.signature.symbols) or not runner.names_nodes
+    chosen = [i for i, f in enumerate(findings) if has_sizes and f.witness is not None and f.node]
+    for index in chosen[:MAX_RUNS]:
+        try:
+            with suppress(SpecError):  # A dim may be negative at sizes beyond a limit.
+                findings[index] = _tried(findings[index], runner, proof)
+        except _Aborted as aborted:
+            return [*findings, aborted.finding]
     return findings
 
 
@@ -119,21 +157,22 @@ def dry_run(inputs: Mapping[str, TensorSpec]) -> DryRun | None:
         return None
 
 
-def _after_refusal(findings: Sequence[Finding], cause: str) -> list[Finding]:
-    marked = [
-        replace(f, confirmed=f.code == "too-new" or bool(f.node and str(f.where) in cause))
-        if f.severity == "error"
-        else f
-        for f in findings
-    ]
+def _after_refusal(findings: Sequence[Finding], cause: str, runner: Runner) -> list[Finding]:
+    def is_shown(finding: Finding) -> bool:
+        if not runner.names_nodes:
+            return finding.code == "shape-conflict"
+        return finding.code == "too-new" or bool(finding.node and str(finding.where) in cause)
+
+    marked = [replace(f, confirmed=is_shown(f)) if f.severity == "error" else f for f in findings]
     if is_invalid(marked) or any(finding.confirmed for finding in marked):
         return marked
     hint = "change that node or its dtype, or make sure that your own runtime supports it"
-    message = f"the installed ONNX Runtime cannot load it: {cause}"
-    return [*marked, Finding("runtime-unsupported", message, hint, confirmed=True)]
+    message = f"the installed {runner.runtime} cannot load it: {cause}"
+    refused = Finding("runtime-unsupported", message, hint, confirmed=True, runtime=runner.runtime)
+    return [*marked, refused]
 
 
-def _tried(finding: Finding, worker: Worker, proof: Proof) -> Finding:
+def _tried(finding: Finding, runner: Runner, proof: Proof) -> Finding:
     model, witness = proof.signature, finding.witness
     if witness is None or not is_small(proof, witness):
         return finding
@@ -142,7 +181,7 @@ def _tried(finding: Finding, worker: Worker, proof: Proof) -> Finding:
         needed = (item for item in model.inputs.items() if not item[1].optional)
         inputs = {name: with_symbols(spec, sizes) for name, spec in needed}
         try:
-            return worker.call(dry_run, inputs)
+            return runner.run(inputs)
         except DLTypesError as error:
             message = f"on inputs of all ones or all zeros, {error.message}"
             hint = error.hint or "keep such inputs from it, and try another version of the runtime"
@@ -150,7 +189,7 @@ def _tried(finding: Finding, worker: Worker, proof: Proof) -> Finding:
                 at_sizes(Finding("runtime-aborted", message, hint), model, sizes)
             ) from None
 
-    progress(f"running it in ONNX Runtime at {dict(witness)}")
+    progress(f"running it in {runner.runtime} at {dict(witness)}")
     if (result := run(witness)) is None:
         return finding
     if finding.code == "false-declaration" and result.error and not proof.is_whole:
@@ -159,12 +198,24 @@ def _tried(finding: Finding, worker: Worker, proof: Proof) -> Finding:
     if finding.code == "false-declaration":
         cases = (case for case in proof.analysis.cases if case.condition.holds(witness))
         inferred = with_symbols(next(cases).outputs[str(finding.where)], witness).sizes
-        return replace(finding, confirmed=result.shapes.get(str(finding.where), -1) == inferred)
+        real = result.shapes.get(str(finding.where))
+        if not runner.names_nodes and real not in (None, inferred):  # The translation is at fault.
+            message = (
+                f"{finding.message} by the ops' definitions, and {runner.runtime} gives {real}"
+            )
+            return replace(finding, code="graph-unchecked", message=message)
+        return replace(finding, confirmed=real is not None and real == inferred)
     if finding.code not in _FAILURES:
         return finding
-    if result.error is None:
-        message = f"{finding.message} by the op's definition, yet ONNX Runtime runs this input"
+    # Where a window does not fit, TensorFlow and LiteRT may go on with an empty tensor.
+    is_emptied = not runner.names_nodes and any(0 in shape for shape in result.shapes.values())
+    if result.error is None and not is_emptied:
+        message = f"{finding.message} by the op's definition, yet {runner.runtime} runs this input"
         return replace(finding, code="graph-unchecked", message=message)
+    if result.error is None:
+        return finding
+    if finding.code == "shape-conflict" and not runner.names_nodes:
+        return replace(finding, confirmed=True)
     # Made-up values can fail too, so the node must be named or another size must run.
     if f"'{finding.where}'" not in result.error:
         control = nearest_sizes(witness, input_domain(model, with_assumed=False))

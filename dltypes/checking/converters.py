@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from dltypes.checking.dry_runs import callers_inputs
 from dltypes.core.declare import declare
 from dltypes.core.finding import ConversionError, Finding
-from dltypes.core.signature import Signature, limits_on_inputs
+from dltypes.core.signature import Signature
 from dltypes.errors import DLTypesError, MissingPackageError
 from dltypes.inference.proof import Proof
 from dltypes.protocols import Tracing
@@ -54,8 +55,7 @@ def _declared(signature: Signature, contract: Signature | None) -> Signature | N
     """The contract's inputs, if they fit. Where they do not, its own findings say so."""
     if contract is None or not contract.inputs.known:
         return None
-    limits = tuple(limits_on_inputs(contract, contract.constraints))
-    declared = Signature(contract.inputs, constraints=limits)
+    declared = callers_inputs(contract)
     try:
         declare(signature, declared)
     except DLTypesError:

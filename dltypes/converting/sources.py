@@ -20,8 +20,8 @@ from dltypes.verify.data import sources
 from dltypes.verify.samples import as_saved, split
 
 _SOURCES = (
-    "dltypes converts ONNX, .pt2, JAX exports, SavedModel, .keras and Hugging Face models, and "
-    "live models of those frameworks"
+    "dltypes converts ONNX, .pt2, JAX exports, SavedModel, .keras, .tflite and Hugging Face "
+    "models, and live models of those frameworks"
 )
 
 

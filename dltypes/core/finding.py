@@ -21,7 +21,7 @@ class Finding:
     """One problem. `witness` gives sizes that show it, and `example` the inputs at those sizes.
 
     Where a node is responsible, `node` names it and says what it does, and `source` is the
-    line that it was exported from. `confirmed` says that ONNX Runtime showed the problem too.
+    line that it was exported from. `confirmed` says that its runtime showed the problem too.
     In an audit, `line` is the number of a line in `file`, and `source` is its text.
     `target` names the deployment target that it is about.
     """
@@ -44,6 +44,8 @@ class Finding:
     missing_native_op: str | None = field(default=None, repr=False, compare=False)
     # Whether it is the source model that failed, and not its conversion.
     blames_source: bool = field(default=False, repr=False, compare=False)
+    # What confirmed it.
+    runtime: str = field(default="ONNX Runtime", repr=False, compare=False)
 
     @property
     def severity(self) -> Severity:

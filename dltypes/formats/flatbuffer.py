@@ -26,6 +26,10 @@ class Table:
         position = self._field(slot)
         return 0 if position is None else self._blob.integer(code, position)
 
+    def number(self, slot: int, code: str, default: float) -> Any:
+        position = self._field(slot)
+        return default if position is None else self._blob.unpack(code, position)[0]
+
     def table(self, slot: int) -> Table | None:
         position = self._field(slot)
         return None if position is None else Table(self._blob, self._follow(position))

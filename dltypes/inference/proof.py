@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,7 +15,7 @@ from dltypes.core.signature import Signature, input_domain, name_anonymous_dims
 from dltypes.files import read_signatures
 from dltypes.files.detect import is_document
 from dltypes.formats.blob import open_blob
-from dltypes.formats.onnx.graph import read_graph_model
+from dltypes.formats.onnx.graph import Model, read_graph_model
 from dltypes.formats.protobuf import Message
 from dltypes.inference.analysis import Analysis
 from dltypes.inference.limits import Limit, limits_of
@@ -75,13 +75,23 @@ def prove_graph(source: Any, model: Signature, from_zero: Collection[str] = ()) 
         if opened is None:
             return None
         graph = read_graph_model(*opened)
+    with formats.about(source):
+        return prove_model(graph, model, from_zero)
+
+
+def prove_model(
+    graph: Model,
+    model: Signature,
+    from_zero: Collection[str],
+    restate: Callable[[Analysis], Analysis] = lambda analysis: analysis,
+) -> Proof:
+    """`restate` gives the nodes and the outputs the names that `model` has for them."""
     from dltypes.inference.engine import analyse  # Its rules take a while to import.
 
     zeros = tuple(at_least(symbol(name), 0) for name in from_zero)
     model = replace(model, constraints=(*model.constraints, *zeros))
     domain = input_domain(model, with_assumed=False)
-    with formats.about(source):
-        analysis = analyse(graph, model, domain)
+    analysis = restate(analyse(graph, model, domain))
     findings = [*analysis.findings]
     limits = limits_of(analysis.needs, model, domain)
     if limits and limits[0].constraints == (FALSE,):

@@ -15,7 +15,7 @@ from dltypes.system.packages import missing
 if TYPE_CHECKING:
     from dltypes.core.signature import Signature
     from dltypes.formats.header import Header
-    from dltypes.protocols import audit, runtimes
+    from dltypes.protocols import audit, proofs, runtimes
     from dltypes.protocols import models as on_models
     from dltypes.protocols import tensors as on_tensors
 
@@ -108,6 +108,10 @@ class Manifest:
     targets: tuple[Target, ...] = ()
     # The modules that `sources` needs to export to ONNX.
     exporters: tuple[str, ...] = ()
+    # The extra of dltypes that installs those.
+    extra: str = ""
+    # Whether `provables` reads a graph without its weights.
+    reads_lazily: bool = False
 
     dtypes: Part[on_tensors.DTypeAdapter] = _ABSENT
     tensors: Part[on_tensors.TensorAdapter] = _ABSENT
@@ -122,6 +126,7 @@ class Manifest:
     models: Part[on_models.ModelAdapter] = _ABSENT
     state_dicts: Part[on_models.StateDictFiles] = _ABSENT
     sources: Part[on_models.SourceAdapter] = _ABSENT
+    provables: Part[proofs.Provables] = _ABSENT
     pretrained: Part[on_models.PretrainedModels] = _ABSENT
     builder: Part[on_models.Builder] = _ABSENT
     compiler: Part[on_models.Compiler] = _ABSENT
@@ -131,6 +136,7 @@ class Manifest:
     audit_hooks: Part[audit.AuditHooks] = _ABSENT
 
     runtime: Part[runtimes.Runtime] = _ABSENT
+    deployments: Part[proofs.Deployments] = _ABSENT
     dry_runs: Part[runtimes.DryRuns] = _ABSENT
     providers: Part[runtimes.ExecutionProviders] = _ABSENT
     engine_builder: Part[runtimes.EngineBuilder] = _ABSENT

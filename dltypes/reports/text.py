@@ -29,7 +29,7 @@ def details(finding: Finding, alike: Sequence[Finding] = ()) -> list[tuple[str, 
         more = len(alike) - _MAX_PLACES
         rest = f" and {more:,} more; --format json lists all" if more > 0 else ""
         parts.append(("also", ", ".join(str(f.where) for f in alike[:_MAX_PLACES]) + rest))
-    remark = ", confirmed in ONNX Runtime" if finding.confirmed else ""
+    remark = f", confirmed in {finding.runtime}" if finding.confirmed else ""
     if finding.example:
         inputs = [f"{name} = {spec}" for name, spec in finding.example.items()]
         shown = [*inputs[:_MAX_EXAMPLES], "..."] if len(inputs) > _MAX_EXAMPLES else inputs

@@ -203,12 +203,12 @@ def test_a_quantized_tflite_model_shows_and_is_held_to_its_parameters(write):
 
 
 def test_the_tflite_dtype_codes_are_those_of_the_schema():
-    from dltypes.formats.tflite import _CODES
+    from dltypes.formats.tflite.tensor import DTYPE_CODES
 
     theirs = {
         code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()
     }
-    assert {code: ours.name for code, ours in _CODES.items()} == theirs
+    assert {code: ours.name for code, ours in DTYPE_CODES.items()} == theirs
 
 
 def test_an_optimizers_state_is_no_parameter_of_a_saved_model(tmp_path):

@@ -31,6 +31,7 @@ IMPORTS = {
     "tensorflow": [*ONNX, "tensorflow", "keras"],
     "jax": [*ONNX, "jax.numpy", "jax.export"],
     "onnx": ONNX,
+    "litert": [*ONNX, "dltypes_litert.sources"],
 }
 ALIASES = {"keras": "tensorflow"}
 # Variables that are read on import, so a fork would miss a change in them.

@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -24,10 +24,14 @@ from dltypes.core.signature import Signature, name_anonymous_dims
 from dltypes.errors import RunError, UsageError, listing, root_cause
 from dltypes.inference.exported_dims import with_inferred_dims
 from dltypes.ir.cleanup import clean_up, clear_value_info
+from dltypes.ir.guards import guard_windows_and_slices
+from dltypes.ir.outline import outline_in_place
 from dltypes.ir.untranslatable import as_error
 from dltypes.protocols import Array, Feeds, Runnable
+from dltypes.protocols.proofs import Translation
 from dltypes.system.quiet import without_logging
-from dltypes_tensorflow.to_onnx.programs import Library, Site, replayed
+from dltypes_tensorflow.to_onnx.origins import origins_of
+from dltypes_tensorflow.to_onnx.programs import Library, replayed
 from dltypes_tensorflow.to_onnx.refusals import for_dtype
 from dltypes_tensorflow.to_onnx.region import Region, Shared, typed
 from dltypes_tensorflow.to_onnx.translation import translate
@@ -52,53 +56,83 @@ def quietly() -> Iterator[None]:
 class FunctionSource(Runnable):
     """A concrete function that takes and returns flat tensors, in the signature's order.
 
-    It is converted at once, because only the graph says what the outputs' dims are.
+    Only its ONNX graph says what the outputs' dims are, so asking for the signature converts it.
     """
 
     is_eager = False
 
     def __init__(self, function: Any, signature: Signature, samples: Feeds | None = None) -> None:
-        self._function, self._samples = function, samples or {}
-        self.findings: list[Finding] = []
         if not signature.outputs:
             raise RunError("the model returns no tensor", "return what it computes")
         if unranked := [name for name, spec in signature.inputs.items() if spec.rank is None]:
             message = f"the rank of {listing(unranked)} is not known"
             raise UsageError(message, "trace or save the model with a shape for each input")
-        signature = name_anonymous_dims(signature)
+        self._function, self._samples = function, samples or {}
+        self._declared = name_anonymous_dims(signature)
         with quietly():
-            shared = Shared(Library(function), translate)
-            self._model = _convert(shared, function, signature)
-        self._index_limits, self._library = shared.index_limits, shared.library
-        self._sites: dict[str, Site] = {str(v.name): site for v, site in shared.sites.items()}
-        signature = replace(signature, constraints=(*signature.constraints, *shared.limits))
-        self.signature = with_inferred_dims(self._model, signature)
-        if writes := [n.name for n in shared.library.all_nodes() if _WRITES.fullmatch(n.op)]:
-            message = f"the model updates variables on every call, at {listing(writes)}"
-            hint = "call it with training=False, or pass the state in and return the new state"
-            self.findings.append(Finding("lost-state", message, hint, writes[0]))
+            self._shared = Shared(Library(function), translate)
+
+    @cached_property
+    def _model(self) -> ir.Model:
+        with quietly():
+            model = _convert(self._shared, self._function, self._declared)
+        self._names = [str(value.name) for value in self._shared.sites]
+        return model
+
+    @cached_property
+    def signature(self) -> Signature:
+        model, declared = self._model, self._declared
+        limits = (*declared.constraints, *self._shared.limits)
+        return with_inferred_dims(model, replace(declared, constraints=limits))
+
+    @property
+    def findings(self) -> Sequence[Finding]:
+        writes = [n.name for n in self._shared.library.all_nodes() if _WRITES.fullmatch(n.op)]
+        message = f"the model updates variables on every call, at {listing(writes)}"
+        hint = "call it with training=False, or pass the state in and return the new state"
+        return [Finding("lost-state", message, hint, writes[0])] if writes else []
 
     def samples(self) -> Feeds:
         return self._samples
 
     def index_limits(self) -> Mapping[str, int]:
-        return self._index_limits
+        return self._shared.index_limits
+
+    def runtime(self) -> str:
+        return "TensorFlow"
+
+    def translation(self) -> Translation:
+        model, shared = self._model, self._shared
+        sites = dict(zip(self._names, shared.sites.values(), strict=True))
+        origins = origins_of(model.graph, sites, shared.origins)
+        guard_windows_and_slices(model.graph, origins, "Slice")
+        return Translation(
+            outline_in_place(model), origins, [*self._declared.outputs], shared.limits
+        )
+
+    def load(self) -> None:
+        """It is loaded already."""
+
+    def dry_run(self, feeds: Feeds) -> list[Array]:
+        if self.findings:  # A live model's variables are the caller's.
+            raise UsageError("running it would change its variables")
+        return self.run(feeds)
 
     def run(self, feeds: Feeds) -> list[Array]:
         return self._results(self._function, feeds)
 
     def tensors(self, feeds: Feeds) -> Feeds:
-        sites = [*self._sites.values()]
-        found = self._results(partial(replayed, self._function, self._library, sites), feeds)
+        sites, library = [*self._shared.sites.values()], self._shared.library
+        found = self._results(partial(replayed, self._function, library, sites), feeds)
         arrays = [
             x.transpose(site.order) if site.order else x
             for site, x in zip(sites, found, strict=False)
         ]
-        names = [*self._sites, *self.signature.outputs]
+        names = [*self._names, *self._declared.outputs]
         return dict(zip(names, [*arrays, *found[len(sites) :]], strict=True))
 
     def _results(self, function: Callable[..., Any], feeds: Feeds) -> list[Array]:
-        pairs = zip(self.signature.inputs, self._function.inputs, strict=False)
+        pairs = zip(self._declared.inputs, self._function.inputs, strict=False)
         try:
             # A GPU would round float32 operands to TF32.
             with quietly(), tf.device("CPU:0"):

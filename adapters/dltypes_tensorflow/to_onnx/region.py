@@ -21,10 +21,13 @@ from dltypes.ir.builder import Builder
 from dltypes.ir.cleanup import sorted_nodes
 from dltypes.ir.untranslatable import Refusal
 from dltypes.protocols import Array
+from dltypes.protocols.proofs import Operand, Origin
 from dltypes.symbolic.constraint import Constraint
+from dltypes_tensorflow.tensors import spec_of
 from dltypes_tensorflow.to_onnx.flat import OPSET, ancestors, convert_flat
 from dltypes_tensorflow.to_onnx.programs import Library, Site
 
+_MAX_SHOWN = 8
 _MAX_COPIED = 1024
 
 
@@ -43,6 +46,8 @@ class Shared:
     # The dims of each of the model's inputs.
     dims: dict[ir.Value, Any] = field(default_factory=dict)
     sites: dict[ir.Value, Site] = field(default_factory=dict)
+    # The node that makes each site, by the site's name.
+    origins: dict[str, Origin] = field(default_factory=dict)
 
 
 class Region:
@@ -95,6 +100,14 @@ class Region:
 
     def note_site(self, x: tf.Tensor, site: Site) -> None:
         self._sites.setdefault(x.name, (x, site))
+
+    def operand(self, x: tf.Tensor) -> Operand:
+        """How a message shows the tensor."""
+        if x.dtype.is_integer and (array := known(x)) is not None and array.size <= _MAX_SHOWN:
+            return Operand(None, str(array.tolist()))
+        name = self._sites[x.name][1].name if x.name in self._sites else None
+        given = self._inputs.get(x.name)
+        return Operand(name or (given.name if given else None), str(spec_of(x)))
 
     def from_onnx(self, value: ir.Value, dtype: tf.DType, shape: tf.TensorShape) -> tf.Tensor:
         """Wrap an ONNX value as a TensorFlow tensor."""

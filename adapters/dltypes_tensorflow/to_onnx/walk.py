@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from dltypes.ir.untranslatable import as_error
+from dltypes.protocols.proofs import Origin
 from dltypes_tensorflow.to_onnx import control, layout, lists, xla
 from dltypes_tensorflow.to_onnx.programs import CALLS, Program, Site, attributes_of, shapes_of
 from dltypes_tensorflow.to_onnx.refusals import Unsupported, for_op
@@ -33,19 +34,21 @@ def walk(
         for x, shape in zip(results, shapes_of(node), strict=False):
             if tf.is_tensor(x) and x.shape.is_compatible_with(shape):
                 x.set_shape(shape)
-        _note_sites(call, results)
+        _note_sites(call, inputs, results)
         return results
 
     with region.graph.as_default():
         return program.run(arguments, evaluate)
 
 
-def _note_sites(call: Call, results: Sequence[Any]) -> None:
+def _note_sites(call: Call, inputs: Sequence[Any], results: Sequence[Any]) -> None:
     if call.path is None or call.node.op in (*CALLS, *PASSING, "Const", "ReadVariableOp"):
         return
+    operands = [call.region.operand(x) for x in inputs if tf.is_tensor(x)]
     for number, x in enumerate(results):
         if tf.is_tensor(x) and not x.dtype.is_complex and x.op.type != "Const":
             site = Site(call.path, number, f"{call.name}:{number}")
+            call.region.shared.origins[site.name] = Origin(call.name, call.node.op, operands)
             if (first := layout.kept_first(x)) is not None:
                 call.region.note_site(first, site._replace(order=to_first(x.shape.rank)))
             call.region.note_site(x, site)

@@ -1,0 +1,1 @@
+"""TFLite (LiteRT) models. The slot numbers are those of its schema.fbs."""
