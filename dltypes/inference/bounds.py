@@ -28,7 +28,9 @@ _FLOATS = ("float32", "float64")
 
 # Each element is one of the first input's: the one that broadcasts to its place, or any.
 _COPYING = frozenset("Expand Identity".split())
-_MOVING = frozenset("Flatten Gather Reshape Slice Squeeze Tile Transpose Unsqueeze".split())
+_MOVING = frozenset(
+    "Flatten Gather GatherElements Reshape Slice Squeeze Tile Transpose Unsqueeze".split()
+)
 _ROUNDED = frozenset("Add Div Log Mul Sqrt Sub".split())
 
 
@@ -120,13 +122,13 @@ def formula_of(node: Node) -> Formula:
     return Formula(op, tuple(inputs) if is_followed else ())
 
 
-def are_in_range(facts: Facts, indices: Value, dim: Dim) -> bool:
-    """Whether every index is proved to lie from `-dim` to `dim - 1`, where `dim` is not 0."""
+def are_in_range(facts: Facts, indices: Value, dim: Dim, *, from_zero: bool = False) -> bool:
+    """Whether every index is proved to lie from `-dim`, or 0, to `dim - 1`. `dim` is not 0."""
     try:
         terms = _terms(facts, indices)
         rows = max(facts.interval(dim)[0], 1)
         highest = math.inf if _is_clamped(facts, terms[-1], dim - 1) else rows - 1
-        return _stays_within(facts, terms, (-rows, highest))
+        return _stays_within(facts, terms, (0 if from_zero else -rows, highest))
     except _Unbounded:
         return False
 
@@ -166,6 +168,8 @@ def _known(facts: Facts, value: Value) -> Interval:
         found = _hull(*map(facts.interval, items))
     elif ends := value.bounds():
         found = _hull(*map(facts.interval, ends))
+    elif value.reach:
+        found = 0, max(max(facts.interval(size)[1] for size in value.reach.sizes) - 1, 0)
     return _stored(found, value.dtype, is_rounded=False)
 
 

@@ -10,8 +10,8 @@ from dltypes.core.dtype_names import ONNX_CODES
 from dltypes.errors import excerpt
 from dltypes.formats.onnx import graph
 from dltypes.inference.analysis import Site
-from dltypes.inference.values import Opaque, Shape, Unknown, Value
-from dltypes.symbolic.constraint import FALSE, Constraint, any_of, at_least, equal
+from dltypes.inference.values import Opaque, Shape, Unknown, Value, same_shape
+from dltypes.symbolic.constraint import FALSE, Constraint, any_of, at_least, equal, negate
 from dltypes.symbolic.dim import Dim, Expr, calls_in, symbols_of
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ Rule: TypeAlias = Callable[..., Result | list[Any]]
 R = TypeVar("R", bound=Rule)
 
 RULES: dict[tuple[str, str], Rule] = {}
+NOT_TESTED = ", or else its result is undefined"
 
 
 def rule(ops: str, domain: str = "") -> Callable[[R], R]:
@@ -60,7 +61,7 @@ class Node:
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.attributes:
-            self.fail(f"it lacks the attribute `{name}`")
+            self.invalid(f"it lacks the attribute `{name}`")
         return self.attributes[name]
 
     def dtype(self, name: str, default: DType | None = None) -> DType | None:
@@ -92,6 +93,34 @@ class Node:
     def expect(self, condition: object, reason: str) -> None:
         if not condition:
             self.fail(reason)
+
+    def invalid(self, reason: str) -> NoReturn:
+        """No runtime loads it, whether or not it is reached."""
+        self.walk.problems.invalid(self, reason)
+        raise Fails
+
+    def presume(self, condition: Constraint, reason: str) -> None:
+        """ONNX requires it, but ONNX Runtime does not test it, and may return any result."""
+        if self.facts.holds(condition):
+            return
+        if self.facts.holds(negate(condition)):
+            raise Unknown(f"{reason}{NOT_TESTED}")
+        self.require(condition, f"{reason}{NOT_TESTED}")
+
+    def presume_shape(self, shape: Shape, wanted: Sequence[Dim], reason: str) -> None:
+        self.presume(same_shape(shape, wanted), reason)
+
+    def unsupported(self, what: str, hint: str) -> None:
+        """ONNX allows it, and so other runtimes may take it."""
+        message = f"ONNX Runtime does not {what}"
+        self.walk.problems.add(what, self, "runtime-unsupported", message, hint)
+
+    def runtime_requires(self, condition: Constraint, what: str, hint: str) -> None:
+        """A limit where some sizes meet it, and else a node that ONNX Runtime does not support."""
+        if self.facts.holds(negate(condition)):
+            self.unsupported(what, hint)
+        else:
+            self.require(condition, f"ONNX Runtime does not {what}")
 
     def depends_on_values(self) -> None:
         """It may fail for reasons that the sizes do not show."""

@@ -38,6 +38,10 @@ class Problems:
         else:
             self.has_gaps = True
 
+    def invalid(self, node: Node, reason: str) -> None:
+        message = f"{node.op} is not valid: {reason}"
+        self.add((node.op, reason), node, "invalid-graph", message, _EXPORT_AGAIN)
+
     def missing_input(self, stored: graph.Node, name: str) -> None:
         site = Site(stored.label, stored.op, stored.source_line())
         message = f"it reads `{name}`, which nothing before it provides"

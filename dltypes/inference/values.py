@@ -12,7 +12,7 @@ from dltypes.core.dtype import DType
 from dltypes.core.spec import TensorSpec, tensor_spec
 from dltypes.formats.onnx.graph import Node
 from dltypes.formats.onnx.tensor import MAX_ITEMS, Tensor
-from dltypes.symbolic.constraint import FALSE, TRUE, Constraint
+from dltypes.symbolic.constraint import FALSE, TRUE, Constraint, all_of, equal
 from dltypes.symbolic.dim import Dim, Expr, product, substitute, symbols_of
 
 Shape: TypeAlias = tuple[Dim, ...]
@@ -54,6 +54,16 @@ class Ratio(NamedTuple):
         return f"({self.numerator})/{self.denominator}".removesuffix("/1")
 
 
+class Reach(NamedTuple):
+    """Indices that the data chooses, from 0 to just below a size.
+
+    With an `axis`, they are coordinates, and there is a size for each place along it.
+    """
+
+    sizes: tuple[Dim, ...]
+    axis: int | None = None
+
+
 @dataclass(slots=True, eq=False)
 class Formula:
     """One run of a node, with its inputs if it works element by element."""
@@ -75,6 +85,7 @@ class Value:
     extremes: tuple[Dim, Dim] | None = None
     # For coordinates that were joined along the last axis: those of each axis.
     columns: tuple[Value, ...] | None = None
+    reach: Reach | None = None
     # A sequence has its length, what its members' shapes share, and the members if they are few.
     length: Dim | None = None
     shared: tuple[Dim | None, ...] | None = None
@@ -103,6 +114,11 @@ class Value:
     @property
     def is_index(self) -> bool:
         return self.dtype is not None and self.dtype.kind in ("integer", "bool")
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether it is an input or a constant, whose rank a runtime sees as it loads the model."""
+        return self.producer is None or self.producer.op == "Constant"
 
     def contents(self) -> tuple[Any, ...] | None:
         """The elements, known or opaque, if there are few."""
@@ -216,6 +232,10 @@ def spread(value: Value, shape: Shape) -> tuple[Any, ...] | None:
         [i % size for i in range(n)] for size, n in zip(static(own), static(shape), strict=True)
     ]
     return Value(value.dtype, own, value.items).picked(shape, indices).items
+
+
+def same_shape(a: Sequence[Dim], b: Sequence[Dim]) -> Constraint:
+    return all_of(map(equal, a, b)) if len(a) == len(b) else FALSE
 
 
 def replaced(shape: Sequence[Dim], axis: int, *dims: Dim) -> Shape:

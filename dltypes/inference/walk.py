@@ -18,8 +18,10 @@ from dltypes.inference import fallback, rules  # noqa: F401  (`rules` fills the 
 from dltypes.inference.analysis import Need
 from dltypes.inference.bounds import formula_of
 from dltypes.inference.facts import Facts, is_tangled
+from dltypes.inference.forms import check_form
 from dltypes.inference.node import RULES, Fails, Node
 from dltypes.inference.problems import Problems
+from dltypes.inference.reach import hand_on
 from dltypes.inference.typecheck import check_declared, output_dtypes
 from dltypes.inference.values import Unknown, Value, constant
 from dltypes.symbolic.constraint import (
@@ -32,6 +34,7 @@ from dltypes.symbolic.constraint import (
     simple_bound,
     substituted,
 )
+from dltypes.symbolic.dim import Dim
 from dltypes.symbolic.simplify import implies, simplest
 
 _MAX_NEEDS = 40
@@ -156,6 +159,13 @@ class Walk:
         if not (self._is_quiet or self.has_failed):
             self.problems.unchecked(node.scope.caller or node, reason)
 
+    def doubt_reach(self, node: Node, size: Dim, dim: Dim) -> None:
+        """Indices that an op finds among `size` places are used on an axis of length `dim`."""
+        if not (self._is_quiet or self.has_failed):
+            message = f"its indices are found among {size} places, but it has only {dim}"
+            hint = "give both tensors the same size, or test it on real data"
+            self.problems.add("reach", node.scope.caller or node, "value-dependent", message, hint)
+
     def current(self, value: Value) -> Value:
         return value.with_symbols(self.facts.equalities) if self.facts.equalities else value
 
@@ -221,8 +231,13 @@ class Walk:
                 raise Unknown("its functions and loops unfold to too many nodes")
             if function:
                 return self.call(node, function, blame_caller=False)
+            check_form(node)
             results = found(node, *node.inputs) if found else fallback.infer(node)
-            return results if isinstance(results, list) else [results]
+            results = results if isinstance(results, list) else [results]
+            if node.inputs and (first := node.inputs[0]) and first.reach:
+                results = [x if isinstance(x, Value) else Value(None, tuple(x)) for x in results]
+                hand_on(node, first, results)
+            return results
         except Fails:
             pass
         except Unknown as unknown:

@@ -96,10 +96,12 @@ class Runner:
             return _call_custom(custom, node, values)
         if body := functions.local_body(node):
             return self.run(body, values, {})
-        if not node.domain and node.op in RULES:
+        if found := RULES.get(node.title):
+            if gap := found.gap(node):
+                raise Unsupported(f"there is no lowering for {gap}")
             graphs = {k: v for k, v in node.attributes.items() if isinstance(v, Graph)}
             bodies = {name: Subgraph(graph, scope, self) for name, graph in graphs.items()}
-            result = RULES[node.op].lower(node, *values, **bodies)
+            result = found.lower(node, *values, **bodies)
             return result if isinstance(result, tuple) else (result,)
         if not functions.has_standard_body(node):
             raise Unsupported("dltypes has no lowering for it")

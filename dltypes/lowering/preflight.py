@@ -26,13 +26,23 @@ def all_nodes(graph: Graph) -> Iterator[Node]:
                 pending += filter(None, [functions.local_body(node)])
 
 
-def has_lowering(node: Node, custom: Collection[tuple[str, str]]) -> bool:
-    is_ours = not node.domain and node.op in RULES
-    # Before opset 7, elementwise ops broadcast by other rules.
-    is_ours &= "broadcast" not in node.stored
+def missing_lowering(node: Node, custom: Collection[tuple[str, str]]) -> str | None:
+    """Say for what the node has no lowering, if it has none."""
     is_local = (node.domain, node.op, node.overload) in node.context.functions
-    is_defined = node.op not in RULES and functions.has_standard_body(node)
-    return is_ours or is_local or is_defined or (node.domain, node.op) in custom
+    if is_local or (node.domain, node.op) in custom:
+        return None
+    if (rule := RULES.get(node.title)) is None:
+        return None if functions.has_standard_body(node) else "at this opset"
+    if "broadcast" in node.stored:  # Before opset 7, elementwise ops broadcast by other rules.
+        return "at this opset"
+    return (gap := rule.gap(node)) and f"for {gap}"
+
+
+def only_dequantized(graph: Graph) -> set[str]:
+    """Return the values that are read only as codes to dequantize, which any integer can hold."""
+    uses = [(name, node.op) for node in graph.nodes for name in node.reads]
+    others = {name for name, op in uses if op not in ("DequantizeLinear", "GatherBlockQuantized")}
+    return {name for name, _ in uses} - others - set(graph.outputs)
 
 
 def dtypes_made(node: Node) -> Iterator[DType]:
@@ -43,7 +53,7 @@ def dtypes_made(node: Node) -> Iterator[DType]:
 
 
 def _shaping_inputs(node: Node, *, only_fixed: bool = False) -> list[str]:
-    rule = None if node.domain else RULES.get(node.op)
+    rule = RULES.get(node.title)
     places = () if rule is None else rule.fixed if only_fixed else rule.shaping
     if node.op == "Resize" and node.opset >= 11:
         places = tuple(place for place in places if place != 1)  # The region shapes nothing.
@@ -55,7 +65,7 @@ def settings(graph: Graph) -> set[str]:
     found: set[str] = set()
     for node in reversed(graph.nodes):
         found.update(_shaping_inputs(node), *map(settings, node.graphs))
-        is_opaque = not node.graphs and (node.domain or node.op not in RULES)
+        is_opaque = not node.graphs and node.title not in RULES
         if node.op in ("NonZero", "Compress"):
             found.difference_update(node.inputs)
         elif node.op not in _MEASURING and found.intersection(node.outputs) and not is_opaque:

@@ -35,6 +35,8 @@ ORDINARY = frozenset(
 FLOAT8 = frozenset(DTYPES[f"float8_{name}"] for name in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz"))
 # An integer table with more elements is stored in the result, and not folded into its code.
 _MAX_FOLDED = 64
+# No target has these, so a weight of them is held as int8.
+_NIBBLES = (onnx.TensorProto.INT4, onnx.TensorProto.UINT4)
 
 
 class Program:
@@ -64,11 +66,16 @@ class Program:
         self._types = {name: types[name] for name in (*self.graph.inputs, *typed)}
         self._undeclared = _undeclared_containers(model)
         self._sparse = [tensor.values.name for tensor in model.graph.sparse_initializer]
+        codes = preflight.only_dequantized(self.graph)
+        self._widened = {
+            t.name for t in model.graph.initializer if t.data_type in _NIBBLES and t.name in codes
+        }
         self._stored = self._take_stored(model.graph)
         is_overridden = any(not domain for domain, _ in self._custom)
         self._fused = self.graph if is_overridden else with_fusions(self.graph)
         self.dtypes = {name: _dtype_of(kind) for name, kind in self._types.items()}
         self.dtypes |= {name: ONNX_CODES.get(t.data_type) for name, t in self._stored.items()}
+        self.dtypes |= dict.fromkeys(self._widened & self._stored.keys(), DTYPES["int8"])
 
     def _take_stored(self, proto: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
         """Return the weights and the tables. Other initializers become constants of the graph."""
@@ -85,6 +92,10 @@ class Program:
         return stored
 
     def _array(self, tensor: onnx.TensorProto) -> Array:
+        array = self._as_stored(tensor)
+        return array.astype(np.int8) if tensor.name in self._widened else array
+
+    def _as_stored(self, tensor: onnx.TensorProto) -> Array:
         dtype, span = ONNX_CODES.get(tensor.data_type), self._spans.get(tensor.name)
         place = None if span is None or self._path is None else (self._path, *span)
         if self._path and tensor.data_location == onnx.TensorProto.EXTERNAL and dtype:
@@ -115,12 +126,15 @@ class Program:
     def obstacles(self, dtypes: Collection[DType], framework: str) -> list[Finding]:
         """Report all that has no lowering into a framework that has those dtypes."""
         nodes = list(preflight.all_nodes(self.graph))
-        found = _by_op(
-            [node for node in nodes if not preflight.has_lowering(node, self._custom)],
-            "no-lowering",
-            "has no lowering at this opset",
-            f"replace it in the model, or {OWN_LOWERING}",
-        )
+        gaps = {node: preflight.missing_lowering(node, self._custom) for node in nodes}
+        hint = f"replace it in the model, or {OWN_LOWERING}"
+        found = [
+            finding
+            for gap in dict.fromkeys(filter(None, gaps.values()))
+            for finding in _by_op(
+                [n for n in nodes if gaps[n] == gap], "no-lowering", f"has no lowering {gap}", hint
+            )
+        ]
         titles = {node.name: node.title for node in nodes}
         found = [replace(each, missing_op=titles[str(each.where)]) for each in found]
         places = list(self.dtypes.items())

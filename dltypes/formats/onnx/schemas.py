@@ -11,6 +11,8 @@ from typing import NamedTuple
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import ONNX_CODES
 
+# The domain of ONNX Runtime's own fused and quantized ops.
+CONTRIB = "com.microsoft"
 RANDOM_OPS = frozenset(
     "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike".split()
 )

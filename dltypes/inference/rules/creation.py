@@ -33,6 +33,7 @@ def constant_of_shape(node: Node, shape: Value) -> Result:
     fill = constant(node.get("value") or Tensor("", _FLOAT32, (1,), (0.0,)))
     if shape.dims is None:
         return Value(fill.dtype)
+    node.expect(shape.rank, "its shape must be a list")
     dims = node.sizes(shape)
     count = small_count(dims)
     items = fill.items * count if fill.items and count is not None else None
@@ -55,6 +56,15 @@ def range_of(node: Node, *inputs: Value) -> Result:
     items: list[Any] = [node.scalar(x) if x.dims is not None else None for x in inputs]
     start, limit, delta = items
     node.expect(delta != 0, "its step is 0")
+    if (
+        any(x.dims for x in inputs)
+        and inputs[0].dtype
+        and inputs[0].dtype.bits == 16
+        and not inputs[0].is_index
+    ):
+        node.unsupported("take a Range of 16-bit floats with inputs of rank 1", "squeeze them")
+    if any(x.dims for x in inputs) and all(x.is_stored and not x.from_data for x in inputs):
+        node.fail("its three constants must have rank 0")
     if all(isinstance(item, float) for item in items):
         return (max(math.ceil((limit - start) / delta), 0),)
     if not inputs[0].is_index and all(exact := [fraction(item) for item in items]):
@@ -97,18 +107,29 @@ def multinomial(node: Node, x: Value) -> Result:
 
 @rule("BlackmanWindow HammingWindow HannWindow")
 def window(node: Node, length: Value) -> Result:
-    return Value(node.dtype("output_datatype", _FLOAT32), (node.size(node.scalar(length)),))
+    count = node.size(node.scalar(length))
+    node.require(at_least(count, 1), "a window cannot be empty")
+    return Value(node.dtype("output_datatype", _FLOAT32), (count,))
 
 
 @rule("MelWeightMatrix")
 def mel_weights(node: Node, bins: Value, length: Value, *frequencies: Value) -> Result:
-    rows, columns = (node.size(node.scalar(x)) for x in (length, bins))
+    if isinstance(points := node.scalar(length), int):
+        node.presume(at_least(points, 0), "a size cannot be negative")
+    rows, columns = node.size(points), node.size(node.scalar(bins))
+    rate, *edges = map(node.scalar, frequencies)
+    if all(isinstance(number, int | float) for number in (rows, rate, *edges)):
+        fits = rate > 0 and all(0 <= (rows + 1) * edge // rate <= rows // 2 for edge in edges)
+        node.expect(fits, "its edges must lie between 0 and half the sample rate")
+    else:
+        node.depends_on_values()
     return Value(node.dtype("output_datatype", _FLOAT32), (rows // 2 + 1, columns))
 
 
 @rule("AffineGrid")
 def affine_grid(node: Node, theta: Value, size: Value) -> Result:
-    batch, _, *space = node.sizes(size)
+    node.expect(len(items := node.items(size)) in (4, 5), "it needs 4 or 5 sizes")
+    batch, *space = map(node.size, (items[0], *items[2:]))  # The channels shape nothing.
     node.match_shapes(theta.shape, (batch, len(space), len(space) + 1), "theta must fit the size")
     return (batch, *space, len(space))
 

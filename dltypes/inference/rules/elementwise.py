@@ -26,7 +26,15 @@ def identity(node: Node, x: Value) -> Result:
     return x
 
 
-@rule("ThresholdedRelu MeanVarianceNormalization LogCumSumExp")
+@rule("MeanVarianceNormalization")
+def standardize(node: Node, x: Value) -> Result:
+    if x.dims is not None and node.opset >= 9:
+        axes = [axis for axis in node.get("axes", (0, 2, 3)) if -x.rank <= axis < x.rank]
+        node.expect(axes, "it has none of the axes to normalise")
+    return Value(x.dtype, x.dims)
+
+
+@rule("ThresholdedRelu LogCumSumExp")
 def same_as_first(node: Node, x: Value, *others: Value | None) -> Result:
     return Value(x.dtype, x.dims)
 
@@ -101,8 +109,6 @@ def _shifted(node: Node, shape: Shape, a: Value, b: Value) -> Result:
 
 @rule("Clip")
 def clip(node: Node, x: Value, low: Value | None = None, high: Value | None = None) -> Result:
-    for bound in filter(None, (low, high)):
-        node.match(size_of(bound.shape), 1, "a bound must be a single number")
     if x.items is None or x.dtype is None or node.opset < 11:
         return x.shape
     items: list[Any] = list(x.items)
@@ -132,6 +138,8 @@ def where(node: Node, condition: Value, a: Value, b: Value) -> Result:
 @rule("Cast CastLike")
 def cast(node: Node, x: Value, like: Value | None = None) -> Result:
     dtype = like.dtype if like else node.dtype("to")
+    if node.get("saturate") == 0 and dtype and not dtype.name.startswith("float8"):
+        node.unsupported("take `saturate=0` in a cast to a dtype other than float8", "remove it")
     if dtype is None or x.dims is None:
         return Value(dtype, x.dims, from_data=x.from_data)
     if dtype is x.dtype:
@@ -150,7 +158,10 @@ def cast(node: Node, x: Value, like: Value | None = None) -> Result:
 
 @rule("BitCast")
 def bit_cast(node: Node, x: Value) -> Result:
-    return Value(node.dtype("to"), x.dims)
+    dtype = node.dtype("to")
+    if dtype and x.dtype and dtype.bits != x.dtype.bits:
+        node.invalid(f"{x.dtype} and {dtype} differ in width")
+    return Value(dtype, x.dims)
 
 
 def _check_scales(node: Node, x: Value, *parameters: Value | None) -> None:

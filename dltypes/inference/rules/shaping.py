@@ -54,7 +54,7 @@ def _target_dim(node: Node, x: Value, axis: int, item: Any) -> Dim | None:
     if facts.decide(at_most(item, -1)):
         node.require(equal(item, -1), "a size cannot be negative")
         return None
-    if node.get("allowzero"):
+    if node.get("allowzero") == 1:
         return node.size(item)
     if not facts.decide(equal(item, 0)):
         node.require(at_least(item, 1), "a size of 0 would copy the input's dim")
@@ -176,7 +176,15 @@ def _is_empty(node: Node, x: Value) -> bool:
 def split(node: Node, x: Value, lengths: Value | None = None) -> list[Result]:
     axis, count = node.axis(node.get("axis", 0), x.rank), node.output_count
     dim, sizes = x.shape[axis], node.sizes(lengths) if lengths else node.get("split")
-    if sizes:
+    if "num_outputs" in node.attributes and (lengths or node["num_outputs"] != count):
+        node.invalid("`num_outputs` must count its outputs, and cannot stand beside lengths")
+    if node.opset >= 18 and not lengths and "num_outputs" not in node.attributes:
+        # ONNX Runtime minds only if it knows the dim as it loads the model.
+        if isinstance(dim, int) and x.is_stored:
+            node.invalid("it needs lengths or `num_outputs`")
+        if isinstance(dim, int):
+            node.unchecked("it has neither lengths nor `num_outputs`")
+    if sizes or lengths:
         node.expect(len(sizes) == count, "it needs a length for each output")
         node.match(dim, total(sizes), "the lengths must add up to the dim")
     elif node.get("num_outputs"):
@@ -231,6 +239,7 @@ def pad(
     amounts = node.items(pads) if pads else node["pads"]
     padded = node.axes(node.integers(axes) or range(x.rank), x.rank)
     node.expect(len(amounts) == 2 * len(padded), "it needs two pads for each axis")
+    node.expect(len(set(padded)) == len(padded), "it lists an axis twice")
     shape, mode = list(x.shape), node.get("mode", "constant")
     if fill and mode == "constant":
         node.match(size_of(fill.shape), 1, "it pads with a single number")
@@ -273,6 +282,11 @@ def space_to_depth(node: Node, x: Value) -> Result:
 @rule("CenterCropPad")
 def center_crop_pad(node: Node, x: Value, shape: Value) -> Result:
     axes = node.axes(node.get("axes", range(x.rank)), x.rank)
+    node.expect(len(node.items(shape)) == len(axes), "it needs a size for each axis")
+    node.expect(len(set(axes)) == len(axes), "it lists an axis twice")
+    for item in node.items(shape):
+        if isinstance(item, int):
+            node.presume(at_least(item, 0), "a size cannot be negative")
     sizes = dict(zip(axes, node.sizes(shape), strict=True))
     return tuple(sizes.get(axis, dim) for axis, dim in enumerate(x.shape))
 
@@ -285,14 +299,19 @@ def trilu(node: Node, x: Value, diagonal: Value | None = None) -> Result:
 
 def require_lengths(node: Node, lengths: Value, steps: Dim) -> None:
     if (bounds := lengths.bounds()) is not None:
-        fits = any_of([at_most(bounds[1], steps), equal(size_of(lengths.shape), 0)])
+        is_empty = equal(size_of(lengths.shape), 0)
+        node.require(any_of([at_least(bounds[0], 0), is_empty]), "a length cannot be negative")
+        fits = any_of([at_most(bounds[1], steps), is_empty])
         node.require(fits, "a length must not exceed the sequence")
 
 
 @rule("ReverseSequence")
 def reverse_sequence(node: Node, x: Value, lengths: Value) -> Result:
-    node.match_shapes(
-        lengths.shape, [x.shape[node.get("batch_axis", 1)]], "each row needs a length"
-    )
-    require_lengths(node, lengths, x.shape[node.get("time_axis", 0)])
+    batch, time = node.get("batch_axis", 1), node.get("time_axis", 0)
+    if {batch, time} != {0, 1}:
+        node.presume(equal(min(batch, time, 0), 0), "its axes cannot be negative")
+        node.invalid("one of `batch_axis` and `time_axis` must be 0, and the other 1")
+    node.expect(x.rank >= 2, "it needs an axis for the batch and one for time")
+    node.match_shapes(lengths.shape, [x.shape[batch]], "each row needs a length")
+    require_lengths(node, lengths, x.shape[time])
     return x.shape

@@ -123,7 +123,10 @@ def binary(node: Node, a: Tensor, b: Tensor) -> Tensor:
 
 @rule("Gelu")
 def gelu(node: Node, x: Tensor) -> Tensor:
-    how = node.get("approximate", "none")
+    return gelu_of(x, node.get("approximate", "none"))
+
+
+def gelu_of(x: Tensor, how: str) -> Tensor:
     if (result := fused("gelu", [x], how)) is not None:
         return result
     if how == "none":

@@ -87,6 +87,11 @@ def take_along(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     return _flattened(x).take(_flat_places(_coordinates(indices.cast(INT64), axis), x.shape))
 
 
+def rows_at(table: Tensor, indices: Tensor) -> Tensor:
+    """The indices come from the model, and none counts from the end."""
+    return table.take(_given_places([indices.cast(INT64)], table.shape, [0]))
+
+
 def scattered_at(flat: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     """The indices come from the model."""
     return scattered(flat, _given_places([indices], flat.shape, [0]), updates)

@@ -97,17 +97,17 @@ def hardmax(node: Node, x: Tensor) -> Tensor:
     return _over_rows(node, x, one_hot)
 
 
+def softmax_along(x: Tensor, axis: int, *, is_log: bool = False) -> Tensor:
+    if (result := fused("logsoftmax" if is_log else "softmax", [x], axis)) is not None:
+        return result
+    shifted = x.widened() - reduced(x.widened(), "max", [axis])
+    total = (powers := shifted.unary("exp")).reduce("sum", [axis])
+    return (shifted - total.unary("log") if is_log else powers / total).cast(x.dtype)
+
+
 @rule("Softmax", "LogSoftmax")
 def softmax(node: Node, x: Tensor) -> Tensor:
-    def normalised(x: Tensor, axis: int) -> Tensor:
-        if (result := fused(node.op.lower(), [x], axis)) is not None:
-            return result
-        shifted = x.widened() - reduced(x.widened(), "max", [axis])
-        total = (powers := shifted.unary("exp")).reduce("sum", [axis])
-        result = powers / total if node.op == "Softmax" else shifted - total.unary("log")
-        return result.cast(x.dtype)
-
-    return _over_rows(node, x, normalised)
+    return _over_rows(node, x, lambda y, axis: softmax_along(y, axis, is_log=node.op != "Softmax"))
 
 
 def _over_rows(node: Node, x: Tensor, compute: Callable[[Tensor, int], Tensor]) -> Tensor:

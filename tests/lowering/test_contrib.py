@@ -1,0 +1,109 @@
+"""ONNX Runtime's own ops in each target, against its CPU kernels."""
+
+from random import Random
+
+import jax
+import numpy as np
+import pytest
+import torch
+
+import dltypes
+from dltypes.lowering.program import Program
+from dltypes.lowering.rules import RULES
+from dltypes_jax.primitives import JaxPrimitives
+from dltypes_tensorflow.primitives import TensorFlowPrimitives
+from dltypes_torch.primitives import TorchPrimitives
+from tests.mutation import contrib
+from tests.mutation.mutations import mutated
+from tests.mutation.oracle import Oracle
+from tests.mutation.specimens import single
+from tests.support.proofs import prove, session_of
+
+PRIMITIVES = {
+    "torch": lambda: TorchPrimitives(torch.zeros(())),
+    "jax": JaxPrimitives,
+    "tensorflow": TensorFlowPrimitives,
+}
+SPECIMENS = contrib.lowered()
+OPS = {op: [s for s in SPECIMENS if s.op == op] for op in sorted({s.op for s in SPECIMENS})}
+
+
+def lowered(specimen, framework):
+    program = Program(specimen.model())
+    weights = {name: dltypes.convert(x, framework, copy=True) for name, x, _ in program.weights()}
+    with jax.enable_x64():
+        inputs = [dltypes.convert(x, framework, copy=True) for x in specimen.feeds.values()]
+        run = lambda *given: program.run(PRIMITIVES[framework](), given, weights)  # noqa: E731
+        return dltypes.convert(
+            list((jax.jit(run) if framework == "jax" else run)(*inputs)), "numpy"
+        )
+
+
+def assert_same(results, expected, specimen):
+    for actual, wanted in zip(results, expected, strict=True):
+        np.testing.assert_allclose(actual, wanted, 1e-4, 2e-5, err_msg=str(specimen), strict=True)
+
+
+def test_every_contrib_lowering_has_specimens():
+    ops = {title.replace("com.microsoft.", "ms.") for title in RULES if "." in title}
+    assert ops <= OPS.keys()
+
+
+@pytest.mark.parametrize("framework", PRIMITIVES)
+@pytest.mark.parametrize("op", OPS)
+def test_each_form_of_an_op_is_as_in_onnx_runtime(op, framework, sample_size):
+    # JAX compiles each, so by default it takes only the last form, of the larger families.
+    quick = OPS[op][-1:] * (len(OPS[op]) > 10) if framework == "jax" else OPS[op]
+    for specimen in sample_size(quick, OPS[op]):
+        expected = session_of(specimen.model()).run(None, specimen.feeds)
+        assert_same(lowered(specimen, framework), expected, specimen)
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_a_proved_mutant_is_right_or_refused(op, sample_size, oracle):
+    random, compared = Random(op), 0
+    for _ in range(sample_size(12, 400)):
+        mutant = mutated(random, OPS[op])
+        if mutant is None or (proof := prove(mutant.model())).findings or proof.limits:
+            continue
+        expected = oracle.run(mutant.model(), mutant.feeds)
+        if isinstance(expected, str) or not all(x.size for x in mutant.tensors.values()):
+            continue
+        try:
+            results = lowered(mutant, "torch")
+        except dltypes.DLTypesError as error:
+            assert "no lowering" in error.message, str(mutant)
+        else:
+            assert_same(results, expected.values(), mutant)
+            compared += 1
+    assert compared >= sample_size(0, 20)
+
+
+@pytest.fixture(scope="module")
+def oracle():
+    with Oracle() as server:
+        yield server
+
+
+X, VECTOR = contrib.data(1, 2, 4), contrib.weight(4)
+
+
+@pytest.mark.parametrize(
+    ("specimen", "gap"),
+    [
+        (
+            contrib.group_query(1, 1, 4, [7], local_window_size=3, sliding_window_cache=1),
+            "its attribute `sliding_window_cache` at 1",
+        ),
+        (contrib.group_query(1, 2, 0, [2], causal=0), "its attribute `causal` at 0"),
+        (contrib.group_query(1, 2, 0, [2], *[None] * 9, contrib.int32([2])), "its input 16"),
+        (single("QuickGelu", X, beta=2.0), "its attribute `beta`"),
+        (single("SkipLayerNormalization", X, X, VECTOR, outputs=2), "its output 1"),
+    ],
+)
+def test_what_is_not_lowered_is_refused_by_name(specimen, gap):
+    with pytest.raises(dltypes.ConversionError) as raised:
+        dltypes.convert_model(specimen.model(), to="torch", verify=False)
+    (finding,) = raised.value.report.errors
+    assert finding.code == "no-lowering"
+    assert f"has no lowering for {gap}, at `node`" in finding.message
