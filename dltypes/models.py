@@ -55,7 +55,7 @@ def check(
 ) -> Report:
     """Check a model file or a live model, by itself or against a contract or an older model.
 
-    `target` names one runtime or several that must take it, such as "tensorrt".
+    `target` names one runtime or several that must take it, such as "tensorrt@10.16".
     With `data`, the model is run in its own arithmetic, or as it would be in `dtype`.
     With `strict`, a warning or an unproved clause also makes the report not `ok`. `trust` allows a
     file that could run code to be run, where a question can only be settled by running it.
@@ -91,6 +91,9 @@ def convert_model(
     trust: bool = False,
     task: str | None = None,
     kwargs: Mapping[str, Any] | None = None,
+    opset: int | None = None,
+    target: str | None = None,
+    channels_last: str | Iterable[str] = (),
 ) -> Conversion:
     """Convert a model of torch, JAX, TensorFlow or ONNX to another of them, or for a runtime.
 
@@ -98,9 +101,12 @@ def convert_model(
     `data` holds real inputs to compare on. Raises ConversionError, and writes nothing, if the
     result does not match the source. With `dtype`, as much as can be computes in that, within the
     budget of `min_cosine` and `max_error`. A Hugging Face model needs no `inputs`, and `task` picks
-    its head. `kwargs` are a torch module's arguments that are no tensors.
+    its head. `kwargs` are a torch module's arguments that are no tensors. An ONNX file is
+    written at `opset`, or for `target`, such as "onnxruntime-cpu@1.16". The inputs and outputs that
+    `channels_last` names get that layout.
     """
     from dltypes.converting.conversion import convert
+    from dltypes.converting.form_options import deployment_from, names_from
     from dltypes.converting.precision_options import narrowing_from
 
     tracing = with_hints(source, tracing_from(inputs, require, dynamic_shapes))
@@ -111,4 +117,6 @@ def convert_model(
     request = Request(
         source, destination, to, tracing, data, max_error, verify, force, trust, device, narrowing
     )
+    names = names_from(channels_last)
+    request = replace(request, opset=opset, deployment=deployment_from(target), channels_last=names)
     return convert(request, load=True)

@@ -15,6 +15,7 @@ from dltypes.core.codes import CODES
 from dltypes.errors import DLTypesError, FileError, UsageError, did_you_mean, excerpt
 from dltypes.files import hub
 from dltypes.formats.document import load_document
+from dltypes.protocols.deployments import deployment_named
 
 _KEYS = ("models", "against", "targets", "data", "dtype", "ignore")
 _TOP_KEYS = (*_KEYS, "strict", "group")
@@ -109,10 +110,13 @@ def _group(table: Mapping[str, Any], keys: tuple[str, ...], base: Group, folder:
     for key, known, kind in (("targets", TARGETS, "target"), ("ignore", CODES, "finding code")):
         if key in table:
             given[key] = _texts(table, key)
-            for name in (name for name in given[key] if name not in known):
+            names = (text.partition("@")[0] if key == "targets" else text for text in given[key])
+            for name in (name for name in names if name not in known):
                 listed = ", ".join(known) if key == "targets" else "listed by `dltypes explain`"
                 hint = did_you_mean(name, known, f"they are {listed}")
                 raise FileError(f"`{key}` has `{excerpt(name)}`, which is no {kind}", hint)
+    for target in given.get("targets", ()):
+        deployment_named(target)  # It refuses an unknown version.
     if "not-checked" in given.get("ignore", ()):
         raise FileError("`not-checked` cannot be ignored", "leave the file out of `models`")
     for key in (key for key in ("against", "data", "dtype") if key in table):

@@ -15,10 +15,12 @@ from dltypes.checking.as_onnx import Export
 from dltypes.checking.profile import profile_of
 from dltypes.core.finding import Finding, Profile, TargetResult
 from dltypes.core.signature import Signature
-from dltypes.errors import DLTypesError, UsageError, did_you_mean
+from dltypes.errors import DLTypesError
 from dltypes.formats.onnx.graph import Model, read_graph_model
 from dltypes.inference.proof import Proof, open_graph
 from dltypes.protocols import registry
+from dltypes.protocols.deployments import deployment_named, table_of
+from dltypes.protocols.runtimes import Deployment
 from dltypes.system import packages
 from dltypes.system.progress import progress
 from dltypes.system.worker import Worker
@@ -61,17 +63,17 @@ class _Answer:
     command: str | None = None
 
 
+_Judge = Callable[[_Graph, Deployment], _Answer]
+
+
 def target_names(given: str | Iterable[str] | None) -> tuple[str, ...]:
     """Refuses a target that is not known, or whose packages are not installed."""
     is_many = isinstance(given, Iterable) and not isinstance(given, str)
     names = [] if given is None else list(given) if is_many else [given]
-    for name in names:
-        if not isinstance(name, str) or name not in TARGETS:
-            choices = f"the targets are {', '.join(TARGETS)}"
-            similar = _OTHER_NAMES.get(str(name).lower(), str(name))
-            raise UsageError(f"no target `{name}`", did_you_mean(similar, TARGETS, choices))
+    deployments = [deployment_named(name) for name in names]
+    for name in (each.name for each in deployments if each.release is None):
         packages.require(TARGETS[name][1], f"the target {name}")
-    return tuple(dict.fromkeys(map(str, names)))
+    return tuple(dict.fromkeys(map(str, deployments)))
 
 
 def judge_targets(
@@ -82,7 +84,9 @@ def judge_targets(
     graph = _as_onnx(question)
     for name in names:
         progress(f"holding it to {name}")
-        answer = TARGETS[name][0](graph) if isinstance(graph, _Graph) else _Answer(None, [graph])
+        deployment = deployment_named(name)
+        judge = TARGETS[deployment.name][0]
+        answer = judge(graph, deployment) if isinstance(graph, _Graph) else _Answer(None, [graph])
         if name.startswith("onnxruntime") and isinstance(graph, _Graph):
             # What its kernels refuse only when they run, though the specification allows it.
             refused = (f for f in graph.proof.findings if f.code == "runtime-unsupported")
@@ -118,8 +122,10 @@ def _installed_kernels() -> Any:
     return registry.adapter("onnx").providers().installed_kernels()
 
 
-def _onnxruntime_cpu(graph: _Graph) -> _Answer:
+def _onnxruntime_cpu(graph: _Graph, deployment: Deployment) -> _Answer:
     """The registry lists every node. A session has the last word, where one can be made."""
+    if deployment.release:
+        return _by_table(graph, deployment)
     known, kernels = graph.question.known, None
     with Worker("ONNX Runtime") as worker:
         with suppress(DLTypesError):
@@ -142,15 +148,13 @@ def _onnxruntime_cpu(graph: _Graph) -> _Answer:
     return _Answer(version, [Finding("target-unsupported", message, hint, confirmed=True)])
 
 
-def _onnxruntime_cuda(graph: _Graph) -> _Answer:
-    return _Answer(
-        *registry.adapter("onnx").providers().on_cuda(graph.model, graph.proof.signature)
-    )
+def _by_table(graph: _Graph, deployment: Deployment) -> _Answer:
+    return _Answer(*table_of(deployment).judge(graph.model, graph.proof.signature))
 
 
-def _tensorrt(graph: _Graph) -> _Answer:
+def _tensorrt(graph: _Graph, deployment: Deployment) -> _Answer:
     builder, signature = registry.adapter("tensorrt").engine_builder(), graph.proof.signature
-    version, found = builder.judge(graph.model, signature)
+    version, found = table_of(deployment).judge(graph.model, signature)
     profile, remarks = profile_of(signature, graph.question.contract)
     command = None if profile is None else builder.command(graph.file, profile)
     if isinstance(command, Finding):
@@ -158,8 +162,8 @@ def _tensorrt(graph: _Graph) -> _Answer:
     return _Answer(version, [*found, *remarks], profile, command)
 
 
-def _by_converter(target: str, module: str) -> Callable[[_Graph], _Answer]:
-    def judge(graph: _Graph) -> _Answer:
+def _by_converter(target: str, module: str) -> _Judge:
+    def judge(graph: _Graph, _: Deployment) -> _Answer:
         signature, question = graph.proof.signature, graph.question
         found = converters.refusals(
             graph.source, graph.proof, question.contract, question.data, target
@@ -172,17 +176,10 @@ def _by_converter(target: str, module: str) -> Callable[[_Graph], _Answer]:
 
 
 # name: what judges it, and the modules that this needs
-TARGETS: dict[str, tuple[Callable[[_Graph], _Answer], tuple[str, ...]]] = {
+TARGETS: dict[str, tuple[_Judge, tuple[str, ...]]] = {
     "onnxruntime-cpu": (_onnxruntime_cpu, ("onnxruntime",)),
-    "onnxruntime-cuda": (_onnxruntime_cuda, ()),
+    "onnxruntime-cuda": (_by_table, ()),
     "tensorrt": (_tensorrt, ()),
     "litert": (_by_converter("litert", "ai_edge_litert"), ("ai_edge_litert", "tensorflow", "onnx")),
     "tvm": (_by_converter("tvm", "tvm"), ("tvm", "onnx")),
-}
-_OTHER_NAMES = {
-    "cpu": "onnxruntime-cpu",
-    "cuda": "onnxruntime-cuda",
-    "onnxruntime-gpu": "onnxruntime-cuda",
-    "trt": "tensorrt",
-    "tflite": "litert",
 }

@@ -18,11 +18,12 @@ from dltypes.cli.output import (
     print_error,
     print_finding,
     print_report,
+    print_targets,
     showing_progress,
 )
 from dltypes.cli.page import page_of
 from dltypes.cli.precision import print_precision
-from dltypes.core.finding import Report, TargetResult, merge
+from dltypes.core.finding import Report, merge
 from dltypes.core.text import plain
 from dltypes.errors import DLTypesError
 from dltypes.reports.text import by_cause
@@ -36,7 +37,7 @@ _MAX_PER_CODE = 20
 @click.option(
     "--target",
     "targets",
-    metavar="T",
+    metavar="NAME[@VERSION]",
     multiple=True,
     help=f"A runtime that must take them: {', '.join(TARGETS)}.",
 )
@@ -115,21 +116,8 @@ def _print_text(model: str, report: Report, against: str | None) -> None:
         if count > _MAX_PER_CODE:
             click.echo(f"... and {count - _MAX_PER_CODE:,} more {code}; --format json lists all")
     print_precision(report.models[0])
-    for result in report.models:
-        for target in result.targets:
-            _print_target(target, report)
+    print_targets(report)
     click.echo(_summary(model, report, against))
-
-
-def _print_target(target: TargetResult, report: Report) -> None:
-    codes = [f.code for f in (*report.findings, *report.ignored) if f.target == target.name]
-    remark = ", with no profile" if "unbounded-dim" in codes else ""
-    if fallbacks := codes.count("cpu-fallback"):
-        remark = f", with {plural(fallbacks, 'node')} on the CPU"
-    name = f"{target.name} {target.version}" if target.version else target.name
-    click.echo(f"{click.style('target', bold=True)} {name}: {target.verdict}{remark}")
-    if target.command:
-        click.echo(f"  {plain(target.command)}")
 
 
 def _summary(model: str, report: Report, against: str | None) -> str:

@@ -18,6 +18,7 @@ from dltypes.cli.output import (
     print_finding,
     print_json,
     print_section,
+    print_targets,
     showing_progress,
 )
 from dltypes.cli.page import page_of
@@ -29,6 +30,7 @@ from dltypes.core.text import plain
 from dltypes.errors import UsageError, listing
 from dltypes.files import hub
 from dltypes.files.detect import identify_checkpoint, is_pretrained_folder
+from dltypes.reports.text import by_cause
 
 if TYPE_CHECKING:
     from dltypes.casting.weights import Summary
@@ -45,6 +47,9 @@ _MODEL_OPTIONS = {
     "min_cosine": "--min-cosine",
     "cast_io": "--cast-io",
     "int32_inputs": "--int32-inputs",
+    "opset": "--opset",
+    "target": "--target",
+    "channels_last": "--channels-last",
     "page": "--report",
 }
 _WEIGHT_OPTIONS = {"casting": "--casting", "key": "--key"}
@@ -77,6 +82,18 @@ class _Result:
 @click.option("--max-error", type=float, metavar="X", help="Model: the allowed absolute error.")
 @click.option("--signature", metavar="NAME", help="Model: which of its several signatures.")
 @click.option("--device", metavar="D", help="Model: where to verify the result.  [default: cpu]")
+@click.option("--opset", type=int, metavar="N", help="Model: the opset of an ONNX result.")
+@click.option(
+    "--target",
+    metavar="NAME[@VERSION]",
+    help="Model: the runtime that must take an ONNX result, as in onnxruntime-cpu@1.16.",
+)
+@click.option(
+    "--channels-last",
+    metavar="NAME",
+    multiple=True,
+    help="Model: give this input or output that layout.",
+)
 @click.option("--dtype", metavar="DTYPE", help="What a model computes in, or weights are cast to.")
 @click.option("--min-cosine", type=float, metavar="X", help="Model: that of the worst output row.")
 @click.option("--cast-io", is_flag=True, default=None, help="Model: float inputs and outputs too.")
@@ -128,8 +145,8 @@ def command(source: str, destination: str, output_format: str, **options: Any) -
             result.report.to_dict() | {"signature": None, "weights": None} | result.json_fields
         )
     else:
-        for finding in result.report.findings:
-            print_finding(finding)
+        for first, *alike in by_cause(result.report.findings):
+            print_finding(first, alike)
         result.show()
     raise SystemExit(0 if result.report.ok else FOUND_PROBLEMS)
 
@@ -141,6 +158,7 @@ def _has_a_config(source: str) -> bool:
 
 def _convert_model(source: Any, destination: str, options: dict[str, Any]) -> _Result:
     from dltypes.converting.conversion import convert_graphs, joined
+    from dltypes.converting.form_options import deployment_from, names_from
     from dltypes.converting.precision_options import narrowing_from
     from dltypes.converting.request import Request
     from dltypes.inference.signatures import tracing_from, with_hints
@@ -152,6 +170,8 @@ def _convert_model(source: Any, destination: str, options: dict[str, Any]) -> _R
     interface = bool(options["cast_io"]), bool(options["int32_inputs"])
     narrowing = narrowing_from(options["dtype"], *budget, options["keep"], *interface)
     request = Request(source, destination, tracing=tracing, narrowing=narrowing, **shared)
+    deployment, names = deployment_from(options["target"]), names_from(options["channels_last"])
+    request = replace(request, opset=options["opset"], deployment=deployment, channels_last=names)
     conversions = convert_graphs(request, load=False)
     conversion = joined(conversions)
     fields = {"signature": conversion.signature.to_dict()}
@@ -190,6 +210,7 @@ def _print_model(conversion: Conversion) -> None:
     if precision := conversion.report.models[0].precision:
         sizes = f"{byte_size(precision.bytes_before)} -> {byte_size(precision.bytes_after)}"
         _print_written(destination, sizes)
+        print_targets(conversion.report)
         print_precision(conversion.report.models[0])
         print_interface(conversion.signature, is_brief=True)
         return
@@ -198,6 +219,7 @@ def _print_model(conversion: Conversion) -> None:
     is_compared = conversion.report.models[0].verdict == "tested"
     how = f"matches its source within {worst:.1e}" if is_compared else "has its source's types"
     _print_written(destination, f"{how} in {plural(len(trials), 'run')}")
+    print_targets(conversion.report)
     print_interface(conversion.signature, is_brief=True)
     print_section(
         "compared at",

@@ -15,7 +15,7 @@ from dltypes.errors import DLTypesError
 from dltypes.system import debug
 
 if TYPE_CHECKING:
-    from dltypes.core.finding import Finding, Report
+    from dltypes.core.finding import Finding, Report, TargetResult
 
 FOUND_PROBLEMS = 1
 FAILED_TO_RUN = 2
@@ -62,6 +62,23 @@ def print_finding(finding: Finding, alike: Sequence[Finding] = ()) -> None:
     click.echo(f"{head}{file} {plain(finding.message)}")
     for label, text in details(finding, alike):
         click.echo(f"  {label:<5}  {text}")
+
+
+def print_targets(report: Report) -> None:
+    for result in report.models:
+        for target in result.targets:
+            _print_target(target, report)
+
+
+def _print_target(target: TargetResult, report: Report) -> None:
+    codes = [f.code for f in (*report.findings, *report.ignored) if f.target == target.name]
+    remark = ", with no profile" if "unbounded-dim" in codes else ""
+    if fallbacks := codes.count("cpu-fallback"):
+        remark = f", with {plural(fallbacks, 'node')} on the CPU"
+    name = f"{target.name.partition('@')[0]} {target.version}" if target.version else target.name
+    click.echo(f"{click.style('target', bold=True)} {name}: {target.verdict}{remark}")
+    if target.command:
+        click.echo(f"  {plain(target.command)}")
 
 
 def print_section(title: str, rows: Iterable[Sequence[object]], right: Sequence[int] = ()) -> None:

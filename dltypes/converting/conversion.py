@@ -11,6 +11,7 @@ from pathlib import Path
 
 from dltypes import formats
 from dltypes.converting import pipeline, pretrained
+from dltypes.converting.form_options import require_onnx_form
 from dltypes.converting.pinning import with_pins_to_try
 from dltypes.converting.precision_options import require_fit
 from dltypes.converting.request import Conversion, Request
@@ -84,6 +85,7 @@ def _check_options(request: Request, target: Target) -> None:
         raise UsageError(f"the allowed error is {limit!r}", "give a number from 0 up")
     if request.narrowing:
         require_fit(request.narrowing, target, request.data is not None)
+    require_onnx_form(request, target)
 
 
 def _convert_one(
@@ -124,6 +126,8 @@ def _convert_pretrained(
     conversions = []
     for tracing, name in zip(graphs, names, strict=True):
         job = replace(whole, tracing=tracing, keeps_source=tracing is not graphs[-1])
+        if tracing is not graphs[0]:  # The caller's names are the encoder's, as for `inputs`.
+            job = replace(job, channels_last=())
         job = pretrained.inside_folder(job, name) if is_inside else job
         with formats.about(label):
             state = pretrained.with_usual_sizes_if_need_be(
@@ -178,6 +182,9 @@ def _job(
         device=device,
         narrowing=request.narrowing,
         load=load,
+        opset=None if request.opset is None else int(request.opset),
+        deployment=request.deployment,
+        channels_last=request.channels_last,
     )
 
 
@@ -202,7 +209,8 @@ def _conversion(
     result = ModelResult(
         formats.label(job.destination), verdict, name, limits, places, state.trials
     )
-    result = replace(result, precision=state.precision)
+    targets = (state.target_result,) if state.target_result else ()
+    result = replace(result, precision=state.precision, targets=targets)
     return Conversion(state.model, signature, Report(findings, (result,)), state.params)
 
 

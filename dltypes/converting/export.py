@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
+from dltypes.converting.adapting import adopt
 from dltypes.converting.exporter import Exporter
 from dltypes.converting.pretrained import FRAMEWORK, source_of
 from dltypes.converting.state import State
@@ -37,6 +38,8 @@ def export(state: State) -> None:
     signature, findings = state.exporter.export()
     state.signature = without_tautologies(signature)
     state.report(findings)
+    if job.adapts:
+        adopt(state, state.exporter.adapt(state.signature))
     path, weights_name = state.first_file()
     state.recorded = _limits(state) if job.runs_graph else []
     state.exporter.save(path, weights_name, describe(state.recorded))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from dltypes.converting.adapting import Adapted, adapt_model
 from dltypes.converting.state import Job
 from dltypes.core.declare import declare
 from dltypes.core.finding import Finding, has_error
@@ -48,6 +49,10 @@ class Exporter:
         renamed = conform(self._model, signature)
         # Another target takes its names from the signature, where they have not changed.
         return signature, [*findings, *renamed] if job.runs_graph else findings
+
+    def adapt(self, signature: Signature) -> Adapted:
+        self._model, adapted = adapt_model(self._model, signature, self._job)
+        return adapted
 
     def save(self, path: Path, weights_name: str, limits: Sequence[str]) -> None:
         from dltypes.ir.serialize import save

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from dltypes.converting import build, export, pretrained, recipe, rewrite, verifying
+from dltypes.converting import adapting, build, export, pretrained, recipe, rewrite, verifying
 from dltypes.converting.builder import import_builder
 from dltypes.converting.exporter import import_source
 from dltypes.converting.recipe_steps import import_recipes
@@ -35,16 +35,22 @@ def steps(job: Job) -> Iterator[Step]:
         yield rewrite.read
         if job.runs_graph:
             yield rewrite.rewrite
+        if job.adapts:
+            yield adapting.adapt_source
     else:
         yield export.export
     if job.framework == pretrained.FRAMEWORK:
         yield pretrained.complete_data
+    if job.channels_last:
+        yield adapting.transpose_data
     if not from_onnx and job.runs_graph:
         yield from (verified(verifying.verify_export), export.record_limits)
     elif not from_onnx:
         yield export.adopt_limits
     if job.narrowing:
         yield recipe.apply_recipe
+        if job.retargets:
+            yield adapting.retarget_narrow_file
     if not to_onnx:
         yield from (build.build, verified(verifying.verify_build))
     elif job.narrowing or from_onnx:

@@ -34,7 +34,8 @@ def apply_recipe(state: State) -> None:
     state.workers.runtime.release()
     file, widen = graph_file(state.graph, source), job.narrowing.dtype is not None
     wide = state.workers.runtime.host(WideModel, file, widen, source.analysis.is_random)
-    path = job.staged if job.target.name == "onnx" else state.folder / "narrow.onnx"
+    is_last = job.target.name == "onnx" and not job.retargets
+    path = job.staged if is_last else state.folder / "narrow.onnx"
     try:
         narrowing = _calibrated(state, wide, _with_fair_budget(job.narrowing, source))
         _write(state, wide, narrowing, path)
@@ -94,7 +95,7 @@ def _write(state: State, wide: WideModel, narrowing: Narrowing, path: Path) -> N
     found, state.precision = wide.write(now, path, job.weights_name, job.destination)
     risks = wide.risks_on_a_gpu(narrowing) if is_left and narrowing.dtype in HALVES else []
     state.report([*found, *risks])
-    if job.target.name == "onnx" and job.device.kind == "cpu":
+    if job.target.name == "onnx" and job.device.kind == "cpu" and not job.deployment:
         state.report(state.workers.runtime.call(load_failures, path))
 
 

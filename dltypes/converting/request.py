@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from dltypes.core.finding import Report
 from dltypes.core.signature import Signature
 from dltypes.protocols import Tracing
+from dltypes.protocols.runtimes import Deployment
 
 if TYPE_CHECKING:
     from dltypes.inference.proof import Proof
@@ -30,6 +31,10 @@ class Request:
     narrowing: Narrowing | None = None
     # Of an ONNX source, by its own signature, where the caller has one already.
     proof: Proof | None = None
+    # The opset to write, and the release of a runtime that must take the file.
+    opset: int | None = None
+    deployment: Deployment | None = None
+    channels_last: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

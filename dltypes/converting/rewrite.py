@@ -23,7 +23,7 @@ from dltypes.symbolic.constraint import all_of, describe
 from dltypes.symbolic.dim import Expr
 from dltypes.system.progress import progress
 from dltypes.system.staging import cannot_write
-from dltypes.verify.onnx_file import OnnxFile
+from dltypes.verify.onnx_file import NewerOnnxFile, OnnxFile
 
 
 def read(state: State) -> None:
@@ -43,7 +43,8 @@ def read(state: State) -> None:
     state.set_graph(path, proof)
     # ONNX Runtime can be given the same noise on both sides. Another framework cannot.
     same_noise = job.runs_graph and proof.analysis.is_random
-    state.reference = state.workers.runtime.host(OnnxFile, path, same_noise=same_noise)
+    kind = NewerOnnxFile if job.retargets else OnnxFile
+    state.reference = state.workers.runtime.host(kind, path, same_noise=same_noise)
 
 
 def prove_declared(state: State, model: Any, tracing: Tracing, known: Proof | None = None) -> Proof:
@@ -73,6 +74,8 @@ def rewrite(state: State) -> None:
     from dltypes.ir.redeclare import write_redeclared
 
     job, declared, (path, weights_name) = state.job, state.declared, state.first_file()
+    if job.adapts:  # That step writes the file itself.
+        path, weights_name = state.folder / "declared.onnx", "declared.data"
     limits = describe(worth_stating([*declared.constraints, *declared.assumed]))
     signature = _with_own_names(without_unused_names(state.signature), state.stored, job.tracing)
     try:

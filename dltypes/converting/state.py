@@ -11,7 +11,7 @@ from tempfile import mkdtemp
 from typing import TYPE_CHECKING, Any
 
 from dltypes.core.device import Device
-from dltypes.core.finding import Finding, Trial, has_error
+from dltypes.core.finding import Finding, TargetResult, Trial, has_error
 from dltypes.core.precision import Precision
 from dltypes.core.signature import Signature, name_anonymous_dims
 from dltypes.files import read_signatures
@@ -21,12 +21,14 @@ from dltypes.precision.options import Narrowing
 from dltypes.protocols import Runnable, Tracing
 from dltypes.protocols.manifest import Target
 from dltypes.protocols.precision import Batch
+from dltypes.protocols.runtimes import Deployment
 from dltypes.symbolic.constraint import Constraint, all_of
 from dltypes.system import debug
 from dltypes.system.worker import Worker
 
 if TYPE_CHECKING:
     from dltypes.converting.builder import Builder, Plan
+    from dltypes.converting.channels import Layout
     from dltypes.converting.exporter import Exporter
     from dltypes.verify.fidelity import Fidelity
 
@@ -54,6 +56,19 @@ class Job:
     load: bool
     # Whether the source's worker has another graph to export after this one.
     keeps_source: bool = False
+    # The opset to write, and the release of a runtime that must take the file. A recipe may choose
+    # its form by that release.
+    opset: int | None = None
+    deployment: Deployment | None = None
+    channels_last: tuple[str, ...] = ()
+
+    @property
+    def retargets(self) -> bool:
+        return self.opset is not None or self.deployment is not None
+
+    @property
+    def adapts(self) -> bool:
+        return self.retargets or bool(self.channels_last)
 
     @property
     def runs_graph(self) -> bool:
@@ -100,6 +115,8 @@ class State:
     # Set for an ONNX model: its signature as the file has it, and as the caller declared it.
     stored: Signature
     declared: Signature
+    # Set where the layout changes: the signature before that.
+    source_signature: Signature
     # Set by the recipe: the batches on which the result is judged.
     samples: Sequence[Batch]
     # Set by the build.
@@ -125,6 +142,10 @@ class State:
         self.fidelity: Fidelity | None = None
         # Whether the source would try again with some of its dims fixed.
         self.has_doubtful_dims = False
+        self.layout: Layout | None = None
+        self.target_result: TargetResult | None = None
+        # Whether nodes were replaced after the recipe had judged them.
+        self.is_rewritten = False
         self.model: Any = None
         self.params: Any = None
 

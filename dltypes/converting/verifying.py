@@ -50,10 +50,12 @@ def verify_export(state: State) -> None:
 def verify_file(state: State) -> None:
     """Compare an ONNX file that was rewritten, or run a narrow one in the device's own kernels."""
     job = state.job
-    if job.narrowing and job.device.kind == "cpu":  # There, it was judged as it was written.
+    is_simulated = job.narrowing and job.device.kind == "cpu"
+    if is_simulated and not state.is_rewritten:  # It was judged as it was written.
         return
     same_noise = state.proof.analysis.is_random and not job.narrowing
-    written = state.workers.result.host(OnnxFile, state.graph, job.device, same_noise)
+    kind = SimulatedFile if is_simulated else OnnxFile
+    written = state.workers.result.host(kind, state.graph, job.device, same_noise)
     graph = None if job.narrowing else _graph(state)
     state.report(_compare(state, _verification(state, written.run, graph, is_final=True)))
     state.is_compared = True

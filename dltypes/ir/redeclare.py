@@ -35,7 +35,7 @@ def write_redeclared(
 ) -> None:
     model = _message(source)
     # A runtime takes equal names for equal sizes, so the old ones must not linger inside.
-    for dim in _all(model, onnx.TensorShapeProto.Dimension):
+    for dim in messages_in(model, onnx.TensorShapeProto.Dimension):
         dim.ClearField("dim_param")
     ports = {**signature.outputs, **signature.inputs}
     for value in (*model.graph.input, *model.graph.output):
@@ -46,7 +46,7 @@ def write_redeclared(
     model.metadata_props.extend(others)
     if limits:
         model.metadata_props.add(key=LIMITS_KEY, value=json.dumps(list(limits)))
-    external = [t for t in _all(model, onnx.TensorProto) if t.data_location == t.EXTERNAL]
+    external = [t for t in messages_in(model, onnx.TensorProto) if t.data_location == t.EXTERNAL]
     if external and not isinstance(source, Path):
         raise UsageError("the model's external weights are not loaded", "pass its path")
     if external:
@@ -80,14 +80,14 @@ def _save(model: onnx.ModelProto, path: Path) -> None:
         raise UsageError("the model is too large for one file", hint) from None
 
 
-def _all(message: Any, kind: Any) -> Iterator[Any]:
+def messages_in(message: Any, kind: Any) -> Iterator[Any]:
     if isinstance(message, kind):
         yield message
-    elif not isinstance(message, onnx.TensorProto):  # To list its fields would copy its bytes.
+    if not isinstance(message, onnx.TensorProto):  # To list its fields would copy its bytes.
         for field, value in message.ListFields():
             if field.message_type:
                 for part in [value] if hasattr(value, "ListFields") else value:
-                    yield from _all(part, kind)
+                    yield from messages_in(part, kind)
 
 
 def _state(kind: Any, spec: TensorSpec, texts: Mapping[str, str]) -> None:

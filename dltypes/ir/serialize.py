@@ -9,10 +9,12 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
+from dltypes.errors import RunError
 from dltypes.formats.onnx.fields import GRAPH_INITIALIZER, MODEL_GRAPH, TENSOR_RAW_DATA
 from dltypes.formats.onnx.reader import LIMITS_KEY
 from dltypes.formats.protobuf import heading
 from dltypes.ir.anonymize import scrub
+from dltypes.ir.redeclare import messages_in
 
 # A protobuf cannot pass 2 GiB, and the graph needs room too.
 MAX_EMBEDDED_BYTES = 1900 << 20
@@ -68,6 +70,23 @@ def _stream(model: ir.Model, path: Path) -> None:
         for head, tensor in parts:
             file.write(head)
             file.write(tensor.tobytes())
+
+
+def load_editable(path: Path) -> tuple[ir.Model, bool]:
+    """The model, and whether it has external weights. Those are not read."""
+    proto = onnx.load(path, format="protobuf", load_external_data=False)
+    if any(graph.sparse_initializer for graph in messages_in(proto, onnx.GraphProto)):
+        raise RunError("it has sparse weights, which cannot be rewritten", "store them dense")
+    if any(kind.HasField("map_type") for kind in messages_in(proto, onnx.TypeProto)):
+        raise RunError("it has a map, which cannot be rewritten", "export it without ZipMap")
+    is_apart = any(t.data_location == t.EXTERNAL for t in messages_in(proto, onnx.TensorProto))
+    # onnx_ir writes only initializers to an external file.
+    for attribute in messages_in(proto, onnx.AttributeProto) if is_apart else ():
+        if attribute.t.data_location == attribute.t.EXTERNAL:
+            onnx.external_data_helper.load_external_data_for_tensor(attribute.t, str(path.parent))
+    model = ir.from_proto(proto)
+    ir.external_data.set_base_dir(model.graph, path.parent)
+    return model, is_apart
 
 
 def load(path: Path) -> onnx.ModelProto:

@@ -6,6 +6,7 @@ A runtime can abort its process, so whatever loads a graph is called in a worker
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -85,22 +86,67 @@ class Support(NamedTuple):
     findings: Sequence[Finding]
 
 
+class Deployment(NamedTuple):
+    """A deployment target, such as `tensorrt`, and the release of it that was named, if any."""
+
+    name: str
+    release: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.release}" if self.release else self.name
+
+
+class Fit(IntEnum):
+    """How well a runtime takes a node. `POOR` is a fallback or a doubt."""
+
+    GOOD = 0
+    POOR = 1
+    NONE = 2
+
+
+class Release(Protocol):
+    """One release of a runtime, by a stored table. A signature has a symbol for every input dim."""
+
+    @property
+    def title(self) -> str: ...
+
+    @property
+    def ir_version(self) -> int | None:
+        """The newest that it loads, if it has a limit."""
+
+    @property
+    def oldest_opset(self) -> int: ...
+
+    def newest_opset(self, domain: str) -> int | None: ...
+
+    def fit(self, use: Any) -> Fit:
+        """For the node alone. `use` is an `inference.uses.Use`."""
+
+    def judge(self, model: Model, signature: Signature) -> Support: ...
+
+
 class EngineBuilder(Protocol):
     """What TensorRT takes."""
 
-    def judge(self, model: Model, signature: Signature) -> Support: ...
+    def releases(self) -> Sequence[str]:
+        """Oldest first."""
+
+    def release(self, name: str) -> Release: ...
 
     def command(self, file: str, profile: Profile) -> str | Finding:
         """The shell command that builds the engine, or why there is none."""
 
 
 class ExecutionProviders(Protocol):
-    """Which nodes ONNX Runtime has kernels for. A signature has a symbol for every input dim."""
+    """Which nodes ONNX Runtime has kernels for."""
+
+    def releases(self) -> Sequence[str]:
+        """Oldest first."""
+
+    def release(self, name: str, on_cuda: bool) -> Release: ...
 
     def installed_kernels(self) -> Any:
         """The installed build's kernel registry."""
 
     def on_cpu(self, model: Model, signature: Signature, kernels: Any) -> Support:
-        """With None for `kernels`, by the stored table."""
-
-    def on_cuda(self, model: Model, signature: Signature) -> Support: ...
+        """With None for `kernels`, by the newest stored table."""

@@ -20,6 +20,7 @@ from dltypes.formats import reading
 from dltypes.protocols import Array, Feeds, registry
 from dltypes.verify.columns import HOLDS_OBJECTS, Column, Unreadable, columns_of
 from dltypes.verify.data_shapes import sizes_of
+from dltypes.verify.transposed import TransposedData
 
 _SUFFIXES = (".npz", ".safetensors")
 # Kinds of dtype, by which of them may stand for one another.
@@ -47,6 +48,8 @@ def sources(data: Any) -> Iterator[tuple[str, Mapping[str, Column]]]:
     """Each dict or file, with its arrays not yet read."""
     if isinstance(data, Mapping):
         yield "`data`", {name: _as_column(name, value) for name, value in data.items()}
+    elif isinstance(data, TransposedData):
+        yield from ((label, data.columns(own)) for label, own in sources(data.data))
     elif isinstance(data, Labelled):
         yield data.name, columns_of(data.file)
     elif isinstance(data, str | os.PathLike):

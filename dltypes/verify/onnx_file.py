@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -41,3 +42,20 @@ class OnnxFile(Runnable):
 
     def tensors(self, feeds: Feeds, /) -> Feeds:
         return self.perturbed.all_tensors(feeds)
+
+
+class NewerOnnxFile(OnnxFile):
+    """A source that is converted because runtimes lack its opset or its kernels. The installed one
+    may lack them too, and ONNX's reference implementation then runs it."""
+
+    _stand_in: Callable[[Feeds], list[Array]] | None = None
+
+    def run(self, feeds: Feeds, /) -> list[Array]:
+        if self._stand_in is None and self._session is None:
+            try:
+                self._session = registry.runtime().open_file(self._path, self._device, self._seed)
+            except RunError:
+                from dltypes.verify.stand_in import stand_in_for
+
+                self._stand_in = stand_in_for(self._path)
+        return self._stand_in(feeds) if self._stand_in else super().run(feeds)

@@ -1,6 +1,7 @@
 """The verdicts for ONNX Runtime. For the CPU, the oracle is a session of the runtime itself."""
 
 import random
+import re
 import runpy
 from pathlib import Path
 
@@ -144,7 +145,7 @@ def test_the_opset_that_a_remedy_names_does_load():
 
     (finding,) = by_registry(swish(28), None)
     assert not loads(swish(28))
-    assert loads(swish(int(finding.hint.removeprefix("export at opset ").split(",")[0])))
+    assert loads(swish(int(re.match(r"convert with `--opset (\d+)`", finding.hint)[1])))
 
 
 def test_the_other_branch_of_a_constant_condition_is_not_loaded():
@@ -180,7 +181,7 @@ def test_an_opset_beyond_the_runtime_is_one_finding():
     model = parsed("float[n] x", "a = Relu(x) y = Relu(a)", opset=29)
     assert not loads(model)
     (finding,) = check(model, target=CUDA).errors
-    assert finding.hint == "export at opset 28 or lower"
+    assert finding.hint == "run `dltypes convert` with `--target onnxruntime-cuda@1.32`"
 
 
 def test_cuda_lists_what_falls_back_and_what_runs_nowhere():
@@ -235,29 +236,30 @@ def test_the_stored_cpu_kernels_are_those_of_the_installed_version():
                     found.setdefault((domain, op, k.first, k.last, name), set()).update(types)
         return found
 
-    assert kernels.stored().version == onnxruntime.__version__
-    assert merged(kernels.stored()) == merged(kernels.installed())
+    stored = kernels.stored(onnxruntime.__version__.rpartition(".")[0])
+    assert stored.version == onnxruntime.__version__
+    assert merged(stored) == merged(kernels.installed())
 
 
-def test_the_script_reads_the_form_of_the_published_list():
-    page = """
-## Operators implemented by CPUExecutionProvider
-|**Operator Domain:** *ai.onnx*||||
-|Abs|*in* X:**T**<br> *out* Y:**T**|13+|**T** = tensor(double), tensor(float)|
-|||[6, 12]|**T** = seq(tensor(float)), tensor(float)|
-## Operators implemented by CUDAExecutionProvider
-|**Operator Domain:** *com.microsoft*||||
-|Odd|*in* X:**T**<br> *in* n:**tensor(int64)**<br> *out* Y:**U**|1|**T** = tensor(float)<br/> \
-**U** = tensor(int8)|
-## Operators implemented by DmlExecutionProvider
-|Abs|*in* X:**T**<br> *out* Y:**T**|13+|**T** = tensor(float)|
-"""
+def test_the_script_joins_kernels_only_where_that_adds_no_pair_of_dtypes():
+    def cast(source, result):
+        return [
+            "",
+            "Cast",
+            13,
+            18,
+            {"T1": [f"tensor({source})"], "T2": [f"tensor({result})"]},
+            None,
+        ]
+
+    odd = ["com.microsoft", "Odd", 1, 2**31 - 1, {"T": ["seq(tensor(float))"]}, [["T", "x(y)"], []]]
+    listed = [cast("float", "uint8"), cast("float", "int8"), cast("uint8", "float"), odd]
     script = runpy.run_path(str(ROOT / "scripts" / "onnxruntime_kernels.py"))
-    assert list(script["rows"](page)) == [
-        f"cpu Abs 13 T={1 << TensorProto.FLOAT | 1 << TensorProto.DOUBLE:x}",
-        "cpu Abs 6-12 T=2/2",
-        "cuda com.microsoft:Odd 1-1 T=2,U=8 T,- U",
-    ]
+    assert set(script["kernel_rows"]("cuda", listed)) == {
+        f"cuda Cast 13-18 T1=2,T2={1 << TensorProto.UINT8 | 1 << TensorProto.INT8:x}",
+        "cuda Cast 13-18 T1=4,T2=2",
+        "cuda com.microsoft:Odd 1 T=0/2 T,- -",
+    }
 
 
 def test_a_runtime_that_aborts_is_a_finding(tmp_path, run):

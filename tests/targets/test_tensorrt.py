@@ -7,14 +7,22 @@ import onnx
 import pytest
 
 from dltypes import check
+from dltypes_tensorrt.operators import operators, table
+from dltypes_tensorrt.restrictions import RULES
 from tests.support.graphs import parsed
 
 ROOT = Path(__file__).parents[2]
 IMAGE, ROWS = "float[1, 2, 4, 4] x", "float[2, 4] x"
 
+BRANCHES = """then_branch = a () => (p) { p = Relu(x) },
+    else_branch = b () => (q) { q = Unsqueeze(x, [0]) }"""
+_BODY = "body = b (int64 i, bool go{}) => (bool on, w) {{ on = Identity(go) w = {} }}"
+GROWING = _BODY.format(", float[?] v", "Concat<axis = 0>(v, x)")
+STACKING = _BODY.format("", "Relu(x)")
 
-def found(model):
-    return [f for f in check(model, target="tensorrt").findings if f.target]
+
+def found(model, target="tensorrt"):
+    return [f for f in check(model, target=target).findings if f.target]
 
 
 @pytest.mark.parametrize(
@@ -36,6 +44,16 @@ def found(model):
         ("float[1] x", "y = Reshape(x, [1, 1, 1, 1, 1, 1, 1, 1, 1])", "more than 8 dims"),
         (ROWS, 'y = ScatterND<reduction = "add">(x, [0], W(4))', "`reduction` = add"),
         (ROWS, "z = Constant<value = int8 {3}>() y = QuantizeLinear(x, 0.5, z)", "zero point"),
+        (ROWS, "a = Concat<axis = 0>([0], [1]) y = ReduceSum(x, a)", "that other nodes compute"),
+        (ROWS, "t = Constant<value = bool {1}>() y = Dropout(x, 0.5, t)", "`training_mode` on"),
+        ("float[1, 16, 2] x", "y = STFT<onesided = 0>(x, 4, W(8))", "a complex signal"),
+        (f"{ROWS}, bool c", f"y = If(c) <{BRANCHES}>", "differ in rank"),
+        ("float[2] x, int64 n", f"y = Loop(n, , x) <{GROWING}>", "a state whose shape changes"),
+        (
+            "float[2] x, int64 n, bool c",
+            f"y = Loop(n, c) <{STACKING}>",
+            "a scan output whose length",
+        ),
     ],
 )
 def test_a_planted_node_is_listed(inputs, body, words):
@@ -107,15 +125,60 @@ def test_functions_and_subgraphs_are_gone_into_and_standard_ops_are_not_unfolded
     assert {f.where for f in found(model)} == {"Volume -> p/Det -> d", "Det -> q", "Bernoulli -> z"}
 
 
+@pytest.mark.parametrize(
+    ("inputs", "body", "opset", "verdicts"),
+    [
+        (ROWS, "y = Hardmax(x)", 17, {"8.6": "no Hardmax", "10.0": None}),
+        (
+            "float[2, 2] x",
+            'y = Einsum<equation = "ii->i">(x)',
+            17,
+            {"8.6": "diagonal", "10.0": None},
+        ),
+        ("bfloat16[2] x", "y = Identity(x)", 17, {"8.6": "bfloat16", "10.0": None}),
+        ("int64[2] x", "y = Add(x, x)", 17, {"8.6": "computes int64 in int32", "10.0": None}),
+        ("int32[2] x", "y = Pow(x, x)", 17, {"10.1": "no Pow on int32", "10.12": None}),
+        (ROWS, "y = Relu(x)", 21, {"10.1": "lists 9 to 20", "10.12": None}),
+        (ROWS, "y = RMSNormalization(x, W(4))", 23, {"10.14": "no RMSNorm", "10.15": None}),
+        (ROWS, "y = Swish(x)", 24, {"10.16": "no Swish", "11.0": None}),
+        (ROWS, "y, i = TopK<sorted = 0>(x, [1])", 17, {"10.0": "does not say", "10.1": "`sorted`"}),
+        (ROWS, "y = RandomNormalLike<seed = 1.0>(x)", 17, {"8.6": "ignores", "11.1": "ignores"}),
+        (
+            ROWS,
+            "a = Concat<axis = 0>([0], [1]) y = Unsqueeze(x, a)",
+            17,
+            {"10.1": "that other nodes compute", "10.12": None},
+        ),
+    ],
+)
+def test_each_release_is_judged_by_its_own_list(inputs, body, opset, verdicts):
+    for release, words in verdicts.items():
+        messages = [
+            f.message for f in found(parsed(inputs, body, opset=opset), f"tensorrt@{release}")
+        ]
+        assert words in " ".join(messages) if words else messages == [], release
+
+
+def test_every_stored_restriction_has_a_rule():
+    stated = (operators(release).restrictions.values() for release in table().releases)
+    assert {name.partition(":")[0] for own in stated for row in own for name in row} == set(RULES)
+
+
 def test_the_script_keeps_the_facts_of_the_published_list():
     page = """TensorRT 9.9 covers opset 9 to opset 20.
 The data types: FLOAT32, INT4, and BOOL
-| Abs   | Y | FP32, INF64 | A remark about FP16 |
+| Abs   | Y | FP32, INF64 | `a` and `b` must be an initializer. Input must be real-valued.
 | Det   | N |
 | Xor   | Y | BOOL
 """
     script = runpy.run_path(str(ROOT / "scripts" / "tensorrt_operators.py"))
-    rows = script["text"](page).removeprefix(script["HEAD"]).strip().splitlines()
-    assert rows == ["9.9 9 20 bool float32 int4", "Abs float32 int64", "Xor bool"]
-    with pytest.raises(SystemExit, match="FP2"):
-        script["text"](page.replace("FP32", "FP2"))
+    assert list(script["rows"](page)) == [
+        "Abs float32 int64 ; initializer:a initializer:b real",
+        "Xor bool",
+        "opsets 9 20",
+        "dtypes bool float32 int4 int64",
+        "narrows",
+    ]
+    for old, new in (("FP32", "FP2"), ("real-valued", "small")):
+        with pytest.raises(SystemExit, match=new):
+            list(script["rows"](page.replace(old, new)))

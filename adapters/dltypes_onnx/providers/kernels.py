@@ -1,4 +1,4 @@
-"""ONNX Runtime's kernels: those of the installed build, and a stored table for CUDA."""
+"""ONNX Runtime's kernels: those of the installed build, and a stored table for each release."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from typing import NamedTuple
 
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import ONNX_CODES
+from dltypes.core.releases import ReleaseTable
 from dltypes_onnx.dtypes import CODES_BY_TEXT
+
+TABLE = Path(__file__).with_name("kernels.txt")
 
 # A dtype, and whether it is in a sequence.
 Type = tuple[DType, bool]
@@ -39,8 +42,12 @@ class Build(NamedTuple):
     version: str
     cpu: Kernels
     cuda: Kernels
+    # The newest IR version, under `ir`, and opsets that it loads, where those are known.
+    loads: Mapping[str, int]
 
     def newest_opset(self, domain: str) -> int:
+        if domain in self.loads:
+            return self.loads[domain]
         return max(k.first for (own, _), ks in self.cpu.items() if own == domain for k in ks)
 
 
@@ -84,22 +91,35 @@ def installed() -> Build:
             end = None if last == _OPEN_ENDED else last
             kernel = Kernel(first, end, types, *places.get((*key, first), ((), ())))
             cpu.setdefault(key, []).append(kernel)
-    return Build(onnxruntime.__version__, cpu, {})
+    return Build(onnxruntime.__version__, cpu, {}, {})
 
 
 @cache
-def stored() -> Build:
-    text = Path(__file__).with_name("kernels.txt").read_text()
-    (version,), *rows = (line.split() for line in text.splitlines() if not line.startswith("#"))
+def table() -> ReleaseTable:
+    return ReleaseTable(TABLE.read_text())
+
+
+@cache
+def stored(release: str, on_cuda: bool = False) -> Build:
     providers: dict[str, Kernels] = {"cpu": {}, "cuda": {}}
-    for provider, name, versions, variables, *sides in rows:
-        domain, _, op = name.rpartition(":")
-        first, _, last = versions.partition("-")
-        types = {
-            variable: _types(int(tensors, 16), int(sequences or "0", 16))
-            for variable, tensors, sequences in re.findall(r"(\w+)=(\w+)/?(\w*)", variables)
-        }
-        inputs, outputs = (tuple(side.split(",")) for side in sides or ("", ""))
-        kernel = Kernel(int(first), int(last) if last else None, types, inputs, outputs)
-        providers[provider].setdefault((domain, op), []).append(kernel)
-    return Build(version, providers["cpu"], providers["cuda"])
+    wheels: dict[str, str] = {}
+    loads: dict[str, int] = {}
+    for kind, *fields in map(str.split, table().rows(release)):
+        if kind == "wheel":
+            wheels[fields[0]] = fields[1]
+        elif kind == "loads":
+            loads = {name: int(n) for name, n in (field.split("=") for field in fields)}
+        elif kind == "cpu" or on_cuda:
+            domain, _, op = fields[0].rpartition(":")
+            providers[kind].setdefault((domain, op), []).append(_kernel(*fields[1:]))
+    return Build(wheels["cuda" if on_cuda else "cpu"], providers["cpu"], providers["cuda"], loads)
+
+
+def _kernel(versions: str, variables: str, *sides: str) -> Kernel:
+    first, _, last = versions.partition("-")
+    types = {
+        variable: _types(int(tensors, 16), int(sequences or "0", 16))
+        for variable, tensors, sequences in re.findall(r"(\w+)=(\w+)/?(\w*)", variables)
+    }
+    inputs, outputs = (tuple(side.split(",")) for side in sides or ("", ""))
+    return Kernel(int(first), int(last) if last else None, types, inputs, outputs)

@@ -62,10 +62,10 @@ def gap(kernels: Kernels, use: Use, newest: int) -> Gap:
     versions = (v for v in opsets_of(domain, use.op) if v <= newest)
     serving = [opset for opset in versions if _fits_at(kernels, use, opset, False)]
     later, earlier = [v for v in serving if v > use.opset], [v for v in serving if v < use.opset]
-    remedies = [f"export at opset {later[0]}"] if later else []
+    remedies = [f"convert with `--opset {later[0]}`"] if later else []
     if earlier and not later:
         last = min(v for v in opsets_of(domain, use.op) if v > earlier[-1]) - 1
-        remedies = [f"export at opset {last}"]
+        remedies = [f"convert with `--opset {last}`"]
     current = _at_opset(kernels, use, use.opset)
     if not current:
         return Gap(f"{use.title} {at}", (remedies or ["rewrite it with other ops"])[0])

@@ -14,6 +14,7 @@ from dltypes.core.signature import Signature
 from dltypes.formats.onnx.graph import Graph, Model
 from dltypes.formats.onnx.schemas import newest_opsets
 from dltypes.inference.uses import Survey, Use, untyped
+from dltypes.protocols.runtimes import Fit, Support
 from dltypes.symbolic.constraint import FALSE, TRUE
 from dltypes_onnx.providers import matching
 from dltypes_onnx.providers.kernels import Build, Kernels
@@ -25,25 +26,51 @@ _WITHOUT_KERNELS = ("Constant", "SequenceMap")
 
 
 class Placement:
-    def __init__(self, build: Build, *, on_cuda: bool) -> None:
-        self._build, self._cuda = build, build.cuda if on_cuda else {}
-        self._runtime = f"ONNX Runtime {build.version}"
-        self._untyped: list[Use] = []
+    oldest_opset = 7
+
+    def __init__(self, build: Build) -> None:
+        self._build, self._cuda = build, build.cuda
+        self.title, self.ir_version = f"ONNX Runtime {build.version}", build.loads.get("ir")
         self._newest = {domain: build.newest_opset(domain) for domain in newest_opsets()}
 
-    def findings(self, model: Model, signature: Signature) -> list[Finding]:
+    def newest_opset(self, domain: str) -> int | None:
+        return self._newest.get(domain)
+
+    def fit(self, use: Use) -> Fit:
+        if use.title in _WITHOUT_KERNELS:
+            return Fit.GOOD
+        if _is_batch_first(use):
+            return Fit.NONE
+        if matching.has_kernel(self._cuda, use) and not _left_to_cpu(use):
+            return Fit.GOOD
+        if not matching.has_kernel(self._build.cpu, use) and not self._can_widen(use):
+            return Fit.NONE
+        return Fit.POOR if any(self._fallback(use)) else Fit.GOOD
+
+    def judge(self, model: Model, signature: Signature) -> Support:
         if too_new := list(self._too_new(model)):
-            return too_new
+            return Support(self._build.version, too_new)
         defined = self._build.cpu | self._cuda
+        self._untyped: list[Use] = []
         self._survey = Survey(model, signature, lambda use: matching.output_dtypes(defined, use))
-        return [*self._place_all(self._survey.uses), *untyped(self._untyped)]
+        found = list(self._place_all(self._survey.uses))
+        return Support(self._build.version, [*found, *untyped(self._untyped)])
 
     def _too_new(self, model: Model) -> Iterator[Finding]:
+        release = ".".join(self._build.version.split(".")[:2])
+        target = f"onnxruntime-{'cuda' if self._cuda else 'cpu'}@{release}"
+        hint = f"run `dltypes convert` with `--target {target}`"
+        versions = [("IR version", model.ir_version, self.ir_version)]
         for domain, newest in self._newest.items():
-            if (used := model.opsets.get(domain, 0)) > newest:
-                name = f"{domain} opset".strip()
-                message = f"it uses {name} {used}, and {self._runtime} stops at {newest}"
-                yield Finding("target-unsupported", message, f"export at {name} {newest} or lower")
+            versions.append((f"{domain} opset".strip(), model.opsets.get(domain, 0), newest))
+        for name, used, limit in versions:
+            if limit is not None and used > limit:
+                message = f"it uses {name} {used}, and {self.title} stops at {limit}"
+                yield Finding("target-unsupported", message, hint)
+
+    def _can_widen(self, use: Use) -> bool:
+        cpu = self._build.cpu
+        return matching.takes_float16(use) and matching.has_kernel(cpu, use, widened=True)
 
     def _place_all(self, uses: Iterable[Use]) -> Iterator[Finding]:
         for use in uses:
@@ -54,8 +81,8 @@ class Placement:
         cpu = self._build.cpu
         if use.title in _WITHOUT_KERNELS:
             return
-        if use.title in _RECURRENT and use.attributes.get("layout"):
-            message = f"{self._runtime} has no kernel for {use.op} with the batch as its first axis"
+        if _is_batch_first(use):
+            message = f"{self.title} has no kernel for {use.op} with the batch as its first axis"
             yield use.finding("target-unsupported", message, "transpose, and use `layout` 0")
             return
         is_on_cuda = matching.has_kernel(self._cuda, use) and not _left_to_cpu(use)
@@ -64,8 +91,7 @@ class Placement:
                 self._untyped.append(use)
             yield from () if is_on_cuda else self._fallback(use)
             return
-        can_widen = matching.takes_float16(use) and matching.has_kernel(cpu, use, widened=True)
-        body = self._body(use)
+        can_widen, body = self._can_widen(use), self._body(use)
         if body is None:
             yield from self._fallback(use) if can_widen else [self._refusal(use)]
         elif use.is_local_call:
@@ -93,7 +119,7 @@ class Placement:
         if not self._cuda or use.is_constant or use.is_shape_arithmetic:
             return
         subject, remedy = self._gap(self._cuda, use)
-        message = f"{self._runtime} has no CUDA kernel for {subject}, and runs it on the CPU"
+        message = f"{self.title} has no CUDA kernel for {subject}, and runs it on the CPU"
         yield use.finding("cpu-fallback", message, f"{remedy}, or accept the copies")
 
     def _refusal(self, use: Use) -> Finding:
@@ -104,7 +130,7 @@ class Placement:
         kernels = self._cuda if (domain, use.op) in self._cuda else self._build.cpu
         subject, remedy = self._gap(kernels, use)
         providers = "CUDA or CPU" if self._cuda else "CPU"
-        message = f"{self._runtime} has no {providers} kernel for {subject}"
+        message = f"{self.title} has no {providers} kernel for {subject}"
         if domain in self._newest and not _has_onnx():
             message += ", and only the onnx package can tell whether it unfolds to other ops"
             return use.finding("target-unchecked", message, "run `pip install onnx`")
@@ -112,7 +138,9 @@ class Placement:
             from dltypes_onnx.providers.definitions import last_defined
 
             if opset := last_defined(use):
-                remedy = f"export at opset {opset}, where it unfolds to other ops, or {remedy}"
+                remedy = (
+                    f"convert with `--opset {opset}`, where it unfolds to other ops, or {remedy}"
+                )
         return use.finding("target-unsupported", message, remedy)
 
     def _gap(self, kernels: Kernels, use: Use) -> matching.Gap:
@@ -130,6 +158,10 @@ def _loaded_within(use: Use) -> Iterable[Use]:
         if isinstance(kept, Graph):
             return (use.in_subgraphs[node] for node in kept.nodes if node in use.in_subgraphs)
     return use.in_subgraphs.values()
+
+
+def _is_batch_first(use: Use) -> bool:
+    return use.title in _RECURRENT and bool(use.attributes.get("layout"))
 
 
 def _has_onnx() -> bool:

@@ -113,6 +113,22 @@ CODES: dict[str, Code] = {
         "An output was renamed because it had the name of an input, which ONNX does not allow.",
         "Give the output another key in the model.",
     ),
+    "opset-unsupported": Code(
+        "error",
+        "A node has no equivalent at the opset that `--opset` or `--target` asks for.",
+        "Choose the opset that the finding names, or change the model at that node.",
+    ),
+    "layout-kept": Code(
+        "note",
+        "An input or output that `--channels-last` names has that layout already.",
+        "Leave out the option.",
+    ),
+    "layout-assumed": Code(
+        "warning",
+        "No op shows which axis of an input or output has the channels, so `--channels-last` moved "
+        "axis 1.",
+        "Make sure that the source has its channels there.",
+    ),
     "eval-mode": Code(
         "note",
         "The module was in training mode. It was converted in eval mode and then switched back.",

@@ -7,7 +7,8 @@ CODES: dict[str, Code] = {
         "error",
         "The target cannot run a node or the whole model, because it lacks the op, the dtype or "
         "the opset.",
-        "Change the node as the finding says, or choose another target.",
+        "Write a file for the target with `dltypes convert --target NAME@VERSION`, or change the "
+        "node as the finding says.",
     ),
     "cpu-fallback": Code(
         "warning",
