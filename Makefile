@@ -46,6 +46,7 @@ benchmark: $(VENV)/.dev
 	$(BIN)/python benchmarks/inspect_cost.py
 	$(BIN)/python benchmarks/check_cost.py
 	$(BIN)/python benchmarks/weights_cost.py
+	$(BIN)/python benchmarks/decoding_cost.py
 	$(BIN)/python benchmarks/tensor_cost.py
 	$(BIN)/python benchmarks/typed_cost.py
 	$(BIN)/python benchmarks/converted_cost.py

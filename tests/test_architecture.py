@@ -18,7 +18,7 @@ __main__ __init__""".split()
 LIBRARIES = {
     "formats": {"google"},
     "files": {"huggingface_hub"},
-    "casting": {"numpy", "ml_dtypes"},
+    "casting": {"numpy", "ml_dtypes", "gguf"},
     "ir": {"onnx", "onnx_ir"},
     "reports": {"click", "rich", "_typeshed"},
 }

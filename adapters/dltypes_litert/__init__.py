@@ -39,6 +39,7 @@ MANIFEST = Manifest(
         ),
     ),
     extra="litert",
+    runners=("ai_edge_litert",),
     reads_lazily=True,
     sources=lambda: own.sources,
     provables=lambda: own.sources,

@@ -20,7 +20,7 @@ _EMPTY_RESULT = "Invalid tensor size"
 
 
 class Interpreter:
-    """`name` is that of a signature, which calls `subgraph`. `kernels` is one of LiteRT's op resolvers."""
+    """`name` is that of a signature, which calls `subgraph`. `kernels` names an op resolver."""
 
     def __init__(
         self, path: Path, name: str | None, subgraph: int = 0, kernels: str = "AUTO"

@@ -7,7 +7,7 @@ from dltypes.protocols.manifest import Format, Manifest, Submodules
 if TYPE_CHECKING:
     import dltypes.formats as readers
     import dltypes_numpy as own
-    from dltypes.formats import npz, safetensors  # noqa: F401
+    from dltypes.formats import gguf, npz, safetensors  # noqa: F401
     from dltypes_numpy import dtypes, exchange, probe, tensors  # noqa: F401
 else:
     own = Submodules(__name__)
@@ -38,6 +38,7 @@ MANIFEST = Manifest(
                 file.members is not None and all(name.endswith(".npy") for name in file.members)
             ),
         ),
+        Format("gguf", "a GGUF file", "GGUF", lambda: readers.gguf, (".gguf",), magic=rb"GGUF"),
         Format("npy", "a NumPy array", None, lambda: readers.npz, (".npy",), magic=rb"\x93NUMPY"),
     ),
     dtypes=lambda: own.dtypes,

@@ -13,9 +13,13 @@ from typing import Any
 import torch
 import transformers
 
-from dltypes.core.finding import Finding
+from dltypes.casting.rules import FLOAT32
+from dltypes.casting.weights import Request, convert_weights
+from dltypes.core.finding import ConversionError, Finding
 from dltypes.errors import DLTypesError, FileError, UsageError, listing, root_cause
+from dltypes.files.detect import identify_checkpoint
 from dltypes.formats import reading
+from dltypes.formats.quantized.config import quantization_of, without_quantization
 from dltypes.system.scratch import temporary_folder
 from dltypes_torch.isolation import quietly
 from dltypes_transformers.tasks import (
@@ -60,8 +64,7 @@ def load_config(folder: Path, trust: bool, asked: str | None) -> tuple[Any, Task
         raise UsageError(message, "upgrade transformers")
     if kind not in transformers.CONFIG_MAPPING and not trust:
         raise _needs_trust()
-    if stored.get("quantization_config"):
-        raise UsageError("its weights are quantized", "convert the float checkpoint of this model")
+    stored = without_quantization(stored)
     if isinstance(stored.get("architectures"), str):
         raise FileError("`architectures` in its config.json is not a list", "put it in brackets")
     with _loading(), temporary_folder() as scratch:
@@ -69,6 +72,7 @@ def load_config(folder: Path, trust: bool, asked: str | None) -> tuple[Any, Task
         (plain := scratch / "config.json").write_text(json.dumps(stored))
         place = folder if stored.get("auto_map") else plain
         config = transformers.AutoConfig.from_pretrained(place, trust_remote_code=trust)
+    vars(config).pop("quantization_config", None)
     # These may name a kernel on the hub, which is code, or one that needs a GPU.
     config._attn_implementation = config._experts_implementation = None
     classes = config.architectures or ()
@@ -91,9 +95,9 @@ def load(folder: Path, trust: bool, asked: str | None) -> Pretrained:
     stored_as = config.dtype
     names = config.architectures if task is OWN_CLASS else [task.auto_class]
     loader = next(getattr(transformers, name) for name in names if hasattr(transformers, name))
-    with _loading():
+    with _with_plain_weights(folder) as (plain, decoded), _loading():
         model, about = loader.from_pretrained(
-            folder,
+            plain,
             config=config,
             dtype=torch.float32,
             trust_remote_code=trust,
@@ -105,11 +109,29 @@ def load(folder: Path, trust: bool, asked: str | None) -> Pretrained:
     for name in missing:
         if weights[name].is_floating_point():
             weights[name].fill_(torch.nan)
-    widened_from = _name(stored_as) if stored_as in _HALVES else None
-    findings = tuple(_differences(model, task, about["unexpected_keys"], trust))
+    widened_from = _name(stored_as) if stored_as in _HALVES and not decoded else None
+    findings = (*decoded, *_differences(model, task, about["unexpected_keys"], trust))
     return Pretrained(
         model.eval(), task, _processor(folder), tuple(missing), widened_from, findings
     )
+
+
+@contextmanager
+def _with_plain_weights(folder: Path) -> Iterator[tuple[Path, list[Finding]]]:
+    """A quantized checkpoint is decoded into a temporary folder, with findings that say so."""
+    if quantization_of(folder) is None or (found := identify_checkpoint(folder)) is None:
+        yield folder, []
+        return
+    with temporary_folder() as scratch:
+        try:
+            summary = convert_weights(Request(folder, found, f"{scratch}/plain/", dtype=FLOAT32))
+        except ConversionError as error:
+            cause = error.report.errors[0]
+            raise FileError(cause.message, "convert a float checkpoint of this model") from None
+        schemes = listing(sorted({scheme.name for scheme in summary.decoded.values()}))
+        message = f"its {schemes} weights were decoded, and the graph computes in float32"
+        note = Finding("dequantized", message, "for a smaller file, pass --dtype")
+        yield scratch / "plain", [*summary.report.findings, *([note] if summary.decoded else [])]
 
 
 def _differences(model: Any, task: Task, unused: Iterable[str], trust: bool) -> Iterator[Finding]:

@@ -5,16 +5,18 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from dltypes.casting import floats
+from dltypes.casting.decoding import Coded
 from dltypes.casting.floats import Loss
-from dltypes.casting.scales import quantized_weights
+from dltypes.casting.rules import FLOAT32
 from dltypes.core.dtype import DType
 from dltypes.core.finding import Finding
-from dltypes.errors import UsageError, did_you_mean, listing
+from dltypes.errors import UsageError, did_you_mean
 from dltypes.formats.checkpoint import Checkpoint, Weight
+from dltypes.formats.quantized import COMFY_METADATA, Quantized
 
 # Rounding to the coarsest float8 loses an eighth at most, so more than this is underflow.
 _MAX_RELATIVE_ERROR = 0.25
@@ -33,15 +35,32 @@ class Kept:
 
 @dataclass(frozen=True)
 class Plan:
+    """`source` has a float32 tensor in the place of each one that is `decoded`."""
+
+    source: Checkpoint
     cast: frozenset[str] = frozenset()
+    decoded: Mapping[str, Coded] = field(default_factory=dict)
     kept: tuple[Kept, ...] = ()
+    # The scales of activations and the like, which went with the quantization.
+    dropped: Sequence[str] = ()
+    # Whether some weight is still quantized.
+    is_quantized: bool = False
     refusal: Finding | None = None
 
 
-def plan_cast(source: Checkpoint, dtype: DType, keep: Sequence[str]) -> Plan:
+def plan_cast(source: Checkpoint, quantized: Quantized, dtype: DType, keep: Sequence[str]) -> Plan:
+    if error := next((f for f in quantized.findings if f.severity == "error"), None):
+        return Plan(source, refusal=error)
     by_name = {weight.name: weight for weight in source.weights}
     tensors = by_name | {alias: by_name[name] for alias, name in source.aliases.items()}
-    spared = _matching(keep, tensors)
+    stored_as = {w.name: by_name[quantized.parts(w)[0]] for w in quantized.weights}
+    spared = _matching(keep, tensors | stored_as)
+    decoded = {w.name: w for w in quantized.weights if stored_as[w.name].name not in spared}
+    packed = [weight for weight in quantized.weights if weight.name not in decoded]
+    spared |= {name for weight in packed for name in quantized.parts(weight)}
+    spared |= {*quantized.spare} if packed else set()
+    dropped = [name for name in by_name if name in quantized.spare and name not in spared]
+    source = _with_decoded(source, quantized, decoded, dropped)
     changed = [
         weight
         for weight in source.weights
@@ -55,16 +74,49 @@ def plan_cast(source: Checkpoint, dtype: DType, keep: Sequence[str]) -> Plan:
         if _OPTIMIZER_STEP.search(weight.name) and math.prod(weight.shape) == 1
     ]
     cast = frozenset(weight.name for weight in changed) - {each.name for each in kept}
-    quantized = quantized_weights({**dict.fromkeys(source.elsewhere), **tensors})
-    parts = dict.fromkeys(name for codes, scales in quantized.items() for name in (codes, *scales))
-    if touched := [name for name in parts if name in tensors and tensors[name].name in cast]:
-        return Plan(refusal=_refusal(quantized, touched))
+    unknown = quantized.unknown
+    parts = dict.fromkeys(name for codes, scales in unknown.items() for name in (codes, *scales))
+    touched = [name for name in parts if name in tensors and tensors[name].name in cast]
+    if quantized.findings and (touched or not keep):
+        return Plan(source, refusal=_refusal(quantized.findings[0], touched or list(parts)))
     kept += [
         Kept(name, tensors[name].dtype, "it is quantized")
-        for name in quantized
+        for name in unknown
         if name in by_name and name not in spared and by_name[name].dtype is not dtype
     ]
-    return Plan(cast, tuple(kept))
+    return Plan(source, cast, decoded, tuple(kept), dropped, bool(packed or quantized.findings))
+
+
+def _with_decoded(
+    source: Checkpoint, quantized: Quantized, decoded: Mapping[str, Coded], dropped: Sequence[str]
+) -> Checkpoint:
+    if not decoded and not dropped:
+        return source
+    by_codes = {quantized.parts(weight)[0]: weight for weight in decoded.values()}
+    gone = {*dropped, *(name for w in decoded.values() for name in quantized.parts(w)[1:])}
+
+    def plain(stored: Weight) -> Weight:
+        weight = by_codes.get(stored.name)
+        return (
+            replace(stored, name=weight.name, dtype=FLOAT32, shape=weight.shape)
+            if weight
+            else stored
+        )
+
+    def plain_alias(alias: str, name: str) -> tuple[str, str]:
+        """`b.qweight: a.qweight` becomes `b.weight: a.weight`."""
+        if name not in by_codes or by_codes[name].name == name:
+            return alias, name
+        leaf = by_codes[name].name.rpartition(".")[2]
+        return f"{alias.rpartition('.')[0]}.{leaf}".lstrip("."), by_codes[name].name
+
+    return replace(
+        source,
+        weights=[plain(weight) for weight in source.weights if weight.name not in gone],
+        aliases=dict(plain_alias(*item) for item in source.aliases.items() if item[1] not in gone),
+        metadata={key: value for key, value in source.metadata.items() if key != COMFY_METADATA},
+        tree=None,
+    )
 
 
 def destroyed(weight: Weight, dtype: DType, loss: Loss) -> Kept | None:
@@ -91,18 +143,10 @@ def _matching(patterns: Sequence[str], tensors: Mapping[str, Weight]) -> set[str
     return found
 
 
-def _refusal(quantized: Mapping[str, Sequence[str]], touched: Sequence[str]) -> Finding:
-    weight, scales = next(item for item in quantized.items() if touched[0] in (item[0], *item[1]))
-    others = f", as are {len(quantized) - 1:,} more" if len(quantized) > 1 else ""
-    message = (
-        f"`{weight}` is quantized{others}: it has its values only together with "
-        f"{listing(scales, 3)}, and a cast does not decode it"
-    )
-    hint = (
-        "leave out --dtype, dequantize it with the library that made it, "
-        f"or cast only the rest with {_keep_options(touched)}"
-    )
-    return Finding("quantized-weight", message, hint, weight)
+def _refusal(unknown: Finding, parts: Sequence[str]) -> Finding:
+    hint = f"{unknown.hint}; or leave out --dtype"
+    hint += f", or cast only the rest with {_keep_options(parts)}" if parts else ""
+    return replace(unknown, code="quantized-weight", hint=hint)
 
 
 def _keep_options(names: Iterable[str]) -> str:

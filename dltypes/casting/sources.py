@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import glob
 import io
-import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,14 +13,15 @@ from pathlib import Path
 import numpy as np
 
 from dltypes.casting.rules import is_number
-from dltypes.casting.subtrees import flat_subtree, within
+from dltypes.casting.subtrees import flat_subtree, quantized_under, within
 from dltypes.core.ports import check_name
-from dltypes.errors import DLTypesError, FileError
-from dltypes.files import read_signatures
+from dltypes.errors import FileError
 from dltypes.formats import npz, reading, safetensors
 from dltypes.formats.archive import open_archive
 from dltypes.formats.blob import Blob, damaged, open_blob
-from dltypes.formats.checkpoint import Checkpoint, Opener, Piece, Weight
+from dltypes.formats.checkpoint import Checkpoint, Opener, Piece, Weight, weight_in
+from dltypes.formats.gguf import open_gguf
+from dltypes.formats.quantized import Quantized, find_quantized
 from dltypes.formats.side_files import side_file
 from dltypes.formats.tensorflow import tensor_bundle
 from dltypes.protocols import registry
@@ -34,68 +33,42 @@ _NOT_WEIGHTS = ("string", "datetime64", "timedelta64")
 @contextmanager
 def open_checkpoint(
     path: Path, format: str, entry: Path, key: str | None = None
-) -> Iterator[Checkpoint]:
+) -> Iterator[tuple[Checkpoint, Quantized]]:
     """`format` and `entry` are what `identify_checkpoint` found for the path."""
     with ExitStack() as files:
         with reading(path):
-            if format == "torch":
-                packages.require(("torch",), "reading a torch state dict")
-                checkpoint = registry.adapter("torch").state_dicts().read(entry, key)
+            if format == "gguf":
+                checkpoint, blocks = files.enter_context(open_gguf(entry))
+                quantized = Quantized(blocks)
             else:
-                checkpoint = _READERS[format](entry, files)
-            checkpoint = replace(checkpoint, elsewhere=_in_other_shards(entry))
+                checkpoint = (
+                    _read_torch(entry, key) if format == "torch" else _READERS[format](entry, files)
+                )
+                quantized = find_quantized(entry, checkpoint)
             if key is not None:
-                checkpoint = checkpoint if format == "torch" else flat_subtree(checkpoint, key)
+                if format != "torch":
+                    checkpoint, quantized = (
+                        flat_subtree(checkpoint, key),
+                        quantized_under(quantized, key),
+                    )
                 # The index's totals are those of the whole.
-                elsewhere = within(checkpoint.elsewhere, key)
-                checkpoint = replace(checkpoint, index_metadata={}, elsewhere=elsewhere)
+                checkpoint = replace(checkpoint, index_metadata={})
             names = [*(weight.name for weight in checkpoint.weights), *checkpoint.aliases]
             for name, count in Counter(map(check_name, names)).items():
                 if count > 1:
                     raise damaged(f"two tensors are called `{name}`")
-        yield checkpoint
+        yield checkpoint, quantized
 
 
-def _in_other_shards(file: Path) -> list[str]:
-    """A weight's scales may be in the next shard, which its index or its name tells of."""
-    if file.is_dir() or safetensors.is_index(file):
-        return []
-    for index in file.parent.glob(f"*{safetensors.INDEX_SUFFIX}"):
-        with suppress(DLTypesError), reading(index):
-            shard_of = safetensors.read_index(index)[0]
-            if file.name in shard_of.values():
-                return [name for name, shard in shard_of.items() if shard != file.name]
-    names: list[str] = []
-    if parts := re.fullmatch(r"(.*-)\d+(-of-\d+\.safetensors)", file.name):
-        for other in set(file.parent.glob(f"{glob.escape(parts[1])}[0-9]*{parts[2]}")) - {file}:
-            with suppress(DLTypesError):
-                names += read_signatures(other)[0].parameters
-    return names
-
-
-def _pieces(data: Blob, size: int) -> Iterator[Piece]:
-    for start in range(0, data.size, size):
-        yield partial(data.read_concurrently, start, min(size, data.size - start))
+def _read_torch(entry: Path, key: str | None) -> Checkpoint:
+    packages.require(("torch",), "reading a torch state dict")
+    checkpoint = registry.adapter("torch").state_dicts().read(entry, key)
+    elsewhere = safetensors.other_shards(entry)[0]
+    return replace(checkpoint, elsewhere=elsewhere if key is None else within(elsewhere, key))
 
 
 def _read_safetensors(path: Path, files: ExitStack) -> Checkpoint:
-    shards, index_metadata = files.enter_context(safetensors.open_shards(path))
-    weights = [
-        Weight(tensor.name, tensor.dtype, tensor.shape, partial(_pieces, tensor.data), number)
-        for number, shard in enumerate(shards)
-        for tensor in shard.tensors
-    ]
-    names = {weight.name for weight in weights}
-    metadata = {key: value for shard in shards for key, value in shard.metadata.items()}
-    index_metadata = {key: value for key, value in index_metadata.items() if key != "total_size"}
-    # As the library's own `save_model` has it, an entry `alias: name` stands for a tied tensor.
-    aliases = {
-        key: value
-        for key, value in (index_metadata | metadata).items()
-        if isinstance(value, str) and value in names and key not in names and key != "format"
-    }
-    kept = {key: value for key, value in metadata.items() if key not in aliases}
-    return Checkpoint(weights, aliases, kept, index_metadata)
+    return files.enter_context(safetensors.open_checkpoint(path))
 
 
 def _read_numpy(path: Path, files: ExitStack) -> Checkpoint:
@@ -159,7 +132,7 @@ def _read_tensorflow(index: Path, files: ExitStack) -> Checkpoint:
             raise damaged(f"the bytes given to `{entry.name}` do not fit its shape")
         data = shards[entry.file].slice(entry.offset, entry.size)
         name = entry.name.removesuffix("/.ATTRIBUTES/VARIABLE_VALUE")
-        weights.append(Weight(name, entry.dtype, entry.shape, partial(_pieces, data)))
+        weights.append(weight_in(data, name, entry.dtype, entry.shape))
     return Checkpoint(weights, skipped=skipped)
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from dltypes.errors import UsageError, did_you_mean, listing
 from dltypes.formats.checkpoint import Checkpoint, Weight
+from dltypes.formats.quantized import Quantized
 
 # TensorFlow joins names with a slash.
 _SEPARATORS = "./"
@@ -55,6 +56,19 @@ def flat_subtree(checkpoint: Checkpoint, key: str) -> Checkpoint:
             for name, member in checkpoint.members.items()
             if (inner := under_key(name, key))
         },
+    )
+
+
+def quantized_under(quantized: Quantized, key: str) -> Quantized:
+    renamed = ((under_key(weight.name, key), weight) for weight in quantized.weights)
+    unknown = {under_key(name, key): scales for name, scales in quantized.unknown.items()}
+    is_elsewhere = quantized.unknown and not any(unknown)
+    return Quantized(
+        [replace(weight, name=name) for name, weight in renamed if name],
+        within(quantized.spare, key),
+        [f for f in quantized.findings if not (is_elsewhere and f.code == "unknown-scheme")],
+        {name: within(scales, key) for name, scales in unknown.items() if name},
+        prefix=len(key) + 1,
     )
 
 

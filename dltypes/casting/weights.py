@@ -1,36 +1,34 @@
-"""Convert a checkpoint to another format or float type, a piece at a time on every core."""
+"""Convert a checkpoint to another format or float type."""
 
 from __future__ import annotations
 
 import os
-from collections import deque
-from collections.abc import Collection, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from dltypes.casting import floats, writers
-from dltypes.casting.floats import Loss, RefusedValue
+from dltypes.casting.decoding import require_decoder
+from dltypes.casting.decoding.scales import scale_findings
+from dltypes.casting.floats import Loss
+from dltypes.casting.folders import copy_companions, folder_destination, weights_stem
 from dltypes.casting.planning import Kept, Plan, destroyed, plan_cast
 from dltypes.casting.rules import Casting
 from dltypes.casting.sources import open_checkpoint
+from dltypes.casting.streaming import Caster, refused
 from dltypes.core.dtype import DType
-from dltypes.core.finding import ConversionError, Finding, ModelResult, Report
+from dltypes.core.finding import Finding, ModelResult, Report
+from dltypes.core.scheme import Scheme
 from dltypes.errors import SpecError, UsageError, listing
 from dltypes.files.destination import Destination, names_folder
+from dltypes.files.detect import is_pretrained_folder
 from dltypes.files.model_files import files_of
 from dltypes.formats import reading
-from dltypes.formats.checkpoint import Checkpoint, Piece, Weight, packed_for_torch
+from dltypes.formats.checkpoint import Checkpoint, Weight, packed_for_torch
+from dltypes.formats.quantized import Quantized
 from dltypes.formats.safetensors import INDEX_SUFFIX, is_index
 from dltypes.system import packages
-from dltypes.system.progress import progress
-
-# Large enough that NumPy's calls outweigh the interpreter's; small enough to stay in the cache.
-PIECE_ELEMENTS = 1 << 18
-_MAX_THREADS = 32
 
 _FORMATS = {
     ".safetensors": "safetensors",
@@ -68,6 +66,10 @@ class Summary:
     kept: Sequence[Kept]
     # The nested parts of the source, each of which `--key` can take.
     subtrees: Sequence[str]
+    decoded: Mapping[str, Scheme]
+    # The scales of activations and the like, which went with the quantization.
+    dropped: Sequence[str]
+    has_config: bool
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -88,71 +90,132 @@ class Summary:
                 for each in self.kept
             ],
             "subtrees": list(self.subtrees),
+            "decoded": [{"name": name, "scheme": each.name} for name, each in self.decoded.items()],
+            "dropped": list(self.dropped),
         }
 
 
 def convert_weights(request: Request) -> Summary:
     """Raises ConversionError, and writes nothing, if a value does not survive the cast."""
-    destination = _destination(request)
-    format = _target_format(destination.path, request.to)
+    destination, name = _destination(request)
+    format = _target_format(
+        destination.path / name if destination.marker else destination.path, request.to
+    )
     if request.dtype is not None:
         _check_target_dtype(request.dtype, format)
     destination.check()
-    with open_checkpoint(request.source, *request.found, request.key) as source:
-        plan = plan_cast(source, request.dtype, request.keep) if request.dtype else Plan()
-        if plan.refusal:
-            raise _refused(plan.refusal, request)
-        result, losses, spared = _write(source, plan.cast, format, request, destination)
-    findings = [replace(f, file=str(request.source)) for f in _findings(source, format, losses)]
+    with open_checkpoint(request.source, *request.found, request.key) as (source, quantized):
+        plan = _plan(source, quantized, request)
+        with reading(request.source):
+            remarks = scale_findings(plan.decoded.values())
+        if error := next((f for f in remarks if f.severity == "error"), None):
+            raise refused(error, request.source)
+        result, losses, spared = _write(plan, format, request, destination, name)
+    found = (*remarks, *_findings(plan.source, format, losses))
+    findings = [replace(finding, file=str(request.source)) for finding in found]
     before, after = (sum(weight.nbytes for weight in each.weights) for each in (source, result))
-    report = Report(tuple(findings), (ModelResult(str(destination.path), "proved"),))
-    losses = dict(sorted(losses.items(), key=lambda item: -item[1].relative_error))
-    count, kept = len(source.weights), [*spared, *plan.kept]
-    return Summary(destination.path, report, count, before, after, losses, kept, source.subtrees)
+    written = destination.path / name if destination.marker else destination.path
+    return Summary(
+        written,
+        Report(tuple(findings), (ModelResult(str(written), "proved"),)),
+        len(result.weights),
+        before,
+        after,
+        dict(sorted(losses.items(), key=lambda item: -item[1].relative_error)),
+        [*spared, *plan.kept],
+        source.subtrees,
+        {name: weight.scheme for name, weight in plan.decoded.items()},
+        plan.dropped,
+        _is_whole_folder(request),
+    )
+
+
+def _plan(source: Checkpoint, quantized: Quantized, request: Request) -> Plan:
+    plan = Plan(source, is_quantized=bool(quantized.weights or quantized.findings))
+    if request.dtype:
+        plan = plan_cast(source, quantized, request.dtype, request.keep)
+    if plan.refusal:
+        raise refused(plan.refusal, request.source)
+    if plan.is_quantized and request.found[0] == "gguf":
+        hint = "pass --dtype, such as --dtype bfloat16, and no --keep for a quantized tensor"
+        raise UsageError(f"{request.source}: only GGUF can hold its quantized blocks", hint)
+    if plan.is_quantized and plan.decoded and _is_whole_folder(request):
+        message = "some weights would stay quantized and others not, which no config describes"
+        raise UsageError(message, "keep all the quantized weights or none, or write a single file")
+    for weight in plan.decoded.values():
+        require_decoder(weight)
+    return plan
 
 
 def _write(
-    source: Checkpoint,
-    cast: frozenset[str],
-    format: str,
-    request: Request,
-    destination: Destination,
+    plan: Plan, format: str, request: Request, destination: Destination, name: str
 ) -> tuple[Checkpoint, dict[str, Loss], list[Kept]]:
     """The result, what it lost, and the tensors that the cast would have destroyed.
 
     Those are rare, so the result is written again without them, and no values are read ahead.
     """
-    result = replace(source, weights=_retyped(source, cast, request.dtype, format))
-    caster = _Caster(source, request, sum(weight.nbytes for weight in result.weights))
+    source = plan.source
+    result = replace(source, weights=_retyped(source, plan.cast, request.dtype, format))
+    caster = Caster(plan, request.source, request.casting, sum(w.nbytes for w in result.weights))
     with destination.staging_folder() as folder, caster.pool:
-        staged = folder / destination.path.name
-        writers.write(result, format, staged, caster.stream, destination.side_name)
+        if destination.marker:
+            (folder := folder / destination.path.name).mkdir()
+        if _is_whole_folder(request):
+            with reading(request.source):
+                copy_companions(request.source, folder, request.dtype, bool(plan.decoded))
+            # Older releases of transformers load no file without it.
+            result = replace(result, metadata={"format": "pt", **result.metadata})
+        free_name = str if destination.marker else destination.side_name
+        writers.write(result, format, folder / name, caster.stream, free_name)
         spared = [
             kept
-            for name, loss in caster.losses.items()
+            for tensor, loss in caster.losses.items()
             if request.dtype and request.casting != "native"
-            if (kept := destroyed(caster.originals[name], request.dtype, loss))
+            if (kept := destroyed(caster.originals[tensor], request.dtype, loss))
         ]
         if not spared:
-            destination.publish(staged)
+            destination.publish(folder if destination.marker else folder / name)
             return result, caster.losses, []
-    rest = cast - {kept.name for kept in spared}
-    return *_write(source, rest, format, request, destination)[:2], spared
+    rest = replace(plan, cast=plan.cast - {kept.name for kept in spared})
+    return *_write(rest, format, request, destination, name)[:2], spared
 
 
-def _destination(request: Request) -> Destination:
+def _is_whole_folder(request: Request) -> bool:
+    """Whether a model's folder becomes another, with its config and its tokenizer."""
+    is_plain = request.to in (None, "safetensors") and request.key is None
+    if not (is_plain and is_pretrained_folder(request.source)):
+        return False
+    name = Path(request.destination).name.lower()
+    has_suffix = name.endswith((*_FORMATS, ".onnx", ".pt2", ".gguf"))
+    return _names_a_folder(request) or not (has_suffix or os.path.lexists(request.destination))
+
+
+def _names_a_folder(request: Request) -> bool:
+    return names_folder(request.destination) or os.path.isdir(request.destination)  # noqa: PTH112
+
+
+def _destination(request: Request) -> tuple[Destination, str]:
+    """With the name of the weights' file or index."""
     path, reads = Path(request.destination), files_of(request.source)
     if not os.fspath(request.destination):
         raise UsageError("the destination has no name", "name a file or a folder")
-    if not names_folder(request.destination) and not os.path.isdir(path):  # noqa: PTH112
-        return Destination(path, request.force, reads)
+    is_whole = _is_whole_folder(request)
+    if not (is_whole or _names_a_folder(request)):
+        return Destination(path, request.force, reads), path.name
     if (suffix := _SUFFIXES.get(request.to or "safetensors", "")) != ".safetensors":
-        return Destination(path / f"model{suffix}", request.force, reads, in_folder=True)
+        return Destination(
+            path / f"model{suffix}", request.force, reads, in_folder=True
+        ), f"model{suffix}"
     # A loader would take an older single file in place of new shards.
-    own, other = path / "model.safetensors", path / f"model.safetensors{INDEX_SUFFIX}"
+    stem = weights_stem(request.found[1]) if is_whole else "model"
+    own, other = path / f"{stem}.safetensors", path / f"{stem}.safetensors{INDEX_SUFFIX}"
     if is_index(request.found[1]):
         own, other = other, own
-    return Destination(own, request.force, reads, in_folder=True, alternatives=[other])
+    if is_whole and (
+        whole := folder_destination(request.source, [own, other], request.force, reads)
+    ):
+        return whole, own.name
+    return Destination(own, request.force, reads, in_folder=True, alternatives=[other]), own.name
 
 
 def _target_format(destination: Path, to: str | None) -> str:
@@ -193,11 +256,6 @@ def _retyped(
     return weights
 
 
-def _refused(finding: Finding, request: Request) -> ConversionError:
-    file = str(request.source)
-    return ConversionError(Report((replace(finding, file=file),), (ModelResult(file, "failed"),)))
-
-
 def _findings(source: Checkpoint, format: str, losses: dict[str, Loss]) -> Iterator[Finding]:
     if overflowed := [name for name, loss in losses.items() if loss.overflowed]:
         count = sum(loss.overflowed for loss in losses.values())
@@ -218,61 +276,3 @@ def _findings(source: Checkpoint, format: str, losses: dict[str, Loss]) -> Itera
     if source.aliases and format == "npz":
         message = f"npz cannot tie tensors, so {listing(source.aliases)} became copies"
         yield Finding("not-carried", message, "write .safetensors or .pt to keep them tied")
-
-
-class _Caster:
-    def __init__(self, source: Checkpoint, request: Request, total_bytes: int) -> None:
-        self.request = request
-        self.originals = {weight.name: weight for weight in source.weights}
-        self.losses: dict[str, Loss] = {}
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        self.threads = min(cores or 1, _MAX_THREADS)
-        self.pool = ThreadPoolExecutor(self.threads)
-        self.total_bytes = total_bytes
-        self.done_bytes = 0
-
-    def stream(self, weights: Sequence[Weight]) -> Iterator[Any]:
-        """The converted bytes in order, with a bounded number of pieces under way."""
-        pending: deque[tuple[Weight, int, Future[tuple[Any, Loss | None]]]] = deque()
-        with reading(self.request.source):
-            for weight in weights:
-                original = self.originals[weight.name]
-                pieces = original.pieces(original.dtype.nbytes([PIECE_ELEMENTS]))
-                for number, piece in enumerate(pieces):
-                    task = self.pool.submit(self._convert, piece, original.dtype, weight.dtype)
-                    pending.append((weight, number, task))
-                    if len(pending) > 4 * self.threads:
-                        yield self._finish(*pending.popleft())
-            while pending:
-                yield self._finish(*pending.popleft())
-
-    def _convert(self, piece: Piece, source: DType, target: DType) -> tuple[Any, Loss | None]:
-        if source is target:
-            return piece(), None
-        bits = np.frombuffer(piece(), floats.storage(source))
-        return floats.cast(bits, source, target, self.request.casting)
-
-    def _finish(self, weight: Weight, number: int, task: Future[tuple[Any, Loss | None]]) -> Any:
-        try:
-            data, loss = task.result()
-        except RefusedValue as refused:
-            raise self._refusal(weight, number * PIECE_ELEMENTS + refused.index, refused) from None
-        if loss is not None:
-            self.losses[weight.name] = self.losses[weight.name] + loss if number else loss
-        self.done_bytes += memoryview(data).nbytes
-        if number % 64 == 0:
-            progress(f"{min(self.done_bytes / self.total_bytes, 1):4.0%} {weight.name}")
-        return data
-
-    def _refusal(self, weight: Weight, index: int, refused: RefusedValue) -> ConversionError:
-        place = list(map(int, np.unravel_index(index, weight.shape)))
-        found = f"`{weight.name}` has {refused.value:.9g} at {place}"
-        keep = "leave the tensor alone with --keep"
-        if refused.overflows:
-            message = f"{found}, and the largest {weight.dtype} is {weight.dtype.max:.9g}"
-            code = "overflow"
-            hint = f"{keep}, choose a wider dtype, or clamp with --casting saturate"
-        else:
-            message = f"{found}, which {weight.dtype} would round"
-            code, hint = "inexact", f"{keep}, or allow rounding with --casting checked"
-        return _refused(Finding(code, message, hint, weight.name), self.request)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from dltypes import formats
@@ -28,6 +29,7 @@ from dltypes.core.matching import align, match_ports
 from dltypes.core.signature import (
     Signature,
     input_domain,
+    is_weights_only,
     limits_on_inputs,
     name_anonymous_dims,
     symbol_places,
@@ -35,6 +37,7 @@ from dltypes.core.signature import (
 )
 from dltypes.errors import UsageError, did_you_mean, listing
 from dltypes.files import hub
+from dltypes.files.detect import is_document
 from dltypes.inference.analysis import Need, Site
 from dltypes.inference.limits import Limit, limits_of, undeclared
 from dltypes.inference.proof import Proof, missing_weights, prove_graph
@@ -122,6 +125,10 @@ def _check_signature(
     model = name_anonymous_dims(model)
     places = symbol_places(model)
     findings = missing_weights(model)
+    if file is not None and is_weights_only(model) and not is_document(Path(file)):
+        from dltypes.checking.checkpoints import quantization_findings
+
+        findings += quantization_findings(Path(file), model)
     is_open = contract is not None and contract.provenance.cannot_relate_dims
     from_zero = _from_zero(model, name_anonymous_dims(contract)) if contract else ()
     runner: Runner | None = None

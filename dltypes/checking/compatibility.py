@@ -65,6 +65,17 @@ def omits_limits(older: Signature) -> bool:
     return older.format in _DECLARED and not older.provenance.derived
 
 
+def _parameters_for(contract: Signature, model: Signature) -> Ports:
+    """A contract may list a quantized checkpoint's weights, or the tensors that store them."""
+
+    def alike(ports: Ports) -> int:
+        promised = contract.parameters.items()
+        return sum(name in ports and str(ports[name]) == str(spec) for name, spec in promised)
+
+    stored = model.provenance.stored
+    return stored if alike(stored) > alike(model.parameters) else model.parameters
+
+
 class _Check:
     def __init__(self, model: Signature, contract: Signature) -> None:
         self.model = model
@@ -171,7 +182,7 @@ class _Check:
         clauses = self._result_clauses("output", contract.outputs, self.model.outputs, spans)
         # An older model's weights are its own business, unless they are all that it has.
         if is_contract(contract) or is_weights_only(contract):
-            promised, actual = contract.parameters, self.model.parameters
+            promised, actual = contract.parameters, _parameters_for(contract, self.model)
             clauses += self._result_clauses("parameter", promised, actual, spans)
         own = {name: symbol(name) for name in contract.symbols}
         meanings: dict[str, Dim] = {name: primed(f"{name}'") for name in all_symbols(contract)}

@@ -91,6 +91,10 @@ class TensorPair:
             stored = f"quantized with {key} = {actual.fields().get(key)}"
             expected = f"{key} = {pinned.fields()[key]}"
             self._mismatch("quantization-mismatch", stored, expected, self.inner)
+        schemes = self.have.spec.scheme, self.want.spec.scheme
+        if schemes[1] and schemes[0] != schemes[1]:
+            stored = f"in {schemes[0]}" if schemes[0] else "not quantized"
+            self._mismatch("quantization-mismatch", stored, str(schemes[1]), self.inner)
 
     def _report_rank(self) -> None:
         if self.inner.rank is None and (not self.is_input or self.outer.rank is None):

@@ -85,8 +85,9 @@ def prove_translated(
         hint = "run the model at the smallest and largest sizes that you need"
         is_mendable = not isinstance(error, RunError) and error.hint
         findings.append(Finding("graph-unchecked", message, error.hint if is_mendable else hint))
+    can_run = not is_large and all(map(packages.is_installed, adapter.runners))
     try:
-        runner = NativeRunner(opened) if opened and not is_large else None
+        runner = NativeRunner(opened) if opened and can_run else None
     except DLTypesError:
         runner = None
     return Translated(proof, runner, tuple(findings))

@@ -187,6 +187,8 @@ def parse_dtype(text: str, framework: str | None = None) -> DType:
         name = _SHORT_STEMS.get(short[1], short[1]) + short[2]
     if name not in _BY_NAME:
         hint = did_you_mean(name, DTYPES, "dtypes have names such as float32, bf16 and int64")
+        if family := [f"`{each}`" for each in DTYPES if each.startswith(f"{name}_")]:
+            raise SpecError(f"there are several {name} dtypes", f"name one: {', '.join(family)}")
         raise SpecError(f"unknown dtype `{excerpt(text.strip())}`", hint)
     return _BY_NAME[name]
 

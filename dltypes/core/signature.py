@@ -42,6 +42,8 @@ class Provenance:
     unread_limits: tuple[str, ...] = ()
     # What is wrong with each weights file that the model refers to.
     missing_weights: tuple[str, ...] = ()
+    # Of a quantized checkpoint: its tensors as they are stored.
+    stored: Ports = UNKNOWN_PORTS
     # Of a contract: whether its format has no way to tie or limit a dynamic axis.
     cannot_relate_dims: bool = False
 
@@ -100,7 +102,7 @@ def is_contract(signature: Signature) -> bool:
 
 
 def is_weights_only(signature: Signature) -> bool:
-    return signature.format in ("safetensors", "npz", "npy", "state-dict")
+    return signature.format in ("safetensors", "gguf", "npz", "npy", "state-dict")
 
 
 def limits_on_inputs(signature: Signature, constraints: Iterable[Constraint]) -> list[Constraint]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from dltypes.core.parse import parse_axis, parse_spec
 from dltypes.core.ports import UNKNOWN_PORTS, Port, Ports
+from dltypes.core.scheme import Scheme
 from dltypes.core.signature import Provenance, Signature, symbol_places
 from dltypes.core.spec import Variadic, extra_fields, with_extra_fields
 from dltypes.errors import FileError, SpecError
@@ -99,6 +100,7 @@ def parameter_totals(signature: Signature) -> dict[str, Any] | None:
         dtype, sizes = spec.dtype, spec.sizes
         sized = sizes is not None and dtype is not None and dtype.bits is not None
         size = dtype.nbytes(sizes or ()) if dtype and sized else None
+        size = spec.scheme.nbytes if spec.scheme else size
         entry = by_dtype.setdefault(spec.dtype_text, dict.fromkeys(whole, 0))
         for totals in (whole, entry):
             totals["tensors"] += 1
@@ -116,6 +118,7 @@ def _port_to_dict(port: Port) -> dict[str, Any]:
         "dtype": spec.dtype_text,
         "shape": None if spec.shape is None else axes,
         **extra_fields(spec),
+        **({"scheme": spec.scheme.to_dict(math.prod(spec.sizes or ()))} if spec.scheme else {}),
         **({} if port.named else {"named": False}),
         **({"alias": port.alias} if port.alias not in (None, port.name) else {}),
     }
@@ -125,5 +128,7 @@ def _port_from_dict(entry: Mapping[str, Any]) -> Port:
     axes = entry["shape"]
     shape = None if axes is None else tuple(parse_axis(str(axis)) for axis in axes)
     spec = with_extra_fields(replace(parse_spec(entry["dtype"]), shape=shape), entry)
+    if entry.get("scheme"):
+        spec = replace(spec, scheme=Scheme.from_dict(entry["scheme"]))
     alias = entry.get("alias")
     return Port((str(entry["name"]),), spec, bool(entry.get("named", True)), alias and str(alias))

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from dltypes.core import bridge
 from dltypes.core.dtype import DTYPES, DType
+from dltypes.core.scheme import Scheme
 from dltypes.errors import SpecError, excerpt
 from dltypes.symbolic.dim import Dim, Expr, substitute, symbols_of
 
@@ -84,6 +85,8 @@ class TensorSpec:
     quantization: Quantization | None = None
     optional: bool = False
     sequence: bool = False
+    # Of a checkpoint's quantized tensor, whose dtype is that of its codes.
+    scheme: Scheme | None = None
 
     def __post_init__(self) -> None:
         shape = self.shape or ()

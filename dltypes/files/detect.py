@@ -91,9 +91,10 @@ def _refuse_foreign(header: Header) -> None:
         raise FileError("it is a zip archive with no model at its top level", "unpack it first")
     if head.startswith(b"\x89HDF"):
         raise FileError("it is an HDF5 file", "load it in Keras and save it as .keras")
-    if head.startswith((b"GGUF", b"\x1f\x8b")) or head[4:8] == b"ORTM":
-        kind = {b"GG": "a GGUF file", b"\x1f\x8b": "compressed with gzip"}.get(head[:2])
-        raise FileError(f"it is {kind or 'in ORT format'}", _supported())
+    if head.startswith(b"\x1f\x8b"):
+        raise FileError("it is compressed with gzip", _supported())
+    if head[4:8] == b"ORTM":
+        raise FileError("it is in ORT format", _supported())
     if len(head) > 8 and re.fullmatch(rb"(\xef\xbb\xbf)?[\t\r\n -~]+", head):
         raise FileError("it is a text file, not a model", _supported())
 
@@ -145,7 +146,7 @@ def identify_checkpoint(path: Path) -> tuple[str, Path] | None:
             return identify_checkpoint(files[0])
         if is_index(entry) and _has_torch_shards(entry):
             return "torch", entry
-    return (format.name, entry) if format.name in ("safetensors", "npz", "npy") else None
+    return (format.name, entry) if format.name in ("safetensors", "gguf", "npz", "npy") else None
 
 
 def _has_torch_shards(index: Path) -> bool:

@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from dltypes.errors import DLTypesError, FileError, UsageError, did_you_mean, root_cause
-from dltypes.formats import reading, safetensors
+from dltypes.formats import gguf, reading, safetensors
 from dltypes.formats.onnx import reader
+from dltypes.formats.quantized.config import CONFIG, OWN_FILES
 from dltypes.system import packages
 from dltypes.system.quiet import without_logging
 
@@ -98,6 +99,11 @@ class _Repository:
                 others = set(safetensors.read_index(file)[0].values())
             elif file.suffix == ".onnx":
                 others = set(reader.weights_files(file))
+            elif file.suffix == ".gguf":
+                others = {part.name for part in gguf.parts_of(file)}
+        if safetensors.is_index(file) or file.suffix == ".safetensors":  # These name its scheme.
+            beside = (Path(name).with_name(each) for each in (CONFIG, *OWN_FILES))
+            others |= {each.name for each in beside if each.as_posix() in self.files}
         if others:
             self._download([Path(name).parent.joinpath(other).as_posix() for other in others])
         return file

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import IO, Any, TypeAlias
 
 from dltypes.core.dtype import DTYPES, DType
 from dltypes.errors import SpecError
+from dltypes.formats.blob import Blob
 
 # Gives some of a tensor's bytes: little-endian, in C order. It may be called from any thread.
 Piece: TypeAlias = Callable[[], Any]
@@ -23,10 +25,29 @@ class Weight:
     # The tensor in order, in pieces of the given number of bytes.
     pieces: Callable[[int], Iterator[Piece]]
     shard: int = 0
+    # Where it is in a file, if it is there as it is.
+    data: Blob | None = None
+
+    def read(self, offset: int, size: int) -> Any:
+        """Some of its bytes, from any thread."""
+        if self.data is not None:
+            return self.data.read_concurrently(offset, size)
+        whole = next(self.pieces(max(self.nbytes, 1)), bytes)()
+        return bytes(whole[offset : offset + size])
 
     @property
     def nbytes(self) -> int:
         return self.dtype.nbytes(self.shape)
+
+
+def weight_in(
+    data: Blob, name: str, dtype: DType, shape: tuple[int, ...], shard: int = 0
+) -> Weight:
+    def pieces(size: int) -> Iterator[Piece]:
+        for start in range(0, data.size, size):
+            yield partial(data.read_concurrently, start, min(size, data.size - start))
+
+    return Weight(name, dtype, shape, pieces, shard, data)
 
 
 @dataclass(frozen=True)
@@ -43,8 +64,9 @@ class Checkpoint:
     # Of a torch file, all that was loaded, and the keys of its nested parts that hold tensors.
     tree: Any = None
     subtrees: Sequence[str] = ()
-    # Where it is one shard of several, the tensors of the others.
+    # Where it is one shard of several, the names of the others' tensors, and those at hand.
     elsewhere: Sequence[str] = ()
+    other_shards: Sequence[Weight] = ()
 
 
 def packed_for_torch(weight: Weight) -> Weight:

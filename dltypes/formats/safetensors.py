@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import glob
+import re
 from collections.abc import Container, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +16,11 @@ from dltypes.core.ports import Port, Ports
 from dltypes.core.signature import Provenance, Signature
 from dltypes.core.spec import tensor_spec
 from dltypes.errors import DLTypesError, FileError, listing
+from dltypes.formats import reading
 from dltypes.formats.blob import Blob, damaged, open_blob, parse_json, stored_shape
+from dltypes.formats.checkpoint import Checkpoint, Weight, weight_in
 from dltypes.formats.header import Header, refuse_pickle, refuse_placeholder
+from dltypes.formats.quantized import find_quantized
 from dltypes.formats.side_files import side_file
 
 INDEX_SUFFIX = ".index.json"
@@ -39,10 +44,70 @@ class Shard:
 
 
 def read(path: Path) -> list[Signature]:
-    with open_shards(path) as (shards, _):
-        tensors = (tensor for shard in shards for tensor in shard.tensors)
-        ports = [Port((t.name,), tensor_spec(t.dtype, t.shape)) for t in tensors]
-    return [weights_signature(ports, "safetensors")]
+    with open_checkpoint(path) as checkpoint:
+        quantized = find_quantized(path, checkpoint)
+    stored = {w.name: Port((w.name,), tensor_spec(w.dtype, w.shape)) for w in checkpoint.weights}
+    notes = [finding.message for finding in quantized.findings]
+    signature = weights_signature(stored.values(), "safetensors", notes)
+    if not quantized.weights:
+        return [signature]
+    for weight in quantized.weights:
+        codes, *others = (tensor.name for tensor in weight.tensors)
+        spec = tensor_spec(weight.dtype, weight.shape, scheme=weight.scheme)
+        stored[codes] = Port((weight.name,), spec)
+        for name in others:
+            stored.pop(name, None)
+    provenance = replace(signature.provenance, stored=signature.parameters)
+    return [replace(signature, parameters=Ports(stored.values()), provenance=provenance)]
+
+
+@contextmanager
+def open_checkpoint(path: Path) -> Iterator[Checkpoint]:
+    with ExitStack() as files:
+        shards, index_metadata = files.enter_context(open_shards(path))
+        weights = _weights_in(shards)
+        names = {weight.name for weight in weights}
+        metadata = {key: value for shard in shards for key, value in shard.metadata.items()}
+        index_metadata.pop("total_size", None)
+        # As the library's own `save_model` has it, an entry `alias: name` stands for a tied tensor.
+        aliases = {
+            key: value
+            for key, value in (index_metadata | metadata).items()
+            if isinstance(value, str) and value in names and key not in names and key != "format"
+        }
+        kept = {key: value for key, value in metadata.items() if key not in aliases}
+        elsewhere, others = other_shards(path)
+        at_hand: list[Weight] = []
+        for file in others:
+            with suppress(DLTypesError), reading(file):
+                at_hand += _weights_in(files.enter_context(open_shards(side_file(path, file)))[0])
+        elsewhere = elsewhere or [weight.name for weight in at_hand]
+        found = Checkpoint(weights, aliases, kept, index_metadata)
+        yield replace(found, elsewhere=elsewhere, other_shards=at_hand)
+
+
+def _weights_in(shards: Iterable[Shard]) -> list[Weight]:
+    return [
+        weight_in(tensor.data, tensor.name, tensor.dtype, tensor.shape, number)
+        for number, shard in enumerate(shards)
+        for tensor in shard.tensors
+    ]
+
+
+def other_shards(file: Path) -> tuple[list[str], list[str]]:
+    """Their tensors, if an index lists those, and their files. A weight's scales may be there."""
+    if file.is_dir() or is_index(file):
+        return [], []
+    for index in file.parent.glob(f"*{INDEX_SUFFIX}"):
+        with suppress(DLTypesError), reading(index):
+            shard_of = read_index(index)[0]
+            if file.name in shard_of.values():
+                others = {name: shard for name, shard in shard_of.items() if shard != file.name}
+                return list(others), sorted(map(str, set(others.values())))
+    if parts := re.fullmatch(r"(.*-)\d+(-of-\d+\.safetensors)", file.name):
+        alike = file.parent.glob(f"{glob.escape(parts[1])}[0-9]*{parts[2]}")
+        return [], sorted(other.name for other in alike if other != file)
+    return [], []
 
 
 def is_index(path: Path) -> bool:

@@ -110,6 +110,8 @@ class Manifest:
     exporters: tuple[str, ...] = ()
     # The extra of dltypes that installs those.
     extra: str = ""
+    # The modules that run its models, where exporting one needs none of them.
+    runners: tuple[str, ...] = ()
     # Whether `provables` reads a graph without its weights.
     reads_lazily: bool = False
 

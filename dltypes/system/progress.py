@@ -11,9 +11,18 @@ from dltypes.system import debug
 _listener: ContextVar[Callable[[str], object] | None] = ContextVar("listener", default=None)
 
 
-def progress(step: str) -> None:
+class Step(str):
+    """What is being done. `done` is the share of the whole job that is behind it, if known."""
+
+    done: float | None = None
+
+
+def progress(step: str, done: float | None = None) -> None:
     """Say what is being done now, to whoever listens in this process or its parent."""
     debug.begin_step(step)
+    if done is not None:
+        step = Step(step)
+        step.done = done
     if listener := _listener.get():
         listener(step)
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from dltypes.casting.weights import PIECE_ELEMENTS
+from dltypes.casting.streaming import PIECE_ELEMENTS
 
 F8 = torch.float8_e4m3fn
 
@@ -165,7 +165,7 @@ QUANTIZED = {
     "nf4 stored as floats": "l.weight:bf16 l.weight.absmax l.weight.quant_map",
     "llm.int8": "l.weight:i8 l.SCB",
     "mlx": "l.weight:i32 l.scales l.biases",
-    "comfyui": "l.weight:f8 l.scale_weight l.scale_input scaled_fp8:f8",
+    "comfyui with no marker": "l.weight:f8 l.scale_weight l.scale_input",
     "quanto": "l.weight._data:i8 l.weight._scale l.weight._shift",
     "hqq": "l.W_q:u8 l.scale l.zero",
     "keras": "dense/kernel:i8 dense/kernel_scale",
@@ -219,9 +219,11 @@ def test_an_ordinary_parameter_called_scale_is_cast(text, run):
     torch.testing.assert_close(load_file("b.safetensors"), expected, atol=0, rtol=0)
 
 
-def test_quantized_weights_that_a_cast_does_not_touch_are_named(run):
+def test_quantized_weights_that_a_cast_does_not_touch_pass_only_by_request(run):
     save_file(tensors("e.down_proj_blocks:u8 e.down_proj_scales:u8 norm"), "a.safetensors")
-    result = run("convert", "a.safetensors", "b.safetensors", "--dtype", "float16")
+    command = "convert", "a.safetensors", "b.safetensors", "--dtype", "float16"
+    assert "error[quantized-weight]" in run(*command).stdout
+    result = run(*command, "--keep", "*_scales")
     assert "e.down_proj_blocks  uint8  it is quantized" in result.stdout
 
 

@@ -14,7 +14,7 @@ from huggingface_hub import hf_hub_download, load_torch_model, save_torch_state_
 from safetensors import safe_open
 from safetensors.torch import load_file, load_model, save_file, save_model
 
-from dltypes.casting.weights import PIECE_ELEMENTS
+from dltypes.casting.streaming import PIECE_ELEMENTS
 from tests.support.models import encoder
 
 torch.manual_seed(0)

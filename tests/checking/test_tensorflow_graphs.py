@@ -1,5 +1,7 @@
 """SavedModel, Keras and TFLite graphs get the proof that ONNX gets, in their own terms."""
 
+import json
+
 import keras
 import numpy as np
 import pytest
@@ -10,8 +12,11 @@ from dltypes.reports.text import in_lines
 from dltypes.system import packages
 
 RUNTIMES = {"savedmodel": "TensorFlow", "keras": "TensorFlow", "tflite": "LiteRT"}
-CONTRACT = '[inputs]\nx = "float32[batch, seq, 4]"\n'
 layers = keras.layers
+
+
+def contract(*limits, rest=""):
+    return f'version = 1\nrequire = {list(limits)}\n[inputs]\nx = "float32[batch, seq, 4]"\n{rest}'
 
 
 def frozen(x):
@@ -70,17 +75,17 @@ def test_a_hidden_limit_is_a_warning_and_breaks_a_contract(format, tmp_path, wri
     assert (finding.code, finding.confirmed) == ("hidden-limit", True)
     assert "`x_1 >= 5`" in finding.message
     assert "window" in finding.where and "conv" in finding.node.partition(": ")[2].lower()
-    (error,) = dltypes.check(path, against=write("wide.toml", CONTRACT)).findings
+    (error,) = dltypes.check(path, against=write("wide.toml", contract())).findings
     assert (error.code, error.confirmed) == ("dim-range", True)
-    narrow = write("narrow.toml", f'require = ["seq >= 5"]\n{CONTRACT}')
+    narrow = write("narrow.toml", contract("seq >= 5"))
     assert dltypes.check(path, against=narrow).models[0].verdict == "proved"
 
 
 @pytest.mark.parametrize("format", RUNTIMES)
 def test_the_healthy_twins_are_proved(format, tmp_path, write):
     path = saved(tmp_path, format, lambda x: free(layers.Dense(4)(padded(x))))
-    contract = f'{CONTRACT}[outputs]\noutput_0 = "float32[batch, seq, 2, 2]"\n'
-    report = dltypes.check(path, against=write("contract.toml", contract))
+    outputs = '[outputs]\noutput_0 = "float32[batch, seq, 2, 2]"\n'
+    report = dltypes.check(path, against=write("contract.toml", contract(rest=outputs)))
     assert (report.findings, report.models[0].verdict) == ((), "proved")
 
 
@@ -113,10 +118,10 @@ def test_dims_that_must_agree_are_no_fault_of_a_format_that_has_no_names(tmp_pat
     path = function(tmp_path, lambda x, y: tf.concat([x, y], 1), x=[None, 2], y=[None, 3])
     report = dltypes.check(path)
     assert (report.findings, len(report.models[0].constraints)) == ((), 1)
-    stored = write("old.json", dltypes.signature(path).to_dict())
+    stored = write("old.json", json.dumps(dltypes.signature(path).to_dict()))
     for older in (path, stored):
         assert dltypes.check(path, against=older).findings == ()
-    apart = write("apart.toml", '[inputs]\nx = "float32[a, 2]"\ny = "float32[b, 3]"\n')
+    apart = write("apart.toml", 'version = 1\n[inputs]\nx = "float32[a, 2]"\ny = "float32[b, 3]"\n')
     assert [f.code for f in dltypes.check(path, against=apart).errors] == ["dim-range"]
 
 
@@ -125,11 +130,11 @@ def test_a_graph_with_no_onnx_form_is_run_at_the_contract_s_sizes(tmp_path, writ
         return tf.linalg.eigvalsh(x[:, :4] + np.eye(4, dtype="f4"))
 
     path = function(tmp_path, body, x=[None, None, 4])
-    fitting = write("fitting.toml", f'require = ["seq >= 4"]\n{CONTRACT}')
+    fitting = write("fitting.toml", contract("seq >= 4"))
     report = dltypes.check(path, against=fitting)
     assert report.models[0].verdict == "tested"
     assert "SelfAdjointEigV2" in report.findings[0].message
-    (error,) = dltypes.check(path, against=write("wide.toml", CONTRACT)).errors
+    (error,) = dltypes.check(path, against=write("wide.toml", contract())).errors
     assert (error.code, error.confirmed) == ("dim-range", True)
     assert error.witness["seq"] in (2, 3)
 

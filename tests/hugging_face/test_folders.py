@@ -48,7 +48,7 @@ def edited(source, folder, **changes):
         ({"model_type": "berd"}, [], "has no architecture `berd`"),
         ({"model_type": None}, [], "no `model_type`"),
         ({"hidden_size": 64}, [], "transformers cannot load it"),
-        ({"quantization_config": {"quant_method": "gptq"}}, [], "its weights are quantized"),
+        ({"quantization_config": {"quant_method": "gptq"}}, [], "are gptq, and none is"),
     ],
 )
 def test_a_refusal_names_its_cause_and_writes_nothing(changes, options, said, saved, run, tmp_path):
