@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -158,13 +158,32 @@ class JaxPrimitives:
     def unary(self, x: jax.Array, name: str) -> jax.Array:
         return (_UNARY.get(name) or getattr(jnp, name))(x)
 
+    def _restated(self, x: Any, shape: Sequence[Size], skipped: Collection[int] = ()) -> Any:
+        """JAX matches dims by their form, so one that only a limit makes equal takes the other's.
+
+        The shapes are aligned at their ends, from which `skipped` counts too.
+        """
+        dims = list(x.shape)
+        for axis in range(-min(len(dims), len(shape)), 0):
+            own, other = dims[axis], shape[axis]
+            if axis in skipped or own == other or 1 in (own, other):
+                continue
+            if self.is_at_least(own, other) and self.is_at_least(other, own):
+                dims[axis] = other
+            elif any(map(jax.export.is_symbolic_dim, (own, other))):
+                cause = f"JAX cannot prove that the dims `{own}` and `{other}` are equal"
+                raise Unsupported(f"{cause}; state that with --require, or fix them with --input")
+        return _with_dims(x, dims)
+
     def binary(self, a: Any, b: Any, name: str) -> Any:
+        b = self._restated(b, a.shape)
         if name == "pow" and jnp.issubdtype(a.dtype, jnp.integer):
             return _whole_power(a, b)
         return getattr(jnp, name)(a, b)
 
     def where(self, condition: jax.Array, a: Any, b: Any) -> jax.Array:
-        return jnp.where(condition, a, b)
+        b = self._restated(b, a.shape)
+        return jnp.where(self._restated(condition, jnp.broadcast_shapes(a.shape, b.shape)), a, b)
 
     def cast(self, x: jax.Array, dtype: DType) -> jax.Array:
         return x.astype(_held(dtype))
@@ -202,13 +221,20 @@ class JaxPrimitives:
         return None
 
     def broadcast(self, x: jax.Array, shape: Sequence[Size]) -> jax.Array:
-        return jnp.broadcast_to(x, shape)
+        try:
+            return jnp.broadcast_to(self._restated(x, shape), shape)
+        except jax.errors.InconclusiveDimensionOperation:
+            cause = "JAX cannot prove that a size which it computes is not negative"
+            raise Unsupported(f"{cause}; fix the dims that it comes from with --input") from None
 
     def transpose(self, x: jax.Array, order: Sequence[int]) -> jax.Array:
         return jnp.transpose(x, order)
 
     def concat(self, *parts: Any, axis: int) -> Any:
-        return jnp.concatenate(parts, axis)
+        first = parts[0]
+        return jnp.concatenate(
+            [self._restated(x, first.shape, [axis - x.ndim]) for x in parts], axis
+        )
 
     def slice(self, x: jax.Array, axis: int, start: Size, stop: Size, step: int) -> jax.Array:
         bounds = ((start, 0), (stop, start), (x.shape[axis], stop))
@@ -262,6 +288,7 @@ class JaxPrimitives:
         return lax.top_k(x, count)[1].astype(jax.dtypes.canonicalize_dtype(np.int64))
 
     def matmul(self, a: Any, b: Any) -> Any:
+        b = self._restated(b, (*a.shape[:-2], a.shape[-1], 1))
         return jnp.matmul(a, b, precision=_PRECISION)
 
     def einsum(self, *operands: Any, equation: str) -> Any:

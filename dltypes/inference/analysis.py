@@ -9,6 +9,9 @@ from dltypes.core.finding import Finding
 from dltypes.core.spec import TensorSpec
 from dltypes.symbolic.constraint import Constraint
 
+# Exporters write "to the end" as a bound this large. No dim is.
+ENDLESS = 10**9
+
 
 @dataclass(frozen=True)
 class Site:

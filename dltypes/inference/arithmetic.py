@@ -14,6 +14,7 @@ from functools import reduce
 from typing import Any
 
 from dltypes.core.dtype import DType
+from dltypes.inference.analysis import ENDLESS
 from dltypes.inference.node import Node
 from dltypes.inference.values import Guarded, Ratio
 from dltypes.symbolic.constraint import (
@@ -33,8 +34,6 @@ from dltypes.symbolic.constraint import (
 )
 from dltypes.symbolic.dim import Dim, Expr
 
-# Exporters write "to the end" as a bound this large. No dim is.
-ENDLESS = 10**9
 _MAX_DENOMINATOR = 1 << 10
 _MAX_COMPARISONS = 256
 

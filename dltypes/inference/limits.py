@@ -11,15 +11,18 @@ from dltypes.core.signature import Signature, input_domain
 from dltypes.core.sizes import elements_at
 from dltypes.core.spec import with_symbols
 from dltypes.errors import listing
-from dltypes.inference.analysis import Need, Site
+from dltypes.inference.analysis import ENDLESS, Need, Site
 from dltypes.symbolic.constraint import (
     FALSE,
+    TRUE,
     Comparison,
     Constraint,
     all_of,
+    at_most,
     comparisons_in,
     conjuncts,
     describe,
+    map_comparisons,
     unequal,
 )
 from dltypes.symbolic.dim import symbol
@@ -109,12 +112,28 @@ def _restated(needs: Sequence[Need], domain: tuple[Constraint, ...]) -> tuple[Co
         groups.setdefault(part.symbols, []).append(part)
     found: tuple[Constraint, ...] = ()
     for symbols in sorted(groups, key=len):
-        found += conjuncts([simplest(all_of(groups[symbols]), (*domain, *found))])
+        given = (*domain, *found)
+        found += conjuncts([_within_reach(simplest(all_of(groups[symbols]), given), given)])
     kept = list(found)
     for part in found:
         if implies([*domain, *(other for other in kept if other != part)], part):
             kept.remove(part)
     return tuple(kept)
+
+
+def _within_reach(limit: Constraint, given: tuple[Constraint, ...]) -> Constraint:
+    """Without the bounds that only an endless dim meets, which come from "to the end"."""
+
+    def settled(comparison: Comparison) -> Constraint:
+        if abs(comparison.expr.terms.get((), 0)) < ENDLESS // 2:
+            return comparison
+        return TRUE if comparison.holds(dict.fromkeys(comparison.symbols, 1)) else FALSE
+
+    if (plain := map_comparisons(limit, settled)) == limit:
+        return limit
+    real = [*given, *(at_most(symbol(name), ENDLESS - 1) for name in limit.symbols)]
+    is_same = implies([*real, plain], limit) and implies([*real, limit], plain)
+    return simplest(plain, given) if is_same else limit
 
 
 def _is_frozen(group: Sequence[Constraint], domain: Sequence[Constraint]) -> bool:

@@ -20,6 +20,7 @@ from dltypes.symbolic.dim import (
     substitute,
     terms_of,
 )
+from dltypes.symbolic.printing import comparison_text
 
 Relation = Literal[">=", "==", "!="]
 
@@ -42,15 +43,7 @@ class Comparison:
             return False
 
     def __str__(self) -> str:
-        plus = from_terms({m: v for m, v in self.expr.terms.items() if m and v > 0})
-        minus = plus - self.expr
-        if plus == 0:
-            constant = self.expr.terms.get((), 0)
-            return f"{minus + constant} <= {constant}"
-        if self.relation != ">=" and len(_variable_terms(minus)) == 1 < len(_variable_terms(plus)):
-            single = from_terms(_variable_terms(minus))
-            return f"{single} {self.relation} {self.expr + single}"
-        return f"{plus} {self.relation} {minus}"
+        return comparison_text(self.expr, self.relation)
 
     __repr__ = __str__
 
@@ -71,7 +64,7 @@ class Junction:
         return combine(part.holds(sizes) for part in self.parts)
 
     def __str__(self) -> str:
-        texts = [f"({part})" if isinstance(part, Junction) else str(part) for part in self.parts]
+        texts = [_grouped(part) if isinstance(part, Junction) else str(part) for part in self.parts]
         return f" {self.word} ".join(texts) or str(self.word == "and")
 
     __repr__ = __str__
@@ -224,6 +217,15 @@ def describe(constraints: Iterable[Constraint]) -> list[str]:
         else:
             texts.append(f"{name} == {low}" if low == high else f"{low} <= {name} <= {high}")
     return texts + [str(part) for part in parts if simple_bound(part) is None]
+
+
+def _grouped(junction: Junction) -> str:
+    """As a part of another. A range needs no brackets."""
+    if junction.word == "or":
+        return f"({junction})"
+    is_flat = all(isinstance(part, Comparison) for part in junction.parts)
+    texts = describe(junction.parts) if is_flat else []
+    return texts[0] if len(texts) == 1 else f"({' and '.join(texts) or junction})"
 
 
 def _variable_terms(dim: Dim) -> dict[Monomial, int]:

@@ -239,6 +239,8 @@ def _floor_divide(numerator: Dim, divisor: Dim) -> Dim:
     whole, rest = _split_multiples(numerator, divisor)
     if isinstance(rest, int):
         return whole
+    if all(value < 0 for monomial, value in rest.terms.items() if monomial):
+        return whole - (divisor - 1 - rest) // divisor  # So `-(-n//2)` is `(n + 1)//2`.
     common = math.gcd(divisor, *(value for monomial, value in rest.terms.items() if monomial))
     if common > 1:
         return whole + _scale_down(rest, common) // (divisor // common)

@@ -30,7 +30,18 @@ from dltypes.symbolic.constraint import (
     simple_bound,
     substituted,
 )
-from dltypes.symbolic.dim import Atom, Call, Dim, calls_in, from_terms, map_atoms, symbol
+from dltypes.symbolic.dim import (
+    Atom,
+    Call,
+    Dim,
+    calls_in,
+    evaluate,
+    from_terms,
+    map_atoms,
+    maximum,
+    symbol,
+    symbols_of,
+)
 from dltypes.symbolic.linear import Budget, OutOfBudget
 from dltypes.symbolic.solve import counterexample, prove
 
@@ -38,6 +49,8 @@ _STEPS = 6000
 _MAX_PERIOD = 256
 _MAX_RANGES = 4
 _MAX_GUESSES = 40
+_MAX_MERGED = 8
+_LARGE = 1 << 20
 # Each guess costs two proofs, which seldom succeed over more symbols than this.
 _MAX_SYMBOLS = 5
 
@@ -61,6 +74,8 @@ def simplest(constraint: Constraint, given: tuple[Constraint, ...]) -> Constrain
     if isinstance(constraint, Junction):
         parts = [simplest(part, given) for part in constraint.parts]
         constraint = _pruned(join(constraint.word, parts), given)
+    elif (plain := _unclamped(constraint, given)) != constraint:
+        return plain
     guesses = sorted(set(_guesses(constraint, given)), key=lambda guess: (_cost(guess), str(guess)))
     for guess in guesses[:_MAX_GUESSES]:
         if _cost(guess) < _cost(constraint) and _is_same(guess, constraint, given):
@@ -92,6 +107,8 @@ def _pruned(constraint: Constraint, given: Sequence[Constraint]) -> Constraint:
 def _guesses(constraint: Constraint, given: tuple[Constraint, ...]) -> Iterator[Constraint]:
     yield FALSE
     yield map_comparisons(constraint, _without_common_factor)
+    if isinstance(constraint, Junction) and constraint.word == "and":
+        yield _merged(constraint.parts, given)
     calls = dict.fromkeys(c for part in comparisons_in(constraint) for c in calls_in(part.expr))
     for call in itertools.islice(calls, 8):
         if call.op in ("min", "max"):
@@ -108,6 +125,61 @@ def _guesses(constraint: Constraint, given: tuple[Constraint, ...]) -> Iterator[
             names = sorted(constraint.symbols)
             others = ({n: point[n] for n in names if n != name} for name in names)
             yield all_of(simplest(substituted(constraint, fixed), given) for fixed in others)
+
+
+def _merged(parts: Sequence[Constraint], given: Sequence[Constraint]) -> Constraint:
+    """What a graph needs on both sides of a condition, it needs outright."""
+    kept = list(parts)
+    for a, b in itertools.combinations(parts[:_MAX_MERGED], 2):
+        if isinstance(a, Junction) and isinstance(b, Junction) and a in kept and b in kept:
+            shared = any_of(choice for choice in a.parts if choice in b.parts)
+            if shared != FALSE and implies([*given, all_of([a, b])], shared):
+                kept[kept.index(a)] = shared
+                kept.remove(b)
+    return all_of(kept)
+
+
+def _when_large(atom: Atom) -> Dim:
+    """With each `min` and `max` as large sizes decide it."""
+    if isinstance(atom, str):
+        return symbol(atom)
+    first, *rest = args = [map_atoms(arg, _when_large) for arg in atom.args]
+    if atom.op in ("//", "%"):
+        return first // rest[0] if atom.op == "//" else first % rest[0]
+    pick = min if atom.op == "min" else max
+    return pick(args, key=lambda arg: evaluate(arg, dict.fromkeys(symbols_of(arg), _LARGE)))
+
+
+def _unclamped(limit: Comparison, given: tuple[Constraint, ...]) -> Constraint:
+    """For a limit on a product, as on the features after a pool, which no solver decides whole.
+
+    A factor is 0 or at least 1, and in the second case it often has a form with no clamp.
+    """
+    match [monomial for monomial in limit.expr.terms if monomial]:
+        case [factors] if len(factors) > 1:
+            calls = [x for x in factors if isinstance(x, Call) and _has_clamp(x)]
+        case _:
+            return limit
+    for call in calls:
+        factor = from_terms({(call,): 1})
+        if len(symbols_of(factor)) > 1 or not implies([*given, TRUE], at_least(factor, 0)):
+            continue
+        is_filled, plain = simplest(at_least(factor, 1), given), _when_large(call)
+        for form in (plain, maximum(plain, 1)):
+            if len(str(form)) < len(call.text) and implies(
+                [*given, is_filled], equal(factor, form)
+            ):
+                rest = simplest(_replaced(limit, call, form), given)
+                if _replaced(limit, call, 0) == TRUE:
+                    return any_of([rest, simplest(negate(is_filled), given)])
+                return all_of([rest] if implies([*given, TRUE], is_filled) else [is_filled, rest])
+    return limit
+
+
+def _has_clamp(call: Call) -> bool:
+    inner = [call, *(each for arg in call.args for each in calls_in(arg))]
+    divisors = (each.args[1] for each in inner if each.op in ("//", "%"))
+    return any(each.op in ("min", "max") for each in inner) and not any(map(symbols_of, divisors))
 
 
 def _replaced(constraint: Constraint, call: Call, dim: Dim) -> Constraint:
@@ -149,12 +221,27 @@ def _of_one_symbol(constraint: Constraint, given: tuple[Constraint, ...]) -> Con
             run = [pattern, at_least(n, start), *([] if last is None else [at_most(n, last)])]
             found = equal(n, start) if last == start else _pruned(all_of(run), [own])
             if _is_same(guess := any_of([*ranges, found]), constraint, [own]):
-                return guess
+                return _with_exceptions(guess, name, pattern, (start, last), own)
         if last is None:
             return None
         ranges.append(found)
         start = last + 1
     return None
+
+
+def _with_exceptions(
+    found: Constraint, name: str, pattern: Constraint, run: tuple[int, int | None], own: Constraint
+) -> Constraint:
+    """`n == 1 or n % 2 == 0`, where the last run's pattern also holds before its start."""
+    (start, last), n = run, symbol(name)
+    if pattern == TRUE or start > _MAX_PERIOD:
+        return found
+    earlier = ({name: size} for size in range(start) if own.holds({name: size}))
+    odd = [sizes for sizes in earlier if found.holds(sizes) != pattern.holds(sizes)]
+    if len(odd) > _MAX_RANGES or not all(map(found.holds, odd)):
+        return found
+    regular = all_of([pattern, TRUE if last is None else at_most(n, last)])
+    return min(found, any_of([*(equal(n, sizes[name]) for sizes in odd), regular]), key=_cost)
 
 
 def _last_before(end: int | None, name: str, pattern: Constraint, start: int) -> int | None:

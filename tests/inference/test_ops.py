@@ -253,3 +253,24 @@ def test_positions_in_a_long_table_are_followed():
     model = parsed(X1, "s = Shape(x) p = Slice(table, [0], s) z = Gather(W(300), p)")
     model.graph.initializer.append(numpy_helper.from_array(np.arange(2, 514), "table"))
     assert str(assert_exact(model, [1, 298, 299, 600]).signature.constraints) == "(n <= 298,)"
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("s = Slice(x, [0], [999999999]) z = Add(s, x)", []),
+        ("n = Shape(x) e = Sub([2147483647], n) s = Slice(x, [0], e) z = Add(s, x)", []),
+        ("s = Slice(x, [0], [999999999], [0], [2]) z = Concat<axis=0>(s, s) n = Shape(x) r = Reshape(z, n)", ["n % 2 == 0"]),
+        ("s = Slice(x, [0], [4096]) z = Add(s, x)", ["n <= 4096"]),
+    ],
+)  # fmt: skip
+def test_a_bound_that_stands_for_the_end_is_no_limit(body, expected):
+    proof = assert_exact(parsed(X1, body), [1, 2, 3, 4, 4096, 4097])
+    assert list(map(str, proof.signature.constraints)) == expected
+
+
+def test_a_classifier_on_pooled_features_has_a_short_limit():
+    pool = "MaxPool<kernel_shape=[3, 3], strides=[2, 2]>"
+    body = f"a = {pool}(x) c = {pool}(a) f = Flatten(c) z = MatMul(f, W(8, 2))"
+    proof = assert_exact(parsed(IMAGE, body), range(1, 24))
+    assert max(len(str(part)) for part in proof.signature.constraints) < 60

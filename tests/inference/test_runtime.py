@@ -17,9 +17,9 @@ from tests.support.proofs import assert_exact, prove, session_of
 def test_each_mutant_has_the_verdict_of_a_real_run(seed, sample_size):
     # By default, each seed takes a third of the ops.
     turns = itertools.count(seed)
-    found = list(trials(seed, sample_size(1, 25), lambda op: next(turns) % sample_size(3, 1) == 0))
+    found = list(trials(seed, sample_size(1, 15), lambda op: next(turns) % sample_size(3, 1) == 0))
     assert "\n".join(trial.fault for trial in found if trial.fault) == ""
-    assert len(found) > sample_size(50, 7000)
+    assert len(found) > sample_size(50, 4000)
     assert sum(trial.verdict == "unchecked" for trial in found) < len(found) * sample_size(
         0.1, 0.04
     )

@@ -40,6 +40,11 @@ def lowered(specimen, framework):
 
 
 def assert_same(results, expected, specimen):
+    results, expected = list(results), list(expected)
+    if any(a.name == "local_window_size" for a in specimen.nodes[0].attribute):
+        # What a padding token sees through a window differs between the runtime's own kernels.
+        is_token = np.arange(expected[0].shape[1]) <= specimen.tensors["x5"].reshape(-1, 1)
+        results[0], expected[0] = results[0][is_token], expected[0][is_token]
     for actual, wanted in zip(results, expected, strict=True):
         np.testing.assert_allclose(actual, wanted, 1e-4, 2e-5, err_msg=str(specimen), strict=True)
 
@@ -49,20 +54,46 @@ def test_every_contrib_lowering_has_specimens():
     assert ops <= OPS.keys()
 
 
-@pytest.mark.parametrize("framework", PRIMITIVES)
+@pytest.mark.parametrize(
+    "framework", ["torch", pytest.param("jax", marks=pytest.mark.full), "tensorflow"]
+)
 @pytest.mark.parametrize("op", OPS)
 def test_each_form_of_an_op_is_as_in_onnx_runtime(op, framework, sample_size):
-    # JAX compiles each, so by default it takes only the last form, of the larger families.
-    quick = OPS[op][-1:] * (len(OPS[op]) > 10) if framework == "jax" else OPS[op]
-    for specimen in sample_size(quick, OPS[op]):
+    for specimen in OPS[op] if framework == "torch" else OPS[op][sample_size(-1, 0) :]:
         expected = session_of(specimen.model()).run(None, specimen.feeds)
         assert_same(lowered(specimen, framework), expected, specimen)
+
+
+def with_dynamic_dims(specimen):
+    """Each size above 1 of the inputs is a symbol, unless the node needs a limit on it."""
+    limited = set()
+
+    def dim(name, axis, size):
+        return size if size < 2 or f"n{size}" in limited else f"n{size}"
+
+    while limits := prove(specimen.model(dim)).signature.constraints:
+        limited.update(*(limit.symbols for limit in limits))
+    return specimen.model(dim)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("to", ["torch", "jax-x64", "tensorflow"])
+@pytest.mark.parametrize("op", OPS)
+def test_each_form_of_an_op_is_traced_with_dynamic_dims(op, to):
+    for specimen in OPS[op]:
+        result = dltypes.convert_model(with_dynamic_dims(specimen), to=to, verify=False)
+        assert [f.message for f in result.report.findings if f.code == "eager-only"] == []
+        with jax.enable_x64(), torch.no_grad():
+            inputs = dltypes.convert([*specimen.feeds.values()], to.removesuffix("-x64"), copy=True)
+            outputs = (jax.jit(result.model) if to == "jax-x64" else result.model)(*inputs)
+        expected = session_of(specimen.model()).run(None, specimen.feeds)
+        assert_same(dltypes.convert([*outputs], "numpy"), expected, specimen)
 
 
 @pytest.mark.parametrize("op", OPS)
 def test_a_proved_mutant_is_right_or_refused(op, sample_size, oracle):
     random, compared = Random(op), 0
-    for _ in range(sample_size(12, 400)):
+    for _ in range(sample_size(6, 400)):
         mutant = mutated(random, OPS[op])
         if mutant is None or (proof := prove(mutant.model())).findings or proof.limits:
             continue

@@ -15,7 +15,18 @@ DIMS = st.recursive(
     st.sampled_from(["n", "m", "1", "3", "8"]),
     lambda dims: st.builds(
         str.format,
-        st.sampled_from(["({} + {})", "min({}, {})", "max({}, {})", "{}//2", "{} % 3", "4*{}"]),
+        st.sampled_from(
+            [
+                "({} + {})",
+                "min({}, {})",
+                "max({}, {})",
+                "{}//2",
+                "{} % 3",
+                "4*{}",
+                "(3 - {})//2",
+                "{}*{}",
+            ]
+        ),
         dims,
         dims,
     ).map("({})".format),
@@ -34,6 +45,14 @@ COMPARISONS = st.builds("{} {} {}".format, DIMS, st.sampled_from(["==", "<=", "!
         ("4*n*m == 28*m", ["n == 7"]),
         ("n % 2 == 0 and (n//2) % 2 == 0 and n <= 99", ["n <= 96", "n % 4 == 0"]),
         ("min(n + m, 1024) == n + m", ["m + n <= 1024"]),
+        ("(-n)//2 <= -2", ["n >= 3"]),
+        ("(-n)//2 + m == 0", ["m == (n + 1)//2"]),
+        ("(n + 2)//3 == m + 2", ["m == (n + 2)//3 - 2"]),
+        ("2*(n//2) == n or n <= 2", ["n == 1 or n % 2 == 0"]),
+        ("n//160 == 3000 or n//160 == 1", ["160 <= n <= 319 or 480000 <= n <= 480159"]),
+        ("(n//2 - 4)*(m//2 - 4) == 36", ["(m//2 - 4)*(n//2 - 4) == 36"]),
+        ("max(n - 2, 0)*max(m - 2, 0) >= 9", ["m >= 3", "(m - 2)*(n - 2) >= 9"]),
+        ("(m == 2*n or n <= 4) and (m == 2*n or n >= 5)", ["m == 2*n"]),
     ],
 )
 def test_the_usual_forms(text, expected):
@@ -44,5 +63,6 @@ def test_the_usual_forms(text, expected):
 def test_it_holds_where_python_says_that_the_original_does(a, word, b):
     text = f"{a} {word} {b}"
     restated, code = simplest(parse_constraint(text), DOMAIN), compile(text, "", "eval")
+    printed = compile(str(restated), "", "eval")
     for n, m in itertools.product([*range(1, 14), 32, 1000], repeat=2):
-        assert restated.holds({"n": n, "m": m}) == eval(code), restated
+        assert restated.holds({"n": n, "m": m}) == eval(code) == eval(printed), restated

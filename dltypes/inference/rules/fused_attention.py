@@ -176,6 +176,7 @@ def group_query_attention(node: Node, q: Value, *rest: Value | None) -> list[Res
         node.presume(equal(places.rank, 2), "its positions must have rank 2")
         node.match(places.shape[0], batch, "each row needs its positions")
         node.require(at_least(places.shape[1], length), "each token needs a position")
+        node.presume(equal(places.shape[1], length), "each position needs a token")
         if cos and node.get("do_rotary"):
             require_from_zero(node, places, cos.shape[0])
     if bias:

@@ -6,7 +6,7 @@ import itertools
 from functools import reduce
 from typing import Any
 
-from dltypes.inference.arithmetic import ENDLESS
+from dltypes.inference.analysis import ENDLESS
 from dltypes.inference.bounds import are_in_range
 from dltypes.inference.node import Node, Result, rule
 from dltypes.inference.reach import coordinates

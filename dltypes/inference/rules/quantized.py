@@ -109,6 +109,8 @@ def block_matmul(node: Node, a: Value, b: Value, scales: Value, *rest: Value | N
         fits = any_of(equal(groups.shape[0], rows) for rows in (depth, count * size))
         node.require(fits, "each row of the weights needs a group")
         require_from_zero(node, groups, count)
+    if bits == 2 and size > 256:
+        node.unsupported("take blocks of over 256 weights of 2 bits", "use smaller blocks")
     if bits != 4 and (groups or (bits == 8 and zeros and zeros.dtype is not _UINT8)):
         what = f"take groups or float zero points for weights of {bits} bits"
         node.unsupported(what, "quantize to 4 bits, or with packed zero points")

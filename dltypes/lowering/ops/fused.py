@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dltypes.lowering import sizes
 from dltypes.lowering.graph import Node
 from dltypes.lowering.ops.elementwise import ACTIVATIONS, gelu_of
 from dltypes.lowering.ops.indexing import rows_at
@@ -49,6 +50,12 @@ def skip_norm(
 ) -> tuple[Tensor | None, ...]:
     is_simplified, epsilon = "Simplified" in node.op, node.get("epsilon", 1e-12)
     shift, bias = [*([None] if is_simplified else []), *rest, None, None][:2]
+    if (
+        skip.rank == 3
+        and sizes.is_fixed(skip.shape[0], x.shape[0])
+        and skip.shape[0] not in (1, x.shape[0])
+    ):
+        raise Unsupported("there is no lowering for a skipped input with another batch")
     total = x.widened() + skip.widened()
     total = total + bias.widened() if bias else total
     if is_simplified:

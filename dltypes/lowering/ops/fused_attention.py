@@ -7,6 +7,7 @@ from dltypes.lowering.graph import Node
 from dltypes.lowering.ops.attention import (
     attended,
     by_heads,
+    capped,
     rotated,
     scores_of,
     weights_of,
@@ -165,10 +166,10 @@ def group_query_attention(node: Node, q: Tensor, *rest: Tensor | None) -> tuple[
         )
         query, key = (rotated(x, *tables, is_interleaved=is_interleaved) for x in (query, key))
     key, value = _written(past_key, key, starts, kept), _written(past_value, value, starts, kept)
-    scores = scores_of(node, query, key)
+    scores = capped(node, scores_of(node, query, key))
     scores = scores + bias.widened().pad([(0, kept - bias.shape[3])]) if bias else scores
-    columns, rows = arange(kept), positions.unsqueeze(1, 3)
-    is_visible = (columns <= rows) & (columns < ends.unsqueeze(2, 3))
+    columns, rows = arange(kept), positions.minimum(ends - 1).unsqueeze(1, 3)
+    is_visible = columns <= rows
     if (window := node.get("local_window_size", -1)) >= 0:
         is_visible = is_visible & (columns > rows - window)
     if sink or node.get("smooth_softmax") == 1:  # One more score, whose weight goes to no value.
@@ -182,4 +183,4 @@ def group_query_attention(node: Node, q: Tensor, *rest: Tensor | None) -> tuple[
 def _given_positions(places: Tensor, length: Size, total: Size) -> Tensor:
     """A first prompt counts on from the first position that is given."""
     counted = places.slice(0, 0, 1).slice(1, 0, 1) + arange(length)
-    return where(places.like(length).equals(total), counted, places.slice(1, 0, length))
+    return where(places.like(length).equals(total), counted, places)

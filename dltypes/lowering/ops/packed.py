@@ -28,6 +28,9 @@ def scaled_matmul(
     node: Node, a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor, *rest: Tensor | None
 ) -> Tensor:
     a_zero, b_zero, bias = [*rest, None, None, None][:3]
+    is_plain = sizes.is_same(sizes.product(a_scale.shape), 1) and b_scale.rank < 2
+    if bias and not is_plain:  # The kernel would scale the bias too.
+        raise Unsupported("there is no lowering for a bias beside scales that vary along the rows")
     total = matmul_integer(node, a, b, a_zero, b_zero).cast(FLOAT32)
     result = total * (a_scale.widened() * b_scale.widened())
     return (result + bias.widened().reshape([-1]) if bias else result).cast(a_scale.dtype)
@@ -83,7 +86,8 @@ def block_matmul(node: Node, a: Tensor, b: Tensor, scales: Tensor, *rest: Tensor
     else:
         weights = (codes - zeros.unsqueeze(-1)) * steps.unsqueeze(-1)
         weights = weights.reshape([width, count * size]).slice(1, 0, depth)
-        if node.get("accuracy_level") == _INT8_ACCURACY and is_packed:
+        has_kernel = is_packed and (bits > 2 or size in (32, 64, 128))
+        if node.get("accuracy_level") == _INT8_ACCURACY and has_kernel:
             x = _rounded_by_blocks(x, size)
     result = product(x, weights.transpose(1, 0))
     return (result + bias.widened() if bias else result).cast(a.dtype)
