@@ -12,7 +12,7 @@ inputs:
     description: A contract or an older model.
     default: ""
   targets:
-    description: Deployment targets, apart by spaces, commas or lines.
+    description: Deployment targets, such as tensorrt@10.16, apart by spaces, commas or lines.
     default: ""
   data:
     description: Real inputs.

@@ -65,6 +65,8 @@ def open_file(path: Path, device: Device = CPU, seed: int | None = None) -> Sess
             fix = "its CPU provider lacks most bfloat16 and some float64 kernels: export in float32"
             if device.kind != "cpu":
                 fix = "change the nodes that `dltypes check --target onnxruntime-cuda` lists"
+        elif "IR version" in cause or "official support for domain" in cause.lower():
+            fix = "write an ONNX file with `--target onnxruntime-cpu`, for the installed release"
         hint = f"{fix}, or call convert_model with verify=False"
         raise RunError(f"ONNX Runtime cannot load it: {cause}", hint) from error
     if device.kind == "cpu":

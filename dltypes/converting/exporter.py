@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from dltypes.converting.adapting import Adapted, adapt_model
+from dltypes.converting.channels import require_images
 from dltypes.converting.state import Job
 from dltypes.core.declare import declare
 from dltypes.core.finding import Finding, has_error
@@ -38,6 +39,7 @@ class Exporter:
         job, tracing = self._job, self._job.tracing
         stored = name_anonymous_dims(self.source.signature)
         signature = declare(stored, tracing.declared, tracing.require)
+        require_images(job.channels_last, signature)
         progress("exporting to ONNX")
         self._model = self.source.export_onnx()
         if has_error(findings := list(self.source.findings)):

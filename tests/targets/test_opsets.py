@@ -184,6 +184,12 @@ def test_a_change_of_precision_stays_within_the_opset():
     np.testing.assert_allclose(outputs(conversion.model, **data), outputs(source, **data), 0.05)
 
 
+def test_a_form_that_one_release_does_not_load_is_avoided():
+    source = parsed("float16[n, 4] x", "y = Softmax(x)", opset=19)
+    assert versions(converted(source, target=OLD)) == (8, {"": 17})
+    assert versions(converted(source, target="onnxruntime-cpu@1.17")) == (9, {"": 19})
+
+
 def test_the_command_reports_the_target(tmp_path, run):
     onnx.save(parsed(ROWS, "y = Gelu(x)"), source := tmp_path / "m.onnx")
     refused = run("check", source, "--target", "onnxruntime-cpu@1.16.1")

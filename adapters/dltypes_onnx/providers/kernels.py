@@ -44,6 +44,8 @@ class Build(NamedTuple):
     cuda: Kernels
     # The newest IR version, under `ir`, and opsets that it loads, where those are known.
     loads: Mapping[str, int]
+    # The forms of ops that it does not load, by their names in the table.
+    refuses: frozenset[str] = frozenset()
 
     def newest_opset(self, domain: str) -> int:
         if domain in self.loads:
@@ -104,15 +106,19 @@ def stored(release: str, on_cuda: bool = False) -> Build:
     providers: dict[str, Kernels] = {"cpu": {}, "cuda": {}}
     wheels: dict[str, str] = {}
     loads: dict[str, int] = {}
+    refuses = set()
     for kind, *fields in map(str.split, table().rows(release)):
         if kind == "wheel":
             wheels[fields[0]] = fields[1]
         elif kind == "loads":
             loads = {name: int(n) for name, n in (field.split("=") for field in fields)}
+        elif kind == "refuses":
+            refuses.add(fields[0])
         elif kind == "cpu" or on_cuda:
             domain, _, op = fields[0].rpartition(":")
             providers[kind].setdefault((domain, op), []).append(_kernel(*fields[1:]))
-    return Build(wheels["cuda" if on_cuda else "cpu"], providers["cpu"], providers["cuda"], loads)
+    version = wheels["cuda" if on_cuda else "cpu"]
+    return Build(version, providers["cpu"], providers["cuda"], loads, frozenset(refuses))
 
 
 def _kernel(versions: str, variables: str, *sides: str) -> Kernel:

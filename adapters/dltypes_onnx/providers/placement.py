@@ -39,7 +39,7 @@ class Placement:
     def fit(self, use: Use) -> Fit:
         if use.title in _WITHOUT_KERNELS:
             return Fit.GOOD
-        if _is_batch_first(use):
+        if self._refused_form(use):
             return Fit.NONE
         if matching.has_kernel(self._cuda, use) and not _left_to_cpu(use):
             return Fit.GOOD
@@ -68,6 +68,30 @@ class Placement:
                 message = f"it uses {name} {used}, and {self.title} stops at {limit}"
                 yield Finding("target-unsupported", message, hint)
 
+    def _refused_form(self, use: Use) -> matching.Gap | None:
+        given, refuses = use.attributes, self._build.refuses
+        if use.title in _RECURRENT and given.get("layout"):
+            subject = f"{use.op} with the batch as its first axis"
+            return matching.Gap(subject, "transpose, and use `layout` 0")
+        if (
+            use.title == "DFT"
+            and "irfft" in refuses
+            and given.get("inverse")
+            and given.get("onesided")
+        ):
+            return matching.Gap(
+                "a DFT that is both `inverse` and `onesided`", "use a later release"
+            )
+        for name in (name for name in given if f"{use.title}.{name}" in refuses):
+            return matching.Gap(f"{use.op} with `{name}`", "use a later release")
+        # It unfolds these to a ReduceMax of an earlier opset, which it then rejects.
+        is_unfolded = use.title in ("LogSoftmax", "Softmax") and matching.takes_float16(use)
+        if is_unfolded and "half-softmax" in refuses and use.opset >= 18:
+            if not matching.has_kernel(self._cuda, use):
+                subject = f"{use.op} on float16 at opset {use.opset}"
+                return matching.Gap(subject, "convert with `--opset 17`")
+        return None
+
     def _can_widen(self, use: Use) -> bool:
         cpu = self._build.cpu
         return matching.takes_float16(use) and matching.has_kernel(cpu, use, widened=True)
@@ -75,15 +99,18 @@ class Placement:
     def _place_all(self, uses: Iterable[Use]) -> Iterator[Finding]:
         for use in uses:
             yield from self._place(use)
-            yield from self._place_all(_loaded_within(use))
+            keeps_all = "dead-branch" in self._build.refuses
+            yield from self._place_all(
+                use.in_subgraphs.values() if keeps_all else _loaded_within(use)
+            )
 
     def _place(self, use: Use) -> Iterator[Finding]:
         cpu = self._build.cpu
         if use.title in _WITHOUT_KERNELS:
             return
-        if _is_batch_first(use):
-            message = f"{self.title} has no kernel for {use.op} with the batch as its first axis"
-            yield use.finding("target-unsupported", message, "transpose, and use `layout` 0")
+        if form := self._refused_form(use):
+            message = f"{self.title} has no kernel for {form.subject}"
+            yield use.finding("target-unsupported", message, form.remedy)
             return
         is_on_cuda = matching.has_kernel(self._cuda, use) and not _left_to_cpu(use)
         if is_on_cuda or matching.has_kernel(cpu, use):
@@ -99,7 +126,7 @@ class Placement:
         elif found := list(self._place_all(body)):
             # The nodes of a standard op's definition are not the user's to change.
             worst = next((f for f in found if f.severity == "error"), found[0])
-            if can_widen and worst.severity == "error":
+            if can_widen and worst.severity == "error" and not any(map(self._refused_form, body)):
                 yield from self._fallback(use)
             else:
                 message = f"{worst.message}, which {use.title} unfolds to"
@@ -158,10 +185,6 @@ def _loaded_within(use: Use) -> Iterable[Use]:
         if isinstance(kept, Graph):
             return (use.in_subgraphs[node] for node in kept.nodes if node in use.in_subgraphs)
     return use.in_subgraphs.values()
-
-
-def _is_batch_first(use: Use) -> bool:
-    return use.title in _RECURRENT and bool(use.attributes.get("layout"))
 
 
 def _has_onnx() -> bool:

@@ -57,7 +57,7 @@ class Converter:
             passes.InlinePass()(self._model)
             self._model.functions.clear()
             self.is_changed = True
-        self._taken = make_names_unique(self._model)
+        self._taken |= make_names_unique(self._model)
         return had_any
 
     def replace(

@@ -269,7 +269,7 @@ def _literal_zeros(new: Change) -> Results | None:
 @rule(13, "Squeeze", "Unsqueeze")
 def _axes_as_attribute(new: Change) -> Results:
     axes = new.integers(1, "axes")
-    return new.x if axes == [] else new.repeat(new.x, axes=axes)
+    return new.x if axes == [] else new.repeat(new.x, axes=axes and sorted(axes))
 
 
 @rule(13, "Split")
