@@ -96,6 +96,7 @@ _RANGES = [
     ("LRN", "size", 1, None),
     ("MatMulBnb4", "quant_type", 0, 1),
     ("MatMulBnb4 MatMulNBits", "K N block_size", 1, None),
+    ("MaxPool", "storage_order", 0, 1),
     ("Mod", "fmod", 0, 1),
     ("NonMaxSuppression", "center_point_box", 0, 1),
     ("RoiAlign", "output_height output_width", 1, None),

@@ -13,9 +13,9 @@ from tests.support.graphs import parsed
 from tests.support.proofs import assert_exact, prove, session_of
 
 
-@pytest.mark.parametrize("seed", [1, 2, 3])
+@pytest.mark.parametrize("seed", [1, *(pytest.param(n, marks=pytest.mark.full) for n in (2, 3))])
 def test_each_mutant_has_the_verdict_of_a_real_run(seed, sample_size):
-    # By default, each seed takes a third of the ops.
+    # By default, a third of the ops have their turn.
     turns = itertools.count(seed)
     found = list(trials(seed, sample_size(1, 15), lambda op: next(turns) % sample_size(3, 1) == 0))
     assert "\n".join(trial.fault for trial in found if trial.fault) == ""

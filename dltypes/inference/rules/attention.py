@@ -5,9 +5,8 @@ from __future__ import annotations
 from dltypes.inference import fallback
 from dltypes.inference.node import Node, Result, rule
 from dltypes.inference.rules.indexing import require_from_zero
-from dltypes.inference.rules.shaping import require_lengths
 from dltypes.inference.values import Shape, Value, same_shape, size_of
-from dltypes.symbolic.constraint import any_of, at_least, at_most, equal
+from dltypes.symbolic.constraint import all_of, any_of, at_least, at_most, equal
 
 # From this opset ONNX Runtime has no kernel for Attention, and runs ONNX's definition of it.
 _BY_DEFINITION = 25
@@ -59,6 +58,7 @@ def attention(node: Node, q: Value, k: Value, v: Value, *rest: Value | None) -> 
             node.match(count, node[name], f"its heads must be as many as `{name}`")
     if mask:
         node.expect(mask.rank, "the mask cannot be a scalar")
+        require(at_most(mask.rank, 4), "the mask has at most four axes")
         node.broadcast_to(mask.shape[:-1], query[:3], "the mask")
         what = "broadcast the mask of an Attention over the queries"
         hint = "expand the mask to a row for each query, or export at opset 22 or below"
@@ -72,7 +72,9 @@ def attention(node: Node, q: Value, k: Value, v: Value, *rest: Value | None) -> 
         require(fits(mask.shape[-1], key[2]), "the mask must fit the keys")
     if lengths:
         require(same_shape(lengths.shape, [batch]), "each row needs a length")
-        require_lengths(node, lengths, key[2])
+        if bounds := lengths.bounds():
+            fits_keys = all_of([at_least(bounds[0], 0), at_most(bounds[1], key[2])])
+            require(fits_keys, "a length must lie between 0 and the number of keys")
     if node.output_count > 3 and node.get("qk_matmul_output_mode", 0) not in range(4):
         node.invalid("`qk_matmul_output_mode` must be from 0 to 3")
     result = (batch, length, heads * value[3]) if q.rank == 3 else (*query[:3], value[3])
@@ -133,7 +135,7 @@ def causal_conv(node: Node, x: Value, w: Value, *rest: Value | None) -> list[Res
     node.match(w.shape[1], 1, "a filter has one channel")
     node.require(equal(w.shape[0] % channels, 0), "each channel needs one filter")
     node.presume(equal(w.shape[0], channels), "each channel needs one filter")
-    if not isinstance(channels, int):
+    if not (isinstance(channels, int) or isinstance(w.shape[0], int)):
         node.unsupported("take a CausalConvWithState with dynamic channels", "fix their number")
     if bias:
         node.match_shapes(bias.shape, [channels], "each filter needs a bias")

@@ -29,7 +29,7 @@ def rotary(node: Node, x: Value, positions: Value, cos: Value, sin: Value) -> Re
     else:
         size = by_heads(node, x, heads)[3]
         node.require(at_most(turned or 0, size), "it cannot rotate more than a head")
-        node.require(equal((turned or size) % 2, 0), "it rotates pairs")
+        node.presume(equal((turned or size) % 2, 0), "it rotates pairs")
         fits = any_of(equal(2 * half, width) for width in (turned or size, size))
         node.require(fits, "its tables must fit the head size")
         if x.rank == 4 and heads:

@@ -169,6 +169,7 @@ def _indexed_shape(node: Node, x: Value, indices: Value, batch: int) -> Shape:
     node.expect(batch + depth <= x.rank, "an index has more coordinates than the data has axes")
     lead, batches = indices.shape[:batch], size_of(x.shape[:batch])
     if lead != x.shape[:batch]:  # ONNX Runtime shares the indices out evenly.
+        node.presume(at_least(batches, 1), "the batch dims must match")
         node.require(equal(size_of(indices.shape[:-1]) % batches, 0), "the batch dims must match")
     if depth == 1:
         require_in_range(node, indices, x.shape[batch])

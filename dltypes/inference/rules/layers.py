@@ -180,6 +180,8 @@ def recurrent_outputs(
     length, batch = node.ranked(x, 3)[1::-1] if is_batch_first else node.ranked(x, 3)[:2]
     directions = 2 if node.get("direction") == "bidirectional" else 1
     state = (batch, directions, hidden) if is_batch_first else (directions, batch, hidden)
+    for dim in {"RNN": (), "GRU": x.shape}.get(node.op, (batch,)):  # Or else the kernel aborts.
+        node.require(at_least(dim, 1), "its input cannot be empty")
     wanted = [
         ((directions, 2 * _GATES.get(node.op, 4) * hidden), "each gate needs its biases"),
         ((batch,), "each row needs a length"),

@@ -117,7 +117,7 @@ def conv_transpose(node: Node, x: Value, w: Value, bias: Value | None = None) ->
     for axis, (size, reach, stride, before, after) in enumerate(windows):
         if extras[axis] >= max(stride, dilations[axis]):
             node.invalid("`output_padding` must be below the stride or the dilation")
-        node.require(at_least(size, 1), "its input cannot be empty")
+        node.presume(at_least(size, 1), "its input cannot be empty")
         full = (size - 1) * stride + reach + extras[axis]
         if fixed:
             dim = fixed[axis - len(windows)]
