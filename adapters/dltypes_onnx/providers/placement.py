@@ -86,10 +86,10 @@ class Placement:
             return matching.Gap(f"{use.op} with `{name}`", "use a later release")
         # It unfolds these to a ReduceMax of an earlier opset, which it then rejects.
         is_unfolded = use.title in ("LogSoftmax", "Softmax") and matching.takes_float16(use)
+        is_unfolded = is_unfolded and not matching.has_kernel(self._cuda, use)
         if is_unfolded and "half-softmax" in refuses and use.opset >= 18:
-            if not matching.has_kernel(self._cuda, use):
-                subject = f"{use.op} on float16 at opset {use.opset}"
-                return matching.Gap(subject, "convert with `--opset 17`")
+            subject = f"{use.op} on float16 at opset {use.opset}"
+            return matching.Gap(subject, "convert with `--opset 17`")
         return None
 
     def _can_widen(self, use: Use) -> bool:

@@ -34,8 +34,9 @@ def by_definition(new: Change) -> Results | None:
     call.opset_import[0].version = written = opsets.pop("", new.opset)
     call.opset_import.add(domain=_DOMAIN, version=1)
     InlinePass()(model := ir.from_proto(call))
-    inner = list(nodes_of(model.graph))
-    if opsets or not all(have_same_form(each.op_type, written, new.opset) for each in inner):
+    # What a cast has gained is only about new dtypes.
+    ops = {each.op_type for each in nodes_of(model.graph)} - {"Cast", "CastLike"}
+    if opsets or not all(have_same_form(op, written, new.opset) for op in ops):
         return None
     return _adopted(new, model.graph)
 
