@@ -81,6 +81,13 @@ def test_a_name_that_is_no_image_is_refused(names, words):
         convert_model(parsed(IMAGE, "y = Flatten(x)"), to="onnx", channels_last=names)
 
 
+def test_a_module_built_from_onnx_gets_the_layout():
+    source = parsed(IMAGE, CONV, opset=18)
+    module = convert_model(source, to="torch", channels_last="x").model
+    (actual,) = module(torch.from_numpy(X.transpose(LAST).copy()))
+    np.testing.assert_allclose(actual.detach().numpy(), output(source, X), rtol=1e-5)
+
+
 def test_a_module_gets_the_layout_and_the_opset_in_one_conversion():
     net = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 2), torch.nn.GELU()).eval()
     done = convert_model(
@@ -97,7 +104,8 @@ def test_a_module_gets_the_layout_and_the_opset_in_one_conversion():
     np.testing.assert_allclose(actual.transpose(FIRST), expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("dtype", [None, pytest.param("int8", marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("dtype", [None, "int8"])
 def test_a_tflite_file_needs_no_transpose(dtype, tmp_path, run):
     from ai_edge_litert.interpreter import Interpreter
 

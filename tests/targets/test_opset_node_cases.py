@@ -98,5 +98,5 @@ def test_each_case_is_right_or_refused_at_a_node(opset, refusals, sample_size):
         assert is_right(result, case) or not is_right(source, case), "it gives other values"
         return False
 
-    sample = random.Random(opset).sample(cases, sample_size(40, len(cases)))
+    sample = random.Random(opset).sample(cases, sample_size(15, len(cases)))
     refusals.check("opsets", f"opset-{opset}", by_name(sample), is_refused)

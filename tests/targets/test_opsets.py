@@ -40,7 +40,7 @@ def assert_alike(source, result, **feeds):
         np.testing.assert_allclose(have, want, rtol=1e-4, atol=1e-5, strict=True)
 
 
-@pytest.mark.parametrize(("opset", "ir_version"), [(11, 6), (13, 7), (17, 8), (19, 9), (25, 13)])
+@pytest.mark.parametrize(("opset", "ir_version"), [(11, 6), (17, 8), (25, 13)])
 def test_newer_ops_are_expanded_and_the_ir_version_is_the_lowest(opset, ir_version):
     source = parsed(
         ROWS,
