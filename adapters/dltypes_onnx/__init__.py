@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     import dltypes_onnx as own
     from dltypes.formats.onnx import reader  # noqa: F401
     from dltypes_onnx import (  # noqa: F401
+        block_quantizers,
         dry_runs,
         dtypes,
         exchange,
@@ -47,6 +48,7 @@ MANIFEST = Manifest(
     models=lambda: own.models,
     probe=lambda: own.probe,
     runtime=lambda: own.runtime,
+    block_quantizers=lambda: own.block_quantizers,
     dry_runs=lambda: own.dry_runs,
     providers=lambda: own.providers,
 )

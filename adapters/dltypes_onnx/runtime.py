@@ -81,7 +81,7 @@ def open_file(path: Path, device: Device = CPU, seed: int | None = None) -> Sess
 def open_model(
     model: bytes, folder: Path | None = None, optimize: bool = True, constants: Feeds | None = None
 ) -> Session:
-    options = frugal_options(folder)
+    options = frugal_options(folder, prepacks=bool(constants))
     if not optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:

@@ -21,9 +21,12 @@ def silent_options(weights_folder: Path | None = None) -> Any:
     return options
 
 
-def frugal_options(weights_folder: Path | None = None) -> Any:
-    """For a session that shares the machine with the model that it is compared with."""
+def frugal_options(weights_folder: Path | None = None, prepacks: bool = False) -> Any:
+    """For a session that shares the machine with the model that it is compared with.
+
+    Prepacking copies the weights. Without it, quantized products run in other, slower kernels.
+    """
     options = silent_options(weights_folder)
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    options.add_session_config_entry("session.disable_prepacking", "1")  # It copies the weights.
+    options.add_session_config_entry("session.disable_prepacking", str(int(not prepacks)))
     return options

@@ -19,10 +19,11 @@ from dltypes.cli.output import (
     print_json,
     print_section,
     print_targets,
+    print_written,
     showing_progress,
 )
 from dltypes.cli.page import page_of
-from dltypes.cli.precision import print_precision
+from dltypes.cli.precision import print_precision, print_summary
 from dltypes.converting.targets import names_graph
 from dltypes.core.dtype_names import parse_dtype
 from dltypes.core.finding import ConversionError, Report
@@ -193,10 +194,6 @@ def _convert_weights(
     return _Result(summary.report, {"weights": summary.to_dict()}, lambda: _print_weights(summary))
 
 
-def _print_written(destination: object, remark: str) -> None:
-    click.echo(f"{click.style('wrote', 'green', bold=True)} {plain(destination)}: {remark}")
-
-
 def _print_models(conversions: list[Conversion]) -> None:
     for index, conversion in enumerate(conversions):
         if index:
@@ -208,8 +205,7 @@ def _print_model(conversion: Conversion) -> None:
     destination = conversion.report.models[0].file
     trials = conversion.report.models[0].comparisons
     if precision := conversion.report.models[0].precision:
-        sizes = f"{byte_size(precision.bytes_before)} -> {byte_size(precision.bytes_after)}"
-        _print_written(destination, sizes)
+        print_summary(destination, precision)
         print_targets(conversion.report)
         print_precision(conversion.report.models[0])
         print_interface(conversion.signature, is_brief=True)
@@ -218,7 +214,7 @@ def _print_model(conversion: Conversion) -> None:
     worst = max(trial.max_error for trial in trials if trial.values is None)
     is_compared = conversion.report.models[0].verdict == "tested"
     how = f"matches its source within {worst:.1e}" if is_compared else "has its source's types"
-    _print_written(destination, f"{how} in {plural(len(trials), 'run')}")
+    print_written(destination, f"{how} in {plural(len(trials), 'run')}")
     print_targets(conversion.report)
     print_interface(conversion.signature, is_brief=True)
     print_section(
@@ -238,7 +234,7 @@ def _print_model(conversion: Conversion) -> None:
 def _print_weights(summary: Summary) -> None:
     sizes = f"{byte_size(summary.bytes_before)} -> {byte_size(summary.bytes_after)}"
     counts = f"{plural(summary.tensors, 'tensor')}, {len(summary.losses):,} cast"
-    _print_written(summary.destination, f"{counts}, {sizes}")
+    print_written(summary.destination, f"{counts}, {sizes}")
     print_section(
         "lost most",
         [

@@ -64,6 +64,10 @@ def print_finding(finding: Finding, alike: Sequence[Finding] = ()) -> None:
         click.echo(f"  {label:<5}  {text}")
 
 
+def print_written(destination: object, remark: str) -> None:
+    click.echo(f"{click.style('wrote', 'green', bold=True)} {plain(destination)}: {remark}")
+
+
 def print_targets(report: Report) -> None:
     for result in report.models:
         for target in result.targets:

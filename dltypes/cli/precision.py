@@ -6,12 +6,19 @@ from collections.abc import Iterator
 
 import click
 
-from dltypes.cli.output import plural, print_section
+from dltypes.cli.output import byte_size, plural, print_section, print_written
 from dltypes.core.finding import ModelResult
 from dltypes.core.precision import Precision, cosine_text, percent_text
 from dltypes.core.text import plain
 
 _MAX_REASONS = 8
+
+
+def print_summary(destination: object, precision: Precision) -> None:
+    remark = f"{byte_size(precision.bytes_before)} -> {byte_size(precision.bytes_after)}"
+    if precision.latency and precision.latency.is_slower:
+        remark = f"slower than its source ({precision.latency.ratio:.2f}x the time), {remark}"
+    print_written(destination, remark)
 
 
 def print_precision(result: ModelResult) -> None:
@@ -26,6 +33,9 @@ def print_precision(result: ModelResult) -> None:
         click.echo(plain(f"  clamped         {', '.join(precision.clamped[:_MAX_REASONS])}"))
     if precision.casts is not None:
         click.echo(f"  casts           {precision.casts:,}")
+    if len(precision.settings) > 1:
+        counts = [(plural(count, "node"), name) for name, count in precision.settings.items()]
+        print_section("quantized as", counts, right=[0])
     kept = sorted(precision.kept, key=lambda layer: layer.op not in ("MatMul", "Gemm", "Conv"))
     rows = [(layer.name, layer.reason) for layer in kept[:_MAX_REASONS]]
     if rest := len(kept) - len(rows):
@@ -45,6 +55,10 @@ def _figures(precision: Precision) -> Iterator[tuple[str, str]]:
         yield "not judged", f"the padding that {', '.join(precision.padding)} hides"
     if precision.budget_text:
         yield "budget", precision.budget_text
+    if precision.latency:
+        yield "latency", str(precision.latency)
+    if precision.bits_per_weight:
+        yield "size", f"{precision.bits_per_weight:.2f} bits for each weight"
 
 
 def _measures(precision: Precision) -> str:

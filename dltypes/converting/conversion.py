@@ -84,7 +84,8 @@ def _check_options(request: Request, target: Target) -> None:
     if limit is not None and not (isinstance(limit, Real) and float(limit) >= 0):
         raise UsageError(f"the allowed error is {limit!r}", "give a number from 0 up")
     if request.narrowing:
-        require_fit(request.narrowing, target, request.data is not None)
+        runtime = request.deployment.name if request.deployment else None
+        require_fit(request.narrowing, target, request.data is not None, runtime)
     require_onnx_form(request, target)
 
 

@@ -11,6 +11,7 @@ from dltypes.converting.channels import require_images
 from dltypes.converting.state import Job
 from dltypes.core.declare import declare
 from dltypes.core.finding import Finding, has_error
+from dltypes.core.precision import QUANTIZED
 from dltypes.core.signature import Signature, name_anonymous_dims
 from dltypes.protocols import registry
 from dltypes.system.progress import progress
@@ -46,7 +47,7 @@ class Exporter:
             return signature, findings
         if job.runs_graph:
             # Integers hold no NaN, so a graph to be quantized is spared the nodes that keep one.
-            is_quantized = job.narrowing is not None and str(job.narrowing.dtype) == "int8"
+            is_quantized = job.narrowing is not None and str(job.narrowing.dtype) in QUANTIZED
             apply_workarounds(self._model, carries_nan=not is_quantized)
         renamed = conform(self._model, signature)
         # Another target takes its names from the signature, where they have not changed.

@@ -6,9 +6,11 @@ from collections.abc import Iterable
 from numbers import Real
 from typing import Any
 
+from dltypes.core.precision import QUANTIZED
 from dltypes.errors import UsageError, listing
 from dltypes.exchange import specs
 from dltypes.precision.options import Narrowing
+from dltypes.protocols.deployments import TENSORRT
 from dltypes.protocols.manifest import Target
 
 
@@ -38,17 +40,21 @@ def narrowing_from(
         raise UsageError(f"the least cosine is {min_cosine!r}", "give a number above 0, up to 1")
     if globs and name == "float32":
         raise UsageError("--keep leaves nodes in float32, as all will be", "leave it out")
-    if cast_io and name == "int8":
-        raise UsageError("an int8 model takes and returns floats", "leave out --cast-io")
-    is_usual = min_cosine is None and max_error is None
-    budget = Budget.usual(name) if is_usual else Budget(min_cosine, max_error)
+    if cast_io and name in QUANTIZED:
+        raise UsageError(f"an {name} model takes and returns floats", "leave out --cast-io")
+    budget = Budget.usual(name)
+    if min_cosine is not None or max_error is not None:
+        budget = Budget(min_cosine, max_error, by_logits=budget.by_logits)
     return Narrowing(narrow, budget, keep=globs, cast_io=cast_io, int32_inputs=int32_inputs)
 
 
-def require_fit(narrowing: Narrowing, target: Target, has_data: bool) -> None:
+def require_fit(narrowing: Narrowing, target: Target, has_data: bool, runtime: str | None) -> None:
     name = str(narrowing.dtype)
-    if name == "int8" and not has_data:
-        raise UsageError("int8 needs real inputs to calibrate on", "pass them with --data")
+    if name in QUANTIZED and not has_data:
+        raise UsageError(f"{name} needs real inputs to calibrate on", "pass them with --data")
+    if name == "int4" and (target.name != "onnx" or runtime == TENSORRT):
+        message = "int4 is written in ONNX Runtime's own ops, which no other runtime has"
+        raise UsageError(message, "choose int8, or write an ONNX file for ONNX Runtime")
     if target.name != "tflite":
         return
     if name == "bfloat16":

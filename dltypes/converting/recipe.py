@@ -76,6 +76,7 @@ def _calibrated(state: State, wide: WideModel, narrowing: Narrowing) -> Narrowin
         batches = wide.generate(signature)
     calibration, held_out = hold_out(batches) if is_searched else (batches, [])
     sampled = replace(narrowing, calibration=calibration, held_out=held_out, verify=job.verify)
+    sampled = replace(sampled, target=job.deployment.name if job.deployment else None)
     if isinstance(measured := wide.with_baseline(sampled), Finding):
         state.report([measured])
         return sampled

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Collection
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, astuple, dataclass, field
 from typing import Any
 
 # The share of an output's rows that need only meet a budget's `outlier_cosine`.
 SPARED = 0.01
+QUANTIZED = ("int8", "int4")
+# Two timings of one model may differ by this factor.
+_TIMING_NOISE = 1.02
 
 
 def cosine_text(cosine: float) -> str:
@@ -75,6 +79,27 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class Latency:
+    """The fastest of several runs of a model and of its source, on this machine's CPU."""
+
+    seconds_before: float
+    seconds_after: float
+    measured_on: str
+
+    @property
+    def ratio(self) -> float:
+        return self.seconds_after / self.seconds_before
+
+    @property
+    def is_slower(self) -> bool:
+        return self.ratio > _TIMING_NOISE
+
+    def __str__(self) -> str:
+        before, after = (f"{1e3 * x:,.{3 if x < 1 else 6}g}" for x in astuple(self)[:2])
+        return f"{before} -> {after} ms ({self.ratio:.2f}x) for {self.measured_on}, on this CPU"
+
+
+@dataclass(frozen=True)
 class Precision:
     """The figures of fidelity are those of the `judged` samples, which steered no choice; where
     there were none to spare, they are those of all `samples`."""
@@ -102,6 +127,9 @@ class Precision:
     # The inputs that were shown to mark rows as padding, which were not judged.
     padding: tuple[str, ...] = ()
     budget: Limits | None = None
+    latency: Latency | None = None
+    # Of a quantized model: its whole file, over the number of its source's weights.
+    bits_per_weight: float | None = None
 
     @property
     def basis(self) -> str:
@@ -125,6 +153,12 @@ class Precision:
     def kept(self) -> tuple[Layer, ...]:
         return tuple(layer for layer in self.layers if layer.reason)
 
+    @property
+    def settings(self) -> dict[str, int]:
+        """How many nodes of a quantized model got each setting, the most common first."""
+        found = (layer.dtype for layer in self.layers if layer.dtype.startswith(QUANTIZED))
+        return dict(Counter(found).most_common()) if self.dtype in QUANTIZED else {}
+
     def to_dict(self) -> dict[str, Any]:
         fields = {
             name: None if isinstance(value, float) and not math.isfinite(value) else value
@@ -134,4 +168,5 @@ class Precision:
         kept = [
             {"node": k.name, "op": k.op, "dtype": k.dtype, "reason": k.reason} for k in self.kept
         ]
-        return fields | {"clamped": list(self.clamped), "padding": list(self.padding), "kept": kept}
+        lists = {"clamped": list(self.clamped), "padding": list(self.padding), "kept": kept}
+        return fields | lists | {"settings": self.settings}

@@ -22,7 +22,7 @@ from dltypes.protocols import Array, Feeds
 from dltypes.protocols.precision import Batch
 from dltypes.system.progress import progress
 from dltypes.verify.budget import Budget
-from dltypes.verify.fidelity.baseline import measure_baseline
+from dltypes.verify.fidelity.baseline import by_logits, measure_baseline
 from dltypes.verify.fidelity.logits import squared_spread
 from dltypes.verify.fidelity.rows import ordinary
 from dltypes.verify.fidelity.ties import Margins
@@ -45,7 +45,9 @@ def add_baseline(
     fed_as: DType | None = None,
 ) -> Budget | Finding:
     found = measure_baseline(_Reference(source, wide), batches, budget.limits, fed_as, progress)
-    return found if isinstance(found, Finding) else replace(budget, baseline=found)
+    if isinstance(found, Finding):
+        return found
+    return replace(budget, baseline=by_logits(found) if budget.by_logits else found)
 
 
 class _Reference:

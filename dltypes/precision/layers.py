@@ -72,7 +72,7 @@ def layers_of(
             size, values = exact[name]
             kept = np.abs(values) < (MASK_SIZES["float16"] / 2 if name in masked else np.inf)
             sizes = np.abs(values[kept & (values != 0)])
-            typical = float(np.median(sizes)) if sizes.size else None
+            typical = float(np.median(sizes.astype(np.float64))) if sizes.size else None
             if name in rounded and rounded[name][0] == size:
                 error = _distance(values[kept], rounded[name][1][kept])
         observed, reason = ranges.get(name, Range()), reasons.get(label)

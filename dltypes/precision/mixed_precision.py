@@ -14,6 +14,7 @@ from dltypes.precision.calibration import calibrate
 from dltypes.precision.casts import Converter, at_best_opset
 from dltypes.precision.evaluation import Candidate, Evaluator
 from dltypes.precision.min_cut import with_fewest_casts
+from dltypes.precision.options import Narrowing
 from dltypes.precision.sensitivity import Sensitivity
 from dltypes.precision.upcasting import in_float32, without_no_ops
 from dltypes.precision.weights import float_constants
@@ -39,12 +40,12 @@ class MixedPrecisionSearch:
     def __init__(
         self,
         reference: ir.Model,
-        dtype: DType,
-        keep: Sequence[str],
+        narrowing: Narrowing,
         interface: Mapping[str, DType],
         evaluator: Evaluator,
     ) -> None:
-        self._dtype, self._keep, self._interface = dtype, keep, interface
+        assert narrowing.dtype is not None
+        self._dtype, self._keep, self._interface = narrowing.dtype, narrowing.keep, interface
         self._evaluator = evaluator
         self._source = without_no_ops(masks.with_fills_as_constants(reference))
         self._constants = {str(x.name): a for x, a in float_constants(self._source).items()}

@@ -36,6 +36,8 @@ class Narrowing:
     cast_io: bool = False
     int32_inputs: bool = False
     verify: bool = True
+    # The deployment target whose form of quantization is to be written.
+    target: str | None = None
 
 
 def graph_file(path: Path, proof: Proof) -> GraphFile:

@@ -24,12 +24,12 @@ def is_calibrated(model: ir.Model, weight: Weight, ranges: Mapping[str, Range]) 
     return all(
         node.graph is model.graph
         and all(array_of(x) is not None for x in node.inputs[1:] if x)
-        and all(_is_finite(ranges, x) for x in (operand(node), node.outputs[0]))
+        and all(has_range(ranges, x) for x in (operand(node), node.outputs[0]))
         for node in weight.readers
     )
 
 
-def _is_finite(ranges: Mapping[str, Range], x: ir.Value) -> bool:
+def has_range(ranges: Mapping[str, Range], x: ir.Value) -> bool:
     observed = ranges.get(str(x.name), Range())
     return bool(np.isfinite([observed.low, observed.high]).all()) and not observed.has_nan
 
@@ -40,7 +40,7 @@ def with_qdq(model: ir.Model, weights: Collection[Weight], ranges: Mapping[str, 
     for node in model.graph:
         op, inputs = op_of(node), [str(x.name) for x in node.inputs if x]
         data = inputs[:1] if op in ("Conv", "Clip") else inputs
-        is_glue = op in _GLUE and tensors.issuperset(data) and _is_finite(ranges, node.outputs[0])
+        is_glue = op in _GLUE and tensors.issuperset(data) and has_range(ranges, node.outputs[0])
         if node.name in convolutions or (is_glue and len(node.outputs) == 1):
             chosen.append(str(node.name))
             tensors.update([*data, str(node.outputs[0].name)])

@@ -1,12 +1,8 @@
-"""Per-channel int8: weight-only quantization, and dynamic quantization with SmoothQuant.
-
-Products are unsigned on both sides. Without VNNI, x86 multiplies unsigned by signed bytes into 16
-bits that saturate, so a model with signed weights gives other results on other CPUs.
-"""
+"""Find the weights that can have a scale for each channel, and store them in int8."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -22,8 +18,7 @@ from dltypes.protocols import Array
 
 # For fewer values, the scales take up what 8 bits save.
 _FEWEST_VALUES = 64
-_TINY = np.finfo(np.float32).tiny
-_PARTS = ("uint8", "scale", "zero_point")
+TINY = np.finfo(np.float32).tiny
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +37,10 @@ class Weight:
     @cached_property
     def is_conv(self) -> bool:
         return all(op_of(node) == "Conv" and self._is_second(node) for node in self.readers)
+
+    @cached_property
+    def is_table(self) -> bool:
+        return all(op_of(n) == "Gather" and _axis(n, self.array) == self.axis for n in self.readers)
 
     @property
     def matrix(self) -> Array:
@@ -117,27 +116,26 @@ def _peaks(array: Array, axis: int) -> Array:
     )
 
 
-class Quantizer:
-    """Rounds each weight once, however many models it goes into.
+class Int8Weights:
+    """Rounds each weight once, however many models it goes into."""
 
-    `activations` has, for the left factors of MatMuls, the peak of each channel.
-    """
+    def __init__(self) -> None:
+        self._rounded: dict[str, tuple[Array, Array]] = {}
 
-    def __init__(self, activations: Mapping[str, Array], weights: Collection[Weight]) -> None:
-        self._symmetric: dict[str, tuple[Array, Array]] = {}
-        self._asymmetric: dict[str, tuple[Array, Array, Array]] = {}
-        private = [weight for weight in weights if weight.is_matmul and len(weight.readers) == 1]
-        self._smoothing = _smoothquant_factors(activations, private)
+    def apply(self, model: ir.Model, weights: Collection[Weight], folds: bool = False) -> None:
+        """Store weights in int8. Of an embedding table, only the rows read are dequantized.
 
-    def weight_only(self, model: ir.Model, weights: Collection[Weight]) -> None:
-        """Store weights in int8. Of an embedding table, only the rows read are dequantized."""
+        With `folds`, they are in ops that a runtime computes once, as it loads the model.
+        """
         new = Builder(model.graph)
         start = Builder(model.graph, new.taken)
         for weight in weights:
             name, axis, x = weight.name, weight.axis, model.graph.initializers[weight.name]
-            values, scale = self._int8(weight)
+            if name not in self._rounded:
+                self._rounded[name] = symmetric_int8(weight.array, axis)
+            values, scale = self._rounded[name]
             packed = new.constant(values, f"{name}_int8")
-            if all(op_of(n) == "Gather" and _axis(n, values) == axis for n in weight.readers):
+            if weight.is_table:
                 tables = packed, new.constant(scale, f"{name}_scale")
                 for node in readers(x):
                     along = attribute(node, "axis", 0)
@@ -145,91 +143,27 @@ class Quantizer:
                     result = new("Mul", new.cast(rows, FLOAT32), scales)
                     new.pending[-1].name = node.name
                     new.replace(node.outputs[0], result)
+                continue
+            if folds:
+                result = start(
+                    "Mul", start.cast(packed, FLOAT32), new.constant(scale, f"{name}_scale")
+                )
             else:
-                zeros = new.constant(np.zeros(scale.size, np.int8), f"{name}_zero_point")
-                scales = new.constant(scale.ravel(), f"{name}_scale")
-                result = start("DequantizeLinear", packed, scales, zeros, axis=axis)
-                set_dtype(result, FLOAT32)
-                x.replace_all_uses_with(result)
+                result = dequantized(start, packed, scale, axis)
+            set_dtype(result, FLOAT32)
+            x.replace_all_uses_with(result)
         start.insert_first(model.graph)
         remove_unused_constants(model)
 
-    def dynamic(self, model: ir.Model, weights: Collection[Weight]) -> None:
-        """Multiply in integers, in the form of `quantize_dynamic`, which ONNX Runtime fuses."""
-        new, owners = Builder(model.graph), {n.name: w for w in weights for n in w.readers}
-        right = {
-            weight: [
-                new.constant(array, f"{weight.name}_{part}")
-                for part, array in zip(_PARTS, self._uint8(weight), strict=True)
-            ]
-            for weight in weights
-        }
-        left: dict[object, Sequence[ir.Value]] = {}
-        for node in [node for node in nodes_of(model.graph) if node.name in owners]:
-            factors = self._factors(weight := owners[node.name])
-            if (key := (node.graph, operand(node), factors is None)) not in left:
-                left[key] = _quantize_activation(new, operand(node), factors)
-            (x, x_scale, x_zero), (w, w_scale, w_zero) = left[key], right[weight]
-            sums = new("MatMulInteger", x, w, x_zero, w_zero)
-            new.pending[-1].name = node.name
-            result = new("Mul", new.cast(sums, FLOAT32), new("Mul", x_scale, w_scale))
-            result = _scaled(new, result, attribute(node, "alpha", 1))
-            if any(node.inputs[2:]):
-                bias = _scaled(new, operand(node, 2), attribute(node, "beta", 1))
-                result = new("Add", result, bias)
-            new.replace(node.outputs[0], result)
-        remove_unused_constants(model)
 
-    def _factors(self, weight: Weight) -> Array | None:
-        return self._smoothing.get(weight.activation) if len(weight.readers) == 1 else None
-
-    def _int8(self, weight: Weight) -> tuple[Array, Array]:
-        if weight.name not in self._symmetric:
-            scale = np.maximum(_peaks(weight.array, weight.axis) / 127, _TINY)
-            self._symmetric[weight.name] = np.rint(weight.array / scale).astype(np.int8), scale
-        return self._symmetric[weight.name]
-
-    def _uint8(self, weight: Weight) -> tuple[Array, Array, Array]:
-        if weight.name not in self._asymmetric:
-            factors = self._factors(weight)
-            matrix = weight.matrix if factors is None else weight.matrix * factors[:, None]
-            low, high = np.minimum(matrix.min(0), 0), np.maximum(matrix.max(0), 0)
-            scale = np.maximum((high - low) / 255, _TINY)
-            zero = np.rint(-low / scale)
-            values = np.clip(np.rint(matrix / scale) + zero, 0, 255).astype(np.uint8, order="C")
-            self._asymmetric[weight.name] = values, scale, zero.astype(np.uint8)
-        return self._asymmetric[weight.name]
+def symmetric_int8(array: Array, axis: int) -> tuple[Array, Array]:
+    """Return the values and their scales, which have the array's rank."""
+    scale = np.maximum(_peaks(array, axis) / 127, TINY)
+    return np.rint(array / scale).astype(np.int8, order="C"), scale
 
 
-def _quantize_activation(new: Builder, x: ir.Value, factors: Array | None) -> Sequence[ir.Value]:
-    smooth = x if factors is None else new("Mul", x, new.constant(1 / factors, f"{x.name}_evening"))
-    outputs = [new.result("DynamicQuantizeLinear", [smooth])]
-    outputs += [new.value(f"{x.name}_{part}") for part in _PARTS[1:]]
-    return new.add("DynamicQuantizeLinear", [smooth], outputs)
-
-
-def _scaled(new: Builder, x: ir.Value, factor: float) -> ir.Value:
-    return x if factor == 1 else new("Mul", x, new.constant(np.array(factor, np.float32), "factor"))
-
-
-def _smoothquant_factors(
-    activations: Mapping[str, Array], weights: Collection[Weight]
-) -> dict[str, Array]:
-    """A few channels are often far larger than the rest, and would take all of the 256 steps.
-
-    Each channel is divided by a factor and its weights multiplied by it, which leaves the product
-    as it was and shares the difficulty between the two sides.
-    """
-    rows: dict[str, Array] = {}
-    for weight in weights:
-        if (name := weight.activation) in activations:
-            rows[name] = np.maximum(rows.get(name, 0), np.abs(weight.matrix).max(1))
-    factors = {}
-    for name, peaks in rows.items():
-        observed = activations[name]
-        if np.isfinite(observed).all() and observed.any() and peaks.any():
-            # A channel that was quiet on the samples may not always be.
-            observed, peaks = (np.maximum(x, np.median(x[x > 0]) / 2) for x in (observed, peaks))
-            ratio = np.sqrt(observed / peaks)
-            factors[name] = (ratio / np.median(ratio)).astype(np.float32)
-    return factors
+def dequantized(new: Builder, packed: ir.Value, scale: Array, axis: int) -> ir.Value:
+    stem = str(packed.name).removesuffix("_int8")
+    zeros = new.constant(np.zeros(scale.size, np.int8), f"{stem}_zero_point")
+    scales = new.constant(scale.ravel(), f"{stem}_scale")
+    return new("DequantizeLinear", packed, scales, zeros, axis=axis)

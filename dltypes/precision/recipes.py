@@ -10,8 +10,8 @@ from typing import Protocol
 import onnx_ir as ir
 
 from dltypes.core.dtype import HALVES, DType
-from dltypes.core.finding import Finding
-from dltypes.core.precision import Precision
+from dltypes.core.finding import Finding, has_error
+from dltypes.core.precision import QUANTIZED, Latency, Precision
 from dltypes.errors import listing
 from dltypes.ir.dtypes import FLOAT32, FLOAT64, dtypes_of, floats
 from dltypes.ir.nodes import nodes_of, op_of
@@ -21,12 +21,16 @@ from dltypes.precision.calibration import Range, calibrate
 from dltypes.precision.casts import Converter
 from dltypes.precision.constant_checks import check_constants
 from dltypes.precision.evaluation import Candidate, Evaluator
+from dltypes.precision.int4.search import Int4Search
 from dltypes.precision.int8 import Int8Search
 from dltypes.precision.int32_inputs import with_int32_inputs
+from dltypes.precision.latency import CLEARLY, MEASURABLE_SECONDS, latencies
 from dltypes.precision.layers import layers_of, least_headroom
 from dltypes.precision.mixed_precision import MixedPrecisionSearch
 from dltypes.precision.options import GraphFile, Narrowing
 from dltypes.precision.upcasting import in_float32, without_no_ops
+from dltypes.precision.weights import float_constants
+from dltypes.protocols.deployments import CUDA, TENSORRT
 from dltypes.protocols.precision import Batch, Measured
 from dltypes.system.progress import progress
 from dltypes.verify.budget import AIMS
@@ -40,19 +44,22 @@ class Search(Protocol):
 
 @dataclass(frozen=True)
 class Recipe:
-    # It takes the float32 model, the dtype, the --keep globs and the dtypes of the ports.
-    search: Callable[[ir.Model, DType, Sequence[str], Mapping[str, DType], Evaluator], Search]
-    # Whether candidates run with the runtime's fusions, which change the results of integer ops.
-    fused: bool = False
+    # It takes the float32 model, what is asked of it and the dtypes of its ports.
+    search: Callable[[ir.Model, Narrowing, Mapping[str, DType], Evaluator], Search]
     # What to do if nothing can be converted.
     hint: str = "leave out --dtype"
+    # Whether a second search starts afresh from the batches that it is given.
+    recalibrates: bool = True
 
 
 RECIPES = {
-    "float16": Recipe(MixedPrecisionSearch, hint="leave out --dtype, or try bfloat16"),
+    "float16": Recipe(MixedPrecisionSearch, "leave out --dtype, or try bfloat16"),
     "bfloat16": Recipe(MixedPrecisionSearch),
-    "int8": Recipe(Int8Search, fused=True),
+    "int8": Recipe(Int8Search),
+    "int4": Recipe(Int4Search, "leave out --dtype, or try int8", recalibrates=False),
 }
+# With this many samples, some can always be held out.
+_ENOUGH_SAMPLES = 32
 
 
 def convert(source: ir.Model, narrowing: Narrowing, path: Path, weights_name: str) -> Measured:
@@ -83,8 +90,10 @@ def convert(source: ir.Model, narrowing: Narrowing, path: Path, weights_name: st
         findings += _findings(fidelity, evaluator, str(dtype or "int32 inputs"))
         return Measured(findings, fidelity.stated_in(precision))
     recipe = RECIPES[dtype.name]
-    evaluator = Evaluator(reference, budget, calibration[0], recipe.fused)
-    search = recipe.search(reference, dtype, narrowing.keep, interface, evaluator)
+    # The runtime's fusions change the results of integer ops. TensorRT's follow the definitions.
+    is_for_runtime = dtype.name in QUANTIZED and narrowing.target != TENSORRT
+    evaluator = Evaluator(reference, budget, calibration[0], fused=is_for_runtime)
+    search = recipe.search(reference, narrowing, interface, evaluator)
     for aim in AIMS:
         best = search.choose(calibration, aim)
         extent = f"{best.share:.0%} of its {best.unit} in {dtype}"
@@ -98,9 +107,9 @@ def convert(source: ir.Model, narrowing: Narrowing, path: Path, weights_name: st
         each = evaluator.each(result, judged)
         if budget.spent(total(each)) <= 1 or not held_out:
             break
-        failed = [b for b, own in zip(judged, each, strict=True) if budget.spent(own) > 1]
-        # They show what the others did not. The rest are still held out.
-        calibration, held_out = [*calibration, *failed], [b for b in held_out if b not in failed]
+        if recipe.recalibrates:
+            failed = [b for b, own in zip(judged, each, strict=True) if budget.spent(own) > 1]
+            calibration, held_out = _regrouped(calibration, held_out, failed)
     fidelity = total(each)
     # An integer that changed is worth a warning among the calibration samples too.
     is_apart = judged is not calibration and budget.spent(fidelity) <= 1
@@ -129,7 +138,31 @@ def convert(source: ir.Model, narrowing: Narrowing, path: Path, weights_name: st
         layers=layers,
         budget=budget.limits,
     )
+    if dtype.name in QUANTIZED:
+        precision = replace(precision, bits_per_weight=_bits_per_weight(source, path, weights_name))
+    if is_for_runtime and narrowing.target != CUDA and not has_error(findings):
+        seconds, basis = latencies([reference, result], judged)
+        precision = replace(precision, latency=(latency := Latency(seconds[0], seconds[1], basis)))
+        if latency.seconds_after >= MEASURABLE_SECONDS and latency.ratio > CLEARLY:
+            message = f"it is slower than its source: {latency}"
+            hint = "for speed, keep the source, or time both on the machine that will run them"
+            findings.insert(0, Finding("slower-than-source", message, hint))
     return Measured(findings, fidelity.stated_in(precision))
+
+
+def _regrouped(
+    calibration: list[Batch], held_out: list[Batch], failed: list[Batch]
+) -> tuple[list[Batch], list[Batch]]:
+    """Those that failed show what the others did not. If none is left to judge, one swaps sides."""
+    calibration, held_out = [*calibration, *failed], [b for b in held_out if b not in failed]
+    if held_out or _count(calibration) < _ENOUGH_SAMPLES:
+        return calibration, held_out
+    return calibration[1:], calibration[:1]
+
+
+def _bits_per_weight(source: ir.Model, path: Path, weights_name: str) -> float:
+    size = sum(file.stat().st_size for file in {path, path.parent / weights_name} if file.exists())
+    return 8 * size / max(sum(array.size for array in float_constants(source).values()), 1)
 
 
 def _interface(model: ir.Model, narrowing: Narrowing) -> dict[str, DType]:

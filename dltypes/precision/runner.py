@@ -71,9 +71,11 @@ class Runner:
                 store(model.graph.initializers[name], array)
             self._run = _reference_evaluator(ir.to_proto(model))
 
-    def __call__(self, feeds: Feeds) -> Outputs:
+    def __call__(self, feeds: Feeds, weights: Feeds | None = None) -> Outputs:
+        """`weights` replace those of their names for this run, unless it is fused."""
         given = {name: self._fed(name, feeds[name]) for name in self._inputs}
-        return {name: _joined(each) for name, each in self._run(given | self._weights).items()}
+        found = self._run({**given, **self._weights, **(weights or {})})
+        return {name: _joined(each) for name, each in found.items()}
 
     def _fed(self, name: str, array: Array) -> Array:
         if (dtype := self._inputs[name]) is None or dtype.kind == "string":

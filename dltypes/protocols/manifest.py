@@ -15,7 +15,7 @@ from dltypes.system.packages import missing
 if TYPE_CHECKING:
     from dltypes.core.signature import Signature
     from dltypes.formats.header import Header
-    from dltypes.protocols import audit, proofs, runtimes
+    from dltypes.protocols import audit, precision, proofs, runtimes
     from dltypes.protocols import models as on_models
     from dltypes.protocols import tensors as on_tensors
 
@@ -139,6 +139,7 @@ class Manifest:
 
     runtime: Part[runtimes.Runtime] = _ABSENT
     deployments: Part[proofs.Deployments] = _ABSENT
+    block_quantizers: Part[precision.BlockQuantizers] = _ABSENT
     dry_runs: Part[runtimes.DryRuns] = _ABSENT
     providers: Part[runtimes.ExecutionProviders] = _ABSENT
     engine_builder: Part[runtimes.EngineBuilder] = _ABSENT

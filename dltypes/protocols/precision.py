@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 from dltypes.core.finding import Finding
 from dltypes.core.precision import Precision
-from dltypes.protocols.tensors import Feeds
+from dltypes.protocols.tensors import Array, Feeds
 
 Progress = Callable[[str], object]
 
@@ -27,3 +27,21 @@ class Batch(Protocol):
 class Measured(NamedTuple):
     findings: Sequence[Finding]
     precision: Precision | None = None
+
+
+class Blocks(NamedTuple):
+    """A matrix as `(codes - zeros) * scales`, by column, by block of rows and by row in it."""
+
+    codes: Array
+    scales: Array
+    zeros: Array
+
+
+class BlockQuantizers(Protocol):
+    """Each takes a float32 matrix whose rows are a whole number of blocks of `size`."""
+
+    def round_to_nearest(self, matrix: Array, bits: int, size: int) -> Blocks: ...
+
+    def k_quant(self, matrix: Array, bits: int, size: int) -> Blocks: ...
+
+    def gptq(self, matrix: Array, bits: int, size: int, hessian: Array) -> Blocks: ...

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
 from dltypes.core.dtype import DTYPES
-from dltypes.core.precision import Layer, Precision
+from dltypes.core.precision import QUANTIZED, Layer, Precision
 from dltypes.core.text import plain
 
 _WIDTH, _HEIGHT, _LEFT, _EDGE = 960, 280, 44, 10
@@ -15,7 +15,7 @@ _MAX_TICKS = 8
 # Beyond this many decades of the usual values, a limit would squeeze the marks into a line.
 _DECADES = 13
 
-# In an int8 model a mask keeps its huge value, which says nothing of the layer.
+# In a quantized model a mask keeps its huge value, which says nothing of the layer.
 _MASK = 1e30
 
 # A layer, and the two ends of its mark.
@@ -63,7 +63,7 @@ def _chart(
     limits: Mapping[str, float],
     too_high: float,
 ) -> str:
-    if precision.dtype == "int8":
+    if precision.dtype in QUANTIZED:
         marks = [mark for mark in marks if (mark[0].peak or 0) < _MASK]
     powers = [
         math.log10(at) for at in (*(at for _, *ends in marks for at in ends), *limits.values())
@@ -87,9 +87,10 @@ def _chart(
         parts += [rule("grid", at), label]
     for layer, low, high in marks:
         kind = "wide" if layer.dtype in ("float32", "float64") else "narrow"
-        kind = "stored" if layer.dtype.endswith("weights") else kind
+        is_wider = precision.dtype == "int4" and layer.dtype.startswith("int8")
+        kind = "stored" if layer.dtype.endswith("weights") or is_wider else kind
         kind = "over" if kind != "wide" and high > too_high else kind
-        kinds[kind] = "out of bounds" if kind == "over" else layer.dtype
+        kinds[kind] = "out of bounds" if kind == "over" else layer.dtype.partition(",")[0]
         x, width = (
             round(_LEFT + (places[layer.name] + 0.5) * pitch, 1),
             min(max(0.7 * pitch, 1.2), 10),

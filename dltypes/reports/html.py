@@ -112,6 +112,10 @@ def _figures(precision: Precision) -> Iterator[tuple[str, str]]:
         before, after = precision.bytes_before, precision.bytes_after
         unit, name = (1 << 20, "MiB") if before >= 1 << 20 else (1 << 10, "KiB")
         yield "size", f"{before / unit:,.1f} → {after / unit:,.1f} {name} ({after / before:.0%})"
+    if precision.bits_per_weight:
+        yield "bits per weight", f"{precision.bits_per_weight:.2f}"
+    if precision.latency:
+        yield "latency", f"{precision.latency.ratio:.2f}x the source's"
     if precision.worst_cosine is not None and precision.mean_cosine is not None:
         yield "worst cosine", cosine_text(precision.worst_cosine)
         yield "mean cosine", cosine_text(precision.mean_cosine)

@@ -12,7 +12,13 @@ from dltypes.verify.fidelity import Fidelity, OutputFidelity
 from dltypes.verify.fidelity.baseline import Baseline
 
 # dtype: the least cosine of a row, unless the caller says otherwise
-MIN_COSINES = {"float32": 0.999999, "float16": 0.9999, "bfloat16": 0.999, "int8": 0.99}
+MIN_COSINES = {
+    "float32": 0.999999,
+    "float16": 0.9999,
+    "bfloat16": 0.999,
+    "int8": 0.99,
+    "int4": 0.95,
+}
 # Some models are unstable on a few rows, which any rounding turns. The default budget of a 16-bit
 # float holds those rows to this.
 OUTLIER_COSINE = 0.99
@@ -30,12 +36,15 @@ class Budget:
     min_cosine: float | None
     max_error: float | None = None
     outlier_cosine: float | None = None
+    # Logits are judged as distributions alone, and a KV cache through the logits that read it.
+    by_logits: bool = False
     # How each output is judged, once the source has run on the samples.
     baseline: Baseline | None = field(default=None, compare=False, repr=False)
 
     @staticmethod
     def usual(dtype: str) -> Budget:
-        return Budget(MIN_COSINES[dtype], None, OUTLIER_COSINE if dtype.endswith("16") else None)
+        outliers = OUTLIER_COSINE if dtype.endswith("16") else None
+        return Budget(MIN_COSINES[dtype], None, outliers, dtype == "int4")
 
     @property
     def strict(self) -> Budget:
@@ -59,6 +68,21 @@ class Budget:
     def spent(self, fidelity: Fidelity) -> float:
         """Up to 1 is within it. It grows with the error's square, so that causes add up."""
         return max(map(self._spent_on, fidelity.outputs.values()), default=0.0)
+
+    def spent_on_average(self, fidelity: Fidelity) -> float:
+        """By means alone, which add up over a model's layers more evenly than its worst row."""
+        limits, shares = self.limits, [0.0]
+        for found in fidelity.outputs.values():
+            if found.fault or self.min_cosine is None:
+                shares.append(self.spent_on_extremes(found))
+                continue
+            loss = 1 - found.total_cosine / found.losses.count if found.losses.count else 0
+            shares += [
+                _share(loss, 1 - self.min_cosine),
+                _share(found.kl_divergence, limits.max_kl_divergence),
+                self._shares(found)["integers"],
+            ]
+        return max(shares)
 
     def spent_on_extremes(self, found: OutputFidelity) -> float:
         """By the limits that each row and each value must meet, whatever the other samples do."""
@@ -97,7 +121,8 @@ class Budget:
         """The worst output's figures, and the limits that it is beyond."""
         found = fidelity.outputs[self.worst_output(fidelity)]
         beyond = {kind for kind, share in self._shares(found).items() if share > 1}
-        return f"{self.shortfall(fidelity)}; the budget is {self.limits.text({'rows', *beyond})}"
+        kinds = {"rows", *beyond} if found.losses.count or not beyond else beyond
+        return f"{self.shortfall(fidelity)}; the budget is {self.limits.text(kinds)}"
 
     def findings(self, fidelity: Fidelity, what: str) -> list[Finding]:
         """`what` says how the model was narrowed."""

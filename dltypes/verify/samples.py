@@ -24,6 +24,8 @@ _MAX_ROWS = 16
 _MAX_VALUES = 1 << 19
 # An integer is most often a token, which a model turns into a vector.
 _VALUES_PER_INTEGER = 256
+# Or into the logits of a vocabulary, of which a batch may hold this many times more.
+_OUTPUTS_PER_INPUT = 16
 _HELD_OUT_EVERY = 4
 
 T = TypeVar("T")
@@ -119,7 +121,7 @@ def _split(
     if lead and total > 1 and not is_indexed and len(own[lead].shape) == inputs[lead].rank:
         stated = (inputs[lead].shape or (None,))[cut[lead]]
         if not isinstance(stated, int):
-            for step in _steps([own[name] for name in cut], total):
+            for step in _steps([own[name] for name in cut], total, signature):
                 # The axis may be limited or tied to another, or the whole has the same fault.
                 with suppress(UsageError):
                     for size in {step, step + total % step}:
@@ -135,10 +137,13 @@ def _split(
     return whole
 
 
-def _steps(columns: Sequence[Column], total: int) -> list[int]:
+def _steps(columns: Sequence[Column], total: int, signature: Signature) -> list[int]:
     """The samples in a batch: as many as is usual, or one for a model that takes few."""
+    widths = (spec.shape[-1] for spec in signature.outputs.values() if spec.shape)
+    widest = max((size for size in widths if isinstance(size, int)), default=0)
+    per_integer = max(_VALUES_PER_INTEGER, widest // _OUTPUTS_PER_INPUT)
     values = max(
-        math.prod(column.shape) // total * (_VALUES_PER_INTEGER if column.dtype.kind == "i" else 1)
+        math.prod(column.shape) // total * (per_integer if column.dtype.kind == "i" else 1)
         for column in columns
     )
     return [max(1, min(_MAX_ROWS, _MAX_VALUES // max(values, 1), total // _HELD_OUT_EVERY)), 1]

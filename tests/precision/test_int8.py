@@ -10,6 +10,8 @@ import onnxruntime
 import pytest
 
 from dltypes import ConversionError, convert_model, signature
+from dltypes.cli.precision import print_summary
+from dltypes.core.precision import Latency, Precision
 from tests.precision.nets import (
     attention,
     conv_net,
@@ -27,6 +29,13 @@ from tests.support.reports import codes
 
 def first(model, feeds):
     return ran(model, feeds)[0]
+
+
+def unfused(model, feeds):
+    """As its ops are defined."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)[0]
 
 
 @pytest.fixture
@@ -83,12 +92,76 @@ def test_the_sensitive_weight_is_the_one_that_stays(quantized):
     assert ops["MatMulInteger"] == 2
 
 
-def test_a_product_with_rows_of_very_different_sizes_keeps_only_its_weights_in_int8(quantized):
+def test_rows_of_very_different_sizes_have_their_own_scales(quantized):
     scales = np.where(np.arange(64) % 8, 1, 500).astype("f4")[:, None]
     data, unseen = ({"x": each["x"] * scales} for each in (X, UNSEEN))
     result, ops, _ = quantized(chain((64, 64)), data, unseen)
-    assert (ops["MatMulInteger"], ops["DequantizeLinear"]) == (0, 3)
-    assert result.ByteSize() < 0.33 * chain((64, 64)).ByteSize()
+    assert (ops["MatMulInteger"], ops["DequantizeLinear"]) == (3, 0)
+    assert result.ByteSize() < 0.4 * chain((64, 64)).ByteSize()
+    alone = np.concatenate([first(result, {"x": row[None]}) for row in unseen["x"]])
+    np.testing.assert_array_equal(alone, first(result, unseen))
+
+
+def test_no_sum_saturates_on_any_cpu(quantized):
+    """Without VNNI, x86 adds two neighbouring products in 16 bits."""
+    model = model_of(
+        "g (float[n, 64] x) => (float[n, 64] y) { y = MatMul(x, w) }", w=np.sign(normal(64, 64))
+    )
+    data, unseen = ({"x": np.sign(each["x"])} for each in (X, UNSEEN))
+    result, _, _ = quantized(model, data, unseen)
+    (weight,) = (t for t in result.graph.initializer if list(t.dims) == [64, 64])
+    values = onnx.numpy_helper.to_array(weight)
+    assert values.dtype == np.int8
+    assert 255 * np.abs(values[::2].astype(int) + values[1::2]).max() < 1 << 15
+    np.testing.assert_allclose(first(result, unseen), evaluated(result, unseen)[0], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("target", "op"),
+    [("onnxruntime-cpu", "MatMulIntegerToFloat"), ("tensorrt", "DequantizeLinear")],
+)
+def test_the_target_picks_the_form(target, op):
+    source = attention(-1e9)
+    result = convert_model(source, to="onnx", dtype="int8", data=tokens(), target=target)
+    ops = Counter(node.op_type for node in result.model.graph.node)
+    assert (ops[op] >= 2, ops["MatMulInteger"]) == (True, 0)
+    assert result.report.models[0].targets[0].verdict == "supported"
+    assert (
+        worst_cosine(first(source, tokens(seed=7)), unfused(result.model, tokens(seed=7))) >= 0.99
+    )
+    assert (result.report.models[0].precision.latency is None) == (target == "tensorrt")
+
+
+def test_convolutions_for_tensorrt_are_symmetric():
+    result = convert_model(conv_net(), to="onnx", dtype="int8", data=IMAGES, target="tensorrt")
+    stored = {t.name: onnx.numpy_helper.to_array(t) for t in result.model.graph.initializer}
+    zeros = [stored[n.input[2]] for n in result.model.graph.node if n.op_type.endswith("zeLinear")]
+    assert len(zeros) == 9
+    assert all(zero.dtype == np.int8 and not zero.any() for zero in zeros)
+    assert (
+        worst_cosine(first(conv_net(), UNSEEN_IMAGES), unfused(result.model, UNSEEN_IMAGES)) >= 0.99
+    )
+
+
+@pytest.mark.parametrize(("after", "is_said"), [(0.004, False), (0.00505, False), (0.006, True)])
+def test_the_summary_says_first_that_a_model_is_slower(after, is_said, capsys):
+    precision = Precision("int8", 8, 2, latency=Latency(0.005, after, "a batch of 2"))
+    print_summary("m.onnx", precision)
+    assert capsys.readouterr().out.startswith("wrote m.onnx: slower than its source") == is_said
+
+
+def test_samples_are_still_held_out_after_a_second_search(tmp_path):
+    """The held-out rows alone use the second half of the channels."""
+    model = model_of(
+        "g (float[n, 64] x) => (float[n, 64] y) { a = MatMul(x, w1)  y = MatMul(a, w2) }",
+        w1=normal(64, 64) * np.where(np.arange(64) < 32, 1, 1e-3).astype("f4")[:, None],
+        w2=(64, 64),
+    )
+    x = X["x"].copy()
+    x[:48, 32:], x[48:, :32] = 0, 0
+    result, measured = narrowed(model, {"x": x}, tmp_path, "int8")
+    assert measured.precision.judged == 16
+    assert worst_cosine(first(model, {"x": x}), first(result, {"x": x})) >= 0.99
 
 
 def test_one_large_channel_does_not_cost_the_integer_product(quantized):

@@ -79,3 +79,5 @@ def test_minilm_holds_in_int8(tmp_path):
     assert measured.bytes_after <= 0.4 * measured.bytes_before
     assert sum(node.op_type == "MatMulInteger" for node in result.model.graph.node) >= 18
     assert worst_token(ran(source, feeds), ran(path, feeds), feeds) >= 0.99
+    alone = {name: x[:1] for name, x in feeds.items()}
+    assert worst_token(ran(path, alone), ran(path, feeds)[:1], alone) >= 0.9999

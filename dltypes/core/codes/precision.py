@@ -1,4 +1,4 @@
-"""What goes wrong in float16, bfloat16 and int8."""
+"""What goes wrong in float16, bfloat16, int8 and int4."""
 
 from dltypes.core.codes.code import Code
 
@@ -62,6 +62,11 @@ CODES: dict[str, Code] = {
         "warning",
         "Over half of the weights had to stay in float32.",
         "Allow more error, or choose bfloat16 if the values are out of float16's range.",
+    ),
+    "slower-than-source": Code(
+        "warning",
+        "The quantized model is smaller, and clearly slower than its source on this machine's CPU.",
+        "If speed matters more than size, time both on the machine that will run them.",
     ),
     "few-samples": Code(
         "warning",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
@@ -20,6 +20,8 @@ from dltypes.verify.fidelity.logits import Classes, ClassFinder, Head
 from dltypes.verify.fidelity.padding import Padding, find_padding
 from dltypes.verify.fidelity.rows import as_rows, ordinary
 from dltypes.verify.fidelity.ties import Margins, TieFinder, key_of
+
+_CACHE = "present"
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ class Profile:
     # The usual size of a value.
     typical: float = 0.0
     ties: Sequence[Mapping[bytes, Array]] = ()
+    # If not, only its classes are judged, if it has any.
+    by_values: bool = True
 
     def judged(self, shape: tuple[int, ...], feeds: Feeds) -> Array:
         kept = self.padding.judged(shape, feeds) if self.padding else np.array(True)
@@ -62,6 +66,17 @@ class Profile:
 
 
 Baseline = Mapping[str, Profile]
+
+
+def by_logits(baseline: Baseline) -> Baseline:
+    """Where a model has logits, they stand for themselves and for the KV cache that they read."""
+    logits = {name for name, own in baseline.items() if own.classes and own.classes.is_certain}
+    return {
+        name: replace(own, by_values=False)
+        if name in logits or (logits and name.startswith(_CACHE))
+        else own
+        for name, own in baseline.items()
+    }
 
 
 def measure_baseline(

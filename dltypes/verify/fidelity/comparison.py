@@ -102,6 +102,8 @@ def _of_floats(want: Array, have: Array, kept: Array, profile: Profile) -> Outpu
     with np.errstate(all="ignore"):
         errors = np.where(kept, np.abs(want - have), 0)
         max_error, in_rows = float(errors.max()), judged
+        if not profile.by_values:
+            return replace(found, max_error=max_error)
         if not judged.all():
             # A mask value counts against its row only where it has ceased to be one.
             in_rows = judged | (kept & (MASK_GAP * errors >= np.abs(want)))
