@@ -1,11 +1,11 @@
-"""Will a deployment target take the model? Every target is asked about its ONNX graph."""
+"""Will a deployment target take the model? A target is asked about its own format."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -81,20 +81,39 @@ def judge_targets(
 ) -> tuple[list[Finding], tuple[TargetResult, ...]]:
     findings: list[Finding] = []
     results = []
-    graph = _as_onnx(question)
+    as_onnx = cache(lambda: _as_onnx(question))
     for name in names:
         progress(f"holding it to {name}")
         deployment = deployment_named(name)
-        judge = TARGETS[deployment.name][0]
-        answer = judge(graph, deployment) if isinstance(graph, _Graph) else _Answer(None, [graph])
-        if name.startswith("onnxruntime") and isinstance(graph, _Graph):
-            # What its kernels refuse only when they run, though the specification allows it.
-            refused = (f for f in graph.proof.findings if f.code == "runtime-unsupported")
-            refused = (replace(finding, code="target-unsupported") for finding in refused)
-            answer = replace(answer, findings=[*answer.findings, *refused])
+        if deployment.name == "litert" and question.signature.format == "tflite":
+            answer = _in_litert(question)
+        else:
+            answer = _of_graph(as_onnx(), deployment)
         findings += (replace(finding, target=name) for finding in answer.findings)
         results.append(_result(name, answer, question.known))
     return findings, tuple(results)
+
+
+def _of_graph(graph: _Graph | Finding, deployment: Deployment) -> _Answer:
+    if isinstance(graph, Finding):
+        return _Answer(None, [graph])
+    answer = TARGETS[deployment.name][0](graph, deployment)
+    if not deployment.name.startswith("onnxruntime"):
+        return answer
+    # What its kernels refuse only when they run, though the specification allows it.
+    refused = (f for f in graph.proof.findings if f.code == "runtime-unsupported")
+    refused = (replace(finding, code="target-unsupported") for finding in refused)
+    return replace(answer, findings=[*answer.findings, *refused])
+
+
+def _in_litert(question: Question) -> _Answer:
+    with Worker("LiteRT") as worker:
+        found = worker.call(_litert_refusals, Path(question.source), question.signature)
+    return _Answer(packages.version("ai_edge_litert"), found)
+
+
+def _litert_refusals(path: Path, signature: Signature) -> list[Finding]:
+    return registry.adapter("litert").deployments().unsupported(path, signature)
 
 
 def _result(name: str, answer: _Answer, known: Sequence[Finding]) -> TargetResult:
@@ -162,8 +181,9 @@ def _tensorrt(graph: _Graph, deployment: Deployment) -> _Answer:
     return _Answer(version, [*found, *remarks], profile, command)
 
 
-def _by_converter(target: str, module: str) -> _Judge:
+def _by_converter(target: str, module: str, *converter: str) -> _Judge:
     def judge(graph: _Graph, _: Deployment) -> _Answer:
+        packages.require(converter, f"the target {target}")
         signature, question = graph.proof.signature, graph.question
         found = converters.refusals(
             graph.source, graph.proof, question.contract, question.data, target
@@ -180,6 +200,9 @@ TARGETS: dict[str, tuple[_Judge, tuple[str, ...]]] = {
     "onnxruntime-cpu": (_onnxruntime_cpu, ("onnxruntime",)),
     "onnxruntime-cuda": (_by_table, ()),
     "tensorrt": (_tensorrt, ()),
-    "litert": (_by_converter("litert", "ai_edge_litert"), ("ai_edge_litert", "tensorflow", "onnx")),
+    "litert": (
+        _by_converter("litert", "ai_edge_litert", "tensorflow", "onnx"),
+        ("ai_edge_litert",),
+    ),
     "tvm": (_by_converter("tvm", "tvm"), ("tvm", "onnx")),
 }

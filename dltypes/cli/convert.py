@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import shlex
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -234,7 +235,14 @@ def _print_model(conversion: Conversion) -> None:
 def _print_weights(summary: Summary) -> None:
     sizes = f"{byte_size(summary.bytes_before)} -> {byte_size(summary.bytes_after)}"
     counts = f"{plural(summary.tensors, 'tensor')}, {len(summary.losses):,} cast"
-    print_written(summary.destination, f"{counts}, {sizes}")
+    counts += f", {len(summary.decoded):,} decoded" if summary.decoded else ""
+    beside = ", with its config" if summary.has_config else ""
+    print_written(summary.destination, f"{counts}, {sizes}{beside}")
+    schemes = Counter(map(str, summary.decoded.values()))
+    print_section("decoded", [(plural(n, "tensor"), text) for text, n in schemes.items()], [0])
+    if summary.dropped:
+        dropped = listing(summary.dropped)
+        print_section("left out, as only the quantized model used them", [(dropped,)])
     print_section(
         "lost most",
         [

@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -8,6 +10,7 @@ from dltypes import formats
 from dltypes.cli.interface import port_rows, print_interface
 from dltypes.cli.options import format_option
 from dltypes.cli.output import byte_size, plural, print_json, print_section
+from dltypes.core.scheme import Scheme
 from dltypes.core.signature import Signature, is_weights_only
 from dltypes.core.signature_json import parameter_totals
 from dltypes.core.text import plain
@@ -67,8 +70,19 @@ def _print_signature(signature: Signature) -> None:
         by_dtype = totals["by_dtype"]
         entries = by_dtype if len(by_dtype) == 1 else {**by_dtype, "total": totals}
         print_section("parameters", [_totals_row(*item) for item in entries.items()], (1, 2, 3))
+    print_section("quantization", _scheme_rows(signature), (0, 1))
     notes = [*signature.notes, *signature.provenance.missing_weights]
     print_section("notes", [(note,) for note in notes])
+
+
+def _scheme_rows(signature: Signature) -> Iterator[tuple[str, ...]]:
+    groups: dict[Scheme, list[tuple[int, int]]] = {}
+    for spec in signature.parameters.values():
+        if scheme := spec.scheme:
+            groups.setdefault(scheme, []).append((math.prod(spec.sizes or ()), scheme.nbytes))
+    for scheme, members in groups.items():
+        count, size = map(sum, zip(*members, strict=True))
+        yield plural(len(members), "tensor"), f"{8 * size / max(count, 1):.2f} bits", str(scheme)
 
 
 def _totals_row(name: str, totals: dict[str, Any]) -> tuple[str, ...]:

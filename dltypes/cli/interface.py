@@ -7,7 +7,7 @@ import re
 from dltypes.cli.output import print_section
 from dltypes.core.ports import Ports
 from dltypes.core.signature import Signature, worth_stating
-from dltypes.core.spec import extra_fields
+from dltypes.core.spec import TensorSpec, extra_fields
 from dltypes.symbolic.constraint import describe
 
 _LAYER = re.compile(r"(?<=\.)\d+(?=\.)")
@@ -49,7 +49,8 @@ def port_rows(ports: Ports) -> list[tuple[str, str]]:
         shown = f"[{len(value)} values]" if isinstance(value, list) else value
         return f", {key}" if value is True else f", {key} {shown}"
 
-    return [
-        (name, str(spec) + "".join(extra(key, value) for key, value in extra_fields(spec).items()))
-        for name, spec in ports.items()
-    ]
+    def text(spec: TensorSpec) -> str:
+        extras = "".join(extra(key, value) for key, value in extra_fields(spec).items())
+        return f"{spec}{extras}, {spec.scheme.name}" if spec.scheme else f"{spec}{extras}"
+
+    return [(name, text(spec)) for name, spec in ports.items()]

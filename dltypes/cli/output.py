@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -21,7 +22,7 @@ FOUND_PROBLEMS = 1
 FAILED_TO_RUN = 2
 
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
-_MAX_COLUMN = 60
+_MAX_COLUMN, _BAR_WIDTH = 60, 24
 
 
 def print_json(document: Any) -> None:
@@ -122,26 +123,32 @@ def plural(count: int, noun: str) -> str:
 
 @contextmanager
 def showing_progress() -> Iterator[None]:
-    """A spinner with the current step, on a terminal only and once there is a step."""
+    """The current step, with a bar if its end is known. On a terminal only, once there is one."""
     if not sys.stderr.isatty():
         yield
         return
     from dltypes.system.progress import listening
 
-    spinners: list[Any] = []
+    with ExitStack() as stack:
 
-    def show(step: str) -> None:
-        from rich.console import Console
-        from rich.text import Text
+        @cache
+        def started() -> Any:
+            from rich.console import Console
 
-        if not spinners:
-            spinners.append(Console(stderr=True).status(""))
-            spinners[0].start()
-        spinners[0].update(Text(plain(step)))
+            return stack.enter_context(Console(stderr=True).status(""))
 
-    try:
-        with listening(show):
+        with listening(lambda step: started().update(_step_line(step))):
             yield
-    finally:
-        for spinner in spinners:
-            spinner.stop()
+
+
+def _step_line(step: str) -> Any:
+    from rich.progress_bar import ProgressBar
+    from rich.table import Table
+    from rich.text import Text
+
+    text = Text(plain(step), no_wrap=True, overflow="ellipsis")
+    if (done := getattr(step, "done", None)) is None:
+        return text
+    line = Table.grid(padding=(0, 1))
+    line.add_row(ProgressBar(1, done, width=_BAR_WIDTH), f"{done:4.0%}", text)
+    return line

@@ -147,6 +147,8 @@ def _convert_pretrained(
 
 def _require_packages(request: Request, target: Target, framework: str) -> None:
     needed = [*registry.adapter(framework).exporters, "onnx", "onnx_ir", *target.packages]
+    if request.verify:
+        needed += registry.adapter(framework).runners
     if request.narrowing or (request.verify and "onnx" in (framework, target.name)):
         needed.append("onnxruntime")
     packages.require(needed, "this conversion")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 from collections.abc import Callable, Sequence
@@ -21,6 +22,7 @@ from dltypes.core.ports import Ports
 from dltypes.errors import UsageError, listing
 from dltypes.files.destination import Destination, names_folder, refuse_inputs
 from dltypes.files.model_files import side_files_of
+from dltypes.formats.quantized.config import read_json, without_quantization
 from dltypes.formats.side_files import side_file
 from dltypes.protocols import Tracing, registry
 from dltypes.protocols.manifest import Target
@@ -201,6 +203,11 @@ def copy_settings(source: Any, folder: Path) -> None:
         if not (place := folder / file.relative_to(source)).exists():
             place.parent.mkdir(exist_ok=True)
             shutil.copyfile(file, place)
+    # A quantized checkpoint was decoded as it was loaded.
+    if (path := folder / "config.json").is_file():
+        config = read_json(path)
+        if (plain := without_quantization(config)) != config:
+            path.write_text(json.dumps(plain, indent=2) + "\n")
 
 
 def _safe_settings_in(folder: Path) -> list[Path]:

@@ -111,6 +111,10 @@ class Runnable(Protocol):
         """The same with less rounding, as in float64, if the framework can. Raises RunError."""
         return None
 
+    def leeway(self, feeds: Feeds, outputs: Sequence[Array], /) -> Sequence[float] | None:
+        """How far each output may be off, where its runtime's own kernels disagree."""
+        return None
+
     def tensors(self, feeds: Feeds, /) -> Feeds:
         """What it computes on the way, under the exported graph's names. Raises RunError."""
         return {}
@@ -119,7 +123,8 @@ class Runnable(Protocol):
 class SourceModel(Runnable, Protocol):
     """A model that is ready to be run and exported."""
 
-    signature: Signature
+    @property
+    def signature(self) -> Signature: ...
 
     @property
     def findings(self) -> Sequence[Finding]: ...

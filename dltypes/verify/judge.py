@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -70,6 +71,7 @@ class Judge:
     ) -> Mismatch | float:
         """The first output that is wrong, or else the largest error."""
         noise = Noise(self._source, run.feeds, run.expected, graph)
+        own_leeway = cache(lambda: self._source.leeway(run.feeds, run.expected))
         errors, reruns = [0.0], list[list[Array]]()
         for index, name in enumerate(run.names):
             # Wide values saturate, and then tie, or fall on a whole number.
@@ -85,6 +87,8 @@ class Judge:
                 continue
             if difference.problem and self._allows_for_noise(run):
                 difference = self._beyond_noise(run, index, noise) or difference
+                if difference.problem and (allowed := own_leeway()):
+                    difference = self._difference(run, index, np.array(allowed[index]))
             if difference.problem and self._is_only_tie_order(name, index, untied):
                 difference = Difference(0.0, has_ties=True)
             if difference.problem:

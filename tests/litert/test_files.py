@@ -103,7 +103,9 @@ def test_a_quantized_model_that_is_converted_wrongly_is_refused(tmp_path):
 
 def test_state_that_lasts_between_calls_is_never_dropped_silently(tmp_path):
     sequence = CASES["UNIDIRECTIONAL_SEQUENCE_RNN 0"]().save(tmp_path / "whole.tflite")
-    made = dltypes.convert_model(sequence, tmp_path / "whole.onnx")
+    made = dltypes.convert_model(
+        sequence, tmp_path / "whole.onnx", inputs={"t0_0": "float32[2, steps, 3]"}
+    )
     assert "reset-state" in [finding.code for finding in made.report.findings]
     for name in ("SVDF 0", "ASSIGN_VARIABLE 0"):
         with pytest.raises(dltypes.ConversionError) as raised:

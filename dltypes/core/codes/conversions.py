@@ -23,6 +23,11 @@ CODES: dict[str, Code] = {
         "The model changes its own buffers or parameters when it is called, which ONNX cannot do.",
         "Export in eval mode, or pass the state in as an input and return the new state.",
     ),
+    "reset-state": Code(
+        "warning",
+        "A recurrent op of a TFLite model keeps its state between calls, and the result does not.",
+        "Pass whole sequences. For streaming, convert the model that the file was made from.",
+    ),
     "overflow": Code(
         "error",
         "A weight is outside the range of the requested dtype.",
@@ -35,9 +40,10 @@ CODES: dict[str, Code] = {
     ),
     "quantized-weight": Code(
         "error",
-        "A cast would change a quantized weight or its scales, which have meaning only together.",
-        "Leave out `--dtype`, dequantize the checkpoint first, or exclude the weight and its "
-        "scales with `--keep`.",
+        "A cast would change a weight or its scales, and no known scheme says how they belong "
+        "together.",
+        "Put the checkpoint's `config.json` beside it, or exclude the weight and its scales with "
+        "`--keep`.",
     ),
     "out-of-range": Code(
         "warning",

@@ -74,7 +74,10 @@ def _either(node: Node, a: Value, b: Value) -> Value:
 
 
 class _Carried:
-    """The sizes of a value that a loop carries. Each is `start + growth*i`, or else free."""
+    """The sizes of a value that a loop carries. Each is `start + growth*i`, or else free.
+
+    So is the value itself, if it is a counter.
+    """
 
     def __init__(self, initial: Value) -> None:
         self.initial, self.shared = initial, initial.shared
@@ -83,6 +86,8 @@ class _Carried:
         self.starts: list[Dim] | None = None if sizes is None else list(sizes)
         self.growths: list[Dim | None] = [0] * len(sizes or ())
         self.from_data = initial.from_data
+        self.first = _counter(initial)
+        self.stride: Dim = 0
 
     def at(self, node: Node, step: Dim) -> Value:
         if step == 0:
@@ -95,11 +100,19 @@ class _Carried:
                 result.length, result.shared = sizes[0], self.shared
             else:
                 result.dims = sizes
+        if self.first is not None:
+            result.items = (self.first + self.stride * step,)
         return result
 
     def learn(self, node: Node, after: Value, step: Dim, is_outer: _IsOuter) -> bool:
         """From what step `step` gives. Whether the guess had to change."""
-        before = self.starts, list(self.growths), self.shared, self.from_data
+        before = self.starts, list(self.growths), self.shared, self.from_data, self.first
+        if self.first is not None and (count := _counter(after)) is not None:
+            self.stride = count - self.first if step == 0 else self.stride
+            fits = node.facts.same(count, self.first + self.stride * (step + 1))
+            self.first = self.first if fits and is_outer(self.stride) else None
+        else:
+            self.first = None
         sizes = self._sizes_of(after)
         self.from_data |= after.from_data
         if sizes is None or self.starts is None or len(sizes) != len(self.starts):
@@ -112,12 +125,18 @@ class _Carried:
             was_empty = step == 0 and self.initial.length == 0
             shared = after.shared if was_empty else in_common(self.shared, after.shared)
             self.shared = shared and tuple(d if is_outer(d) else None for d in shared)
-        return before != (self.starts, self.growths, self.shared, self.from_data)
+        return before != (self.starts, self.growths, self.shared, self.from_data, self.first)
 
     def _sizes_of(self, value: Value) -> tuple[Dim, ...] | None:
         if self.is_sequence:
             return None if value.length is None else (value.length,)
         return value.dims
+
+
+def _counter(x: Value) -> Dim | None:
+    is_wide = x.dtype in (DTYPES["int32"], DTYPES["int64"])
+    item = x.items[0] if is_wide and x.dims == () and x.items else None
+    return item if isinstance(item, int | Expr) else None
 
 
 @rule("Loop")
