@@ -53,6 +53,7 @@ benchmark: $(VENV)/.dev
 	$(BIN)/python benchmarks/verification_cost.py
 	$(BIN)/python benchmarks/conversion_memory.py
 	$(BIN)/python benchmarks/precision_cost.py
+	$(BIN)/python benchmarks/int4_cost.py
 	$(BIN)/python benchmarks/hugging_face_cost.py
 
 # torch goes in first and alone, so that no other package's range picks a different build.

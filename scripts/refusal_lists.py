@@ -18,6 +18,7 @@ TESTS = {
     "inference": "tests/inference/test_node_cases.py",
     "precision": "tests/precision/test_ops.py",
     "solver": "tests/symbolic/test_solve.py",
+    "opsets": "tests/targets/test_opset_node_cases.py",
     "litert": "tests/sweeps/test_tensorflow_targets.py",
 }
 

@@ -70,7 +70,7 @@ def _check_versions(model: Model) -> Finding | None:
             message = f"it uses {name} {used}, and the newest that dltypes knows is {newest}"
             if used <= _installed_version(which):
                 return Finding("graph-unchecked", message, "upgrade dltypes")
-            hint = f"export with an older {name}; if ONNX does have that one, upgrade dltypes"
+            hint = "convert its source with `--opset N`; if ONNX has that one, upgrade dltypes"
             return Finding("too-new", message, hint)
     if model.opsets.get("", _OLDEST_OPSET) < _OLDEST_OPSET:
         message = f"graphs before opset {_OLDEST_OPSET} are not checked"

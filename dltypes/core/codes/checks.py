@@ -128,7 +128,7 @@ CODES: dict[str, Code] = {
     "too-new": Code(
         "error",
         "The model's opset or IR version is newer than dltypes or the installed onnx knows.",
-        "Export with an older opset or IR version, or upgrade dltypes.",
+        "Convert the source model with `--opset` or `--target`, or upgrade dltypes.",
     ),
     "float64": Code(
         "warning",
