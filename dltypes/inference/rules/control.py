@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dltypes.core.dtype import DTYPES
-from dltypes.inference.arithmetic import ENDLESS
+from dltypes.inference.analysis import ENDLESS
 from dltypes.inference.node import Node, rule
 from dltypes.inference.rules.sequences import in_common
 from dltypes.inference.values import Guarded, Unknown, Value, replaced
