@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -168,6 +168,14 @@ def _check_signature(
         arithmetic = judge_arithmetic(
             source, model, own_proof, findings, options.data, options.dtype, export
         )
+        behaviour: Mapping[str, Verdict] = {}
+        if (contract and contract.behaviour) or options.data is not None:
+            from dltypes.checking import behaviours
+
+            asked = behaviours.Question(source, model, own_proof, [*findings], options.data, export)
+            leaks, verdicts = behaviours.judge_behaviour(asked, contract)
+            findings += leaks
+            behaviour = {str(clause): verdict for clause, verdict in verdicts.items()}
         findings += arithmetic.findings
         if options.targets:
             from dltypes.checking.targets import Question, judge_targets
@@ -175,6 +183,7 @@ def _check_signature(
             question = Question(source, model, own_proof, contract, findings, options.data, export)
             found, targets = judge_targets(options.targets, question)
             findings += found
+    tested |= "tested" in behaviour.values()
     tested |= arithmetic.precision is not None and not arithmetic.precision.is_generated
     findings.sort(key=lambda finding: -SEVERITIES.index(finding.severity))
     never_runs = any(finding.code == "shape-conflict" for finding in findings)
@@ -182,7 +191,7 @@ def _check_signature(
     result = ModelResult(
         file, _verdict(findings, tested, has_run), model.name, tuple(limits), places
     )
-    result = replace(result, precision=arithmetic.precision, targets=targets)
+    result = replace(result, precision=arithmetic.precision, targets=targets, behaviour=behaviour)
     if proof and (counts := proof.analysis.coverage):
         result = replace(result, coverage={"tensors": counts[0], "resolved": counts[1]})
     return Report(tuple(replace(finding, file=file) for finding in findings), (result,))

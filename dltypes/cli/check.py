@@ -116,6 +116,9 @@ def _print_text(model: str, report: Report, against: str | None) -> None:
         if count > _MAX_PER_CODE:
             click.echo(f"... and {count - _MAX_PER_CODE:,} more {code}; --format json lists all")
     print_precision(report.models[0])
+    for result in report.models:
+        for clause, verdict in result.behaviour.items():
+            click.echo(f"{click.style('clause', bold=True)} {plain(clause)}: {verdict}")
     print_targets(report)
     click.echo(_summary(model, report, against))
 

@@ -28,6 +28,7 @@ def print_interface(signature: Signature, *, is_brief: bool = False) -> None:
             *((text, "enforced, but not understood") for text in unread),
         ],
     )
+    print_section("behaviour", [(clause,) for clause in map(str, signature.behaviour)])
 
 
 def _by_layer(rows: list[tuple[str, str]]) -> list[tuple[str, str]]:

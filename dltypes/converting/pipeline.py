@@ -13,6 +13,7 @@ from dltypes.converting import adapting, build, export, pretrained, recipe, rewr
 from dltypes.converting.builder import import_builder
 from dltypes.converting.exporter import import_source
 from dltypes.converting.recipe_steps import import_recipes
+from dltypes.converting.recording import record_behaviour
 from dltypes.converting.state import Job, Refused, State
 from dltypes.core.finding import Finding
 from dltypes.errors import RunError
@@ -55,6 +56,9 @@ def steps(job: Job) -> Iterator[Step]:
         yield from (build.build, verified(verifying.verify_build))
     elif job.narrowing or from_onnx:
         yield verified(verifying.verify_file)
+    has_clauses = job.framework == pretrained.FRAMEWORK or (from_onnx and job.narrowing)
+    if to_onnx and job.verify and has_clauses:
+        yield record_behaviour
     if to_onnx:
         yield _describe_file
     if job.narrowing:

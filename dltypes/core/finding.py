@@ -118,6 +118,8 @@ class ModelResult:
     coverage: Mapping[str, int] | None = None
     precision: Precision | None = None
     targets: tuple[TargetResult, ...] = ()
+    # A verdict for each of the contract's clauses on behaviour.
+    behaviour: Mapping[str, Verdict] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -130,6 +132,7 @@ class ModelResult:
             "comparisons": [asdict(comparison) for comparison in self.comparisons],
             "precision": None if self.precision is None else self.precision.to_dict(),
             "targets": [target.to_dict() for target in self.targets],
+            "behaviour": dict(self.behaviour),
         }
 
 

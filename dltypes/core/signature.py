@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dltypes.core import bridge
+from dltypes.core.clauses import Clause
 from dltypes.core.ports import UNKNOWN_PORTS, Port, Ports, axis_symbol, map_specs
 from dltypes.core.spec import TensorSpec, map_dims, with_symbols
 from dltypes.symbolic.constraint import (
@@ -67,6 +68,8 @@ class Signature:
     available: tuple[str, ...] = ()
     notes: tuple[str, ...] = field(default=(), compare=False)
     provenance: Provenance = field(default=Provenance(), compare=False, repr=False)
+    # What a contract promises of the values, or what a model met when it was written.
+    behaviour: tuple[Clause, ...] = ()
 
     @property
     def symbols(self) -> tuple[str, ...]:

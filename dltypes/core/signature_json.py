@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from dltypes.core import clauses
 from dltypes.core.parse import parse_axis, parse_spec
 from dltypes.core.ports import UNKNOWN_PORTS, Port, Ports
 from dltypes.core.scheme import Scheme
@@ -48,6 +49,7 @@ def to_dict(signature: Signature) -> dict[str, Any]:
         "unknown": [key for key, ports in sections.items() if not ports.known],
         "constraints": describe(signature.constraints),
         "assumed": describe(signature.assumed),
+        "behaviour": clauses.to_document(signature.behaviour),
         "symbols": symbol_places(signature),
         "notes": [*signature.notes, *signature.provenance.missing_weights],
         "parameters": None if totals is None else {**totals, "entries": entries},
@@ -75,6 +77,7 @@ def from_dict(document: Mapping[str, Any]) -> Signature:
             name=document.get("signature") and str(document["signature"]),
             available=tuple(map(str, document.get("signatures", ()))),
             notes=tuple(map(str, document.get("notes", ()))),
+            behaviour=clauses.from_document(document.get("behaviour", {})),
             provenance=Provenance(
                 stored_names={name: str(place["text"]) for name, place in symbols.items()},
                 tied=frozenset(entry["name"] for entry in weights or () if entry.get("tied")),

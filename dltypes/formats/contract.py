@@ -5,10 +5,11 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path as FilePath
 from typing import Any
 
-from dltypes.core import signature_json
+from dltypes.core import clauses, signature_json
 from dltypes.core.declare import check_limits
 from dltypes.core.parse import parse_spec
 from dltypes.core.ports import MAX_NESTING, UNKNOWN_PORTS, Path, Port, Ports
@@ -20,7 +21,7 @@ from dltypes.formats.document import load_document
 from dltypes.symbolic.expression import parse_limits
 
 _SECTIONS = ("inputs", "outputs", "parameters")
-_SETTINGS = ("version", "signature", "require")
+_SETTINGS = ("version", "signature", "require", *clauses.KINDS)
 _ENTRY_KEYS = ("spec", "optional", "sequence", "scale", "zero_point", "axis")
 _ENTRY_EXAMPLE = 'write `x = "float32[batch, 4]"`, or `x = {spec = "...", optional = true}`'
 
@@ -44,7 +45,10 @@ def _contract(document: Mapping[str, Any]) -> Signature:
     _refuse_unknown_keys(document, (*_SETTINGS, *_SECTIONS), "the contract")
     inputs, outputs, parameters = (_section(document, key) for key in _SECTIONS)
     signature_json.check_version(document.get("version"), "contract")
-    if not (inputs.known or outputs.known or parameters.known):
+    behaviour = clauses.from_document(document)
+    if fault := next(filter(None, (clauses.fault_in(c, inputs, outputs) for c in behaviour)), None):
+        raise fault
+    if not (inputs.known or outputs.known or parameters.known or behaviour):
         raise FileError("the contract promises nothing", "add [inputs], [outputs] or [parameters]")
     require, name = document.get("require", []), document.get("signature")
     require = [require] if isinstance(require, str) else require
@@ -55,7 +59,7 @@ def _contract(document: Mapping[str, Any]) -> Signature:
     limits = parse_limits(require)
     contract = Signature(inputs, outputs, parameters, limits, format="contract", name=name)
     check_limits(contract)
-    return contract
+    return replace(contract, behaviour=behaviour)
 
 
 def _refuse_unknown_keys(table: Mapping[str, Any], known: tuple[str, ...], owner: str) -> None:

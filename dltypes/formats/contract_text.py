@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from dltypes.core.clauses import to_document
 from dltypes.core.signature import (
     Signature,
     is_contract,
@@ -37,6 +38,7 @@ def contract_text(signature: Signature) -> str:
         )
     if enforced or assumed:
         lines.append(f"require = {_value(describe([*enforced, *assumed]))}")
+    lines += (f"{k} = {_value(v)}" for k, v in to_document(signature.behaviour).items())
     for title, ports in (tables or {"outputs": signature.outputs}).items():
         lines += ["", f"[{title}]", *(f"{_key(name)} = {_entry(s)}" for name, s in ports.items())]
     return "\n".join(lines)
@@ -45,8 +47,7 @@ def contract_text(signature: Signature) -> str:
 def _entry(spec: TensorSpec) -> str:
     if not (extras := extra_fields(spec)):
         return _value(str(spec))
-    fields = {"spec": str(spec), **extras}
-    return "{" + ", ".join(f"{key} = {_value(value)}" for key, value in fields.items()) + "}"
+    return _value({"spec": str(spec), **extras})
 
 
 def _key(name: str) -> str:
@@ -58,6 +59,8 @@ def _value(value: Any) -> str:
         return f'"{_escaped(value)}"'
     if isinstance(value, list):
         return "[" + ", ".join(map(_value, value)) + "]"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_key(key)} = {_value(x)}" for key, x in value.items()) + "}"
     return repr(value).lower()
 
 

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from dltypes.core.clauses import INDEPENDENT, Clause
 from dltypes.core.dtype import DTYPES
 from dltypes.core.ports import UNKNOWN_PORTS, Port, Ports
 from dltypes.core.signature import Provenance, Signature, input_domain, name_anonymous_dims
@@ -110,6 +111,8 @@ def read_config(path: Path) -> Signature:
         constraints=(at_most(symbol(BATCH), config.max_batch_size),) if is_batched else (),
         format="contract",
         provenance=Provenance(cannot_relate_dims=True),
+        # Triton joins the rows of several requests.
+        behaviour=(Clause(INDEPENDENT, BATCH),) if is_batched else (),
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dltypes.core.finding import Finding
 from dltypes.core.spec import TensorSpec
@@ -50,6 +50,8 @@ class Case:
     outputs: Mapping[str, TensorSpec]
     tensors: Mapping[str, TensorSpec]
     producers: Mapping[str, Site]
+    # Of the small integer tensors, such as shapes.
+    elements: Mapping[str, tuple[object, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

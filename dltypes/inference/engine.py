@@ -120,6 +120,7 @@ def _case(walk: Walk, outputs: Sequence[Value], scope: Scope) -> Case:
         {name: map_dims(value.spec(), final) for name, value in named.items()},
         {name: spec(value) for name, value in scope.values.items() if value.producer},
         {name: _site(value.producer) for name, value in named.items() if value.producer},
+        {name: x.items for name, x in scope.values.items() if x.items and x.is_index},
     )
 
 

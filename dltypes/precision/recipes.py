@@ -13,6 +13,7 @@ from dltypes.core.dtype import HALVES, DType
 from dltypes.core.finding import Finding, has_error
 from dltypes.core.precision import QUANTIZED, Latency, Precision
 from dltypes.errors import listing
+from dltypes.formats.onnx.reader import BEHAVIOUR_KEY
 from dltypes.ir.dtypes import FLOAT32, FLOAT64, dtypes_of, floats
 from dltypes.ir.nodes import nodes_of, op_of
 from dltypes.precision import files, masks
@@ -73,6 +74,7 @@ def convert(source: ir.Model, narrowing: Narrowing, path: Path, weights_name: st
     def written(model: ir.Model) -> ir.Model:
         progress("writing it")
         final = with_int32_inputs(model) if narrowing.int32_inputs else model
+        final.metadata_props.pop(BEHAVIOUR_KEY, None)
         files.save(final, path, weights_name)
         return files.load(GraphFile(path, dtypes_of(model)))
 

@@ -139,6 +139,15 @@ class InputGenerator:
             return self.run_at_edge(sizes, replace(style, positive=True))
         return feeds, outputs
 
+    @property
+    def masks(self) -> list[str]:
+        return [name for name, spec in self._inputs.items() if self._is_mask(name, spec.dtype)]
+
+    def unmasked(self, sizes: Mapping[str, int]) -> Feeds:
+        """The masks alone, with nothing hidden."""
+        feeds = self.make(sizes, Style(cautious=True))
+        return {name: feeds[name] for name in self.masks if self._inputs[name].rank}
+
     def untied(self, sizes: Mapping[str, int]) -> Feeds:
         return self.make(sizes, _WITHOUT_TIES)
 

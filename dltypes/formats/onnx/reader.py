@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
+from dltypes.core import clauses
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import ONNX_CODES, from_code
 from dltypes.core.ports import MAX_NESTING, Port, Ports, map_specs, unique_name
@@ -26,7 +27,7 @@ from dltypes.symbolic.dim import Dim, Expr, symbol, symbols_of
 from dltypes.symbolic.expression import is_symbol_name, parse_exported_dim, parse_limits
 
 # ONNX has no place for a dim's range, so `convert` records the source's under this metadata key.
-LIMITS_KEY = "dltypes.require"
+LIMITS_KEY, BEHAVIOUR_KEY = "dltypes.require", "dltypes.behaviour"
 CONTROL_FLOW_OPS = ("If", "Loop", "Scan", "SequenceMap")
 
 # Texts that exporters write for "unknown". Two of them are not one size.
@@ -72,13 +73,14 @@ def read_model(model: Message, path: Path | None = None) -> Signature:
     # A graph may list one value as an output twice.
     outputs = {v.name: v for v in map(read_value, graph.messages(proto.GRAPH_OUTPUT))}
     signature = signature_of([v for v in inputs if v.name not in defaults], [*outputs.values()])
-    limits = model.strings_by_key(proto.MODEL_METADATA).get(LIMITS_KEY)
+    metadata = model.strings_by_key(proto.MODEL_METADATA)
     return replace(
         signature,
         inputs=map_specs(signature.inputs, lambda port: scales.attached(port.name, port.spec)),
         outputs=map_specs(signature.outputs, lambda port: scales.attached(port.name, port.spec)),
         parameters=Ports(_parameters(contents, scales)),
-        assumed=_recorded_limits(limits, signature),
+        assumed=_recorded_limits(metadata.get(LIMITS_KEY), signature),
+        behaviour=_recorded_behaviour(metadata.get(BEHAVIOUR_KEY), signature),
         provenance=replace(
             signature.provenance,
             overridable=frozenset(value.name for value in inputs if value.name in defaults),
@@ -238,3 +240,11 @@ def _recorded_limits(text: str | None, signature: Signature) -> tuple[Constraint
     # Another tool may have renamed or fixed a dim since.
     names = set(all_symbols(signature))
     return tuple(part for part in limits if part.symbols <= names)
+
+
+def _recorded_behaviour(text: str | None, signature: Signature) -> tuple[clauses.Clause, ...]:
+    try:
+        found = clauses.from_document(parse_json(text or "{}", "it"))
+    except (DLTypesError, AttributeError):
+        raise damaged(f"its `{BEHAVIOUR_KEY}` metadata is not a table of clauses") from None
+    return tuple(c for c in found if not clauses.fault_in(c, signature.inputs, signature.outputs))
