@@ -26,7 +26,9 @@ CONSTANTS = {
 
 def net(inputs, outputs, body):
     """`h` is the input after one harmless layer, and `z` goes through another to `y`."""
-    text = f"g ({inputs}) => ({outputs}) {{ p = MatMul(x, w)  h = Tanh(p)  {body}  y = MatMul(z, v) }}"
+    text = (
+        f"g ({inputs}) => ({outputs}) {{ p = MatMul(x, w)  h = Tanh(p)  {body}  y = MatMul(z, v) }}"
+    )
     words = set(text.replace("(", " ").replace(")", " ").replace(",", " ").split())
     model = model_of(text, **{name: x for name, x in CONSTANTS.items() if name in words})
     for node in model.graph.node:
@@ -42,7 +44,9 @@ def pairs(inputs, outputs, **bodies):
         ends = (part.split("}") for part in rest)
         return head + "".join(choice.split("|")[side] + tail for choice, tail in ends)
 
-    return {n: [net(inputs, outputs, chosen(b, side)) for side in (0, 1)] for n, b in bodies.items()}
+    return {
+        n: [net(inputs, outputs, chosen(b, side)) for side in (0, 1)] for n, b in bodies.items()
+    }
 
 
 SCORES = "k = Transpose<perm = [0, 2, 1]>(h)  scores = MatMul(h, k)"
@@ -58,7 +62,8 @@ ROWS = pairs(
         a = Abs(h)  peak = ReduceMax(a, im1)  z = Div(h, peak)}""",
     reshape="""shape = Shape(h)  t = Transpose<perm = [{1, 0, 2|0, 1, 2}]>(h)  f = Reshape(t, flat)
         g = MatMul(f, w)  bad = Reshape(g, shape)  z = Relu(bad)""",
-    recurrent="""t = Transpose<perm = [{0, 1, 2|1, 0, 2}]>(h)  bad = RNN<hidden_size = 8>(t, cell, cell)
+    recurrent="""t = Transpose<perm = [{0, 1, 2|1, 0, 2}]>(h)
+        bad = RNN<hidden_size = 8>(t, cell, cell)
         s = Squeeze(bad, i1)  z = Transpose<perm = [{0, 1, 2|1, 0, 2}]>(s)""",
     first_row="""shape = Shape(h)  n = Gather(shape, s0)  rows = Range(s0, n, s1)
         first = {Equal|GreaterOrEqual}(rows, s0)  a = Unsqueeze(first, i1)  b = Unsqueeze(a, i1)
@@ -71,7 +76,8 @@ POSITIONS = pairs(
     Y,
     no_mask=f"""{SCORES}  {PLACES}  seen = LessOrEqual(keys, queries)
         masked = Where(seen, scores, {{scores|low}})  bad = Softmax(masked)  z = MatMul(bad, h)""",
-    one_ahead=f"""{SCORES}  {PLACES}  reach = Add(queries, {{s1|s0}})  seen = LessOrEqual(keys, reach)
+    one_ahead=f"""{SCORES}  {PLACES}  reach = Add(queries, {{s1|s0}})
+        seen = LessOrEqual(keys, reach)
         masked = Where(seen, scores, low)  bad = Softmax(masked)  z = MatMul(bad, h)""",
     convolution="""t = Transpose<perm = [0, 2, 1]>(h)  bad = Conv<pads = [{1, 1|2, 0}]>(t, kernel)
         z = Transpose<perm = [0, 2, 1]>(bad)""",
@@ -89,7 +95,8 @@ PADDED = pairs(
     no_mask=f"""{SCORES}  b = Cast<to = 9>(mask)  seen = Unsqueeze(b, i1)
         masked = Where(seen, scores, {{scores|low}})  bad = Softmax(masked)  z = MatMul(bad, h)""",
     mask_times=f"""{SCORES}  b = Cast<to = 9>(mask)  seen = Unsqueeze(b, i1)
-        masked = Where(seen, scores, {{zero|low}})  bad = Softmax(masked)  z = MatMul(bad, h)""",
+        masked = Where(seen, scores, {{zero|low}})  weights = Softmax(masked)
+        bad = MatMul(weights, h)  z = Relu(bad)""",
     convolution=f"""{SHOWN}  t = Transpose<perm = [0, 2, 1]>({{h|hidden}})
         bad = Conv<pads = [1, 1]>(t, kernel)  z = Transpose<perm = [0, 2, 1]>(bad)""",
 ) | pairs(
@@ -109,7 +116,8 @@ def decoder(start="n_past", reach="queries", joined='"past.k", e', kept="all", s
         all = Concat<axis = 1>({joined})  doubled = Add(all, all)  "present.k" = Identity({kept})
         k = Transpose<perm = [0, 2, 1]>(all)  raw = MatMul(e, k)  f = Cast<to = 1>(n)
         scores = Div(raw, {scale})  keys = Range(s0, total, s1)  own = Range(n_past, total, s1)
-        queries = Unsqueeze(own, i1)  local = Sub(queries, n_past)  seen = LessOrEqual(keys, {reach})
+        queries = Unsqueeze(own, i1)  local = Sub(queries, n_past)
+        seen = LessOrEqual(keys, {reach})
         masked = Where(seen, scores, low)  weights = Softmax(masked)  z = MatMul(weights, all)"""
     outputs = f'{Y}, float[batch, ?, 8] "present.k"'
     return net(f'{X}, float[batch, past, 8] "past.k"', outputs, body)

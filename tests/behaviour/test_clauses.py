@@ -19,6 +19,11 @@ from tests.behaviour.nets import CACHE, CAUSAL, INDEPENDENT, PADDING
 from tests.precision.nets import model_of, normal
 
 
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 @pytest.fixture
 def judged(tmp_path):
     def judge(model, clause):
@@ -46,10 +51,15 @@ NOT_PROVED = ("first_row", "no_mask", "one_ahead")
 
 
 @pytest.mark.parametrize(("clause", "code", "leaking", "twin"), CASES)
-def test_a_leak_is_found_at_its_node_and_its_twin_passes(clause, code, leaking, twin, judged, request):
+def test_a_leak_is_found_at_its_node_and_its_twin_passes(
+    clause, code, leaking, twin, judged, request
+):
     is_proved, (verdict, finding) = judged(leaking, clause)
     assert (is_proved, verdict, finding.code) == (False, "failed", code)
-    assert (finding.where, finding.confirmed) == ("q" if "scale" in request.node.name else "bad", True)
+    assert (finding.where, finding.confirmed) == (
+        "q" if "scale" in request.node.name else "bad",
+        True,
+    )
     is_proved, result = judged(twin, clause)
     assert result == ("tested", None)
     assert is_proved == (clause != PADDING and not request.node.name[:-1].endswith(NOT_PROVED))
@@ -105,9 +115,9 @@ def test_no_proved_clause_fails_in_a_run(judged, sample_size):
 
 
 def test_rounding_that_grows_is_no_leak(judged):
-    """A sum over more positions is rounded otherwise, and a floor then jumps."""
-    body = f"""{nets.SHOWN}  t = Transpose<perm = [0, 2, 1]>(hidden)  s = ReduceSum<keepdims = 0>(t, i2)
-        big = Mul(s, gain)  z = Sin(big)"""
+    """A sum over more positions is rounded otherwise, and a sine of it magnifies that."""
+    body = f"""{nets.SHOWN}  t = Transpose<perm = [0, 2, 1]>(hidden)
+        s = ReduceSum<keepdims = 0>(t, i2)  big = Mul(s, gain)  z = Sin(big)"""
     model = nets.net(nets.MASKED, "float[batch, 8] y", body)
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(3e4), "gain"))
     assert judged(model, PADDING)[1] == ("tested", None)
@@ -137,7 +147,9 @@ def test_data_alone_gives_a_warning_and_triton_s_batching_an_error(write):
     assert [f.code for f in dltypes.check(leaking, data=data).findings] == ["batch-leak"]
     assert dltypes.check(twin, data=data).findings == ()
     config = 'max_batch_size: %d input { name: "x" data_type: TYPE_FP32 dims: [-1, 8] }'
-    errors = [dltypes.check(leaking, against=write("config.pbtxt", config % n)).errors for n in (8, 1)]
+    errors = [
+        dltypes.check(leaking, against=write("config.pbtxt", config % n)).errors for n in (8, 1)
+    ]
     assert [[f.code for f in each] for each in errors] == [["not-independent"], []]
 
 

@@ -57,8 +57,9 @@ def test_check_exits_1_with_the_witness_and_the_fix(files, write, run, validate)
     assert report["findings"][0]["witness"] == {"ids_0": 1, "ids_1": 65, "b": 1, "n": 65}
 
 
-def test_strict_fails_on_an_unproved_clause(files, run):
-    arguments = ["check", files("keras"), "--against", files("savedmodel")]
+def test_strict_fails_on_an_unproved_clause(files, write, run):
+    contract = write("c.toml", 'version = 1\nindependent = ["no_such_dim"]')
+    arguments = ["check", files("onnx"), "--against", contract]
     assert (run(*arguments).exit_code, run(*arguments, "--strict").exit_code) == (0, 1)
 
 
