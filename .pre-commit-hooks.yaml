@@ -5,4 +5,4 @@
   language: python
   # A changed contract can break a model that has not changed, so every model is checked.
   pass_filenames: false
-  files: \.(onnx|onnx_data|data|pt2|jaxexp|pb|keras|tflite|safetensors|npz|npy|toml|json|pbtxt)$
+  files: \.(onnx|onnx_data|data|pt2|jaxexp|pb|keras|tflite|safetensors|gguf|npz|npy|toml|json|pbtxt)$

@@ -23,10 +23,10 @@ v2.onnx: failed
   fix: ...
 """,
     "quantize_to_int8": """\
-size: 2...% of the float32 model
+size: 30% of the float32 model
 worst cosine on the held-out samples: 0.99...
 nodes kept in float32: 0
-quantized ops: DequantizeLinear DynamicQuantizeLinear MatMulInteger QuantizeLinear
+quantized ops: DequantizeLinear MatMulInteger QuantizeLinear
 """,
     "cast_checkpoint": """\
 $ dltypes convert weights.npz half.safetensors --dtype float16

@@ -14,10 +14,11 @@ import numpy as np
 from jax._src.numpy.array_methods import _IndexUpdateRef
 
 from dltypes.core.dtype_names import from_array_dtype
-from dltypes.promotion.calls import arguments, array_api_call, code_of
+from dltypes.promotion.calls import arguments, array_api_call, code_of, noting_defaults
 from dltypes.promotion.ops import OPS
 from dltypes.protocols import Array
 from dltypes.protocols.audit import Call, Hook, Observer
+from dltypes_jax.defaults import READERS
 
 PACKAGES = ("jax", "jaxlib", "flax", "optax", "haiku", "equinox", "chex")
 PLUMBING = tuple(
@@ -111,7 +112,7 @@ def reporting_to(observer: Observer) -> Iterator[Mapping[CodeType, Hook]]:
         if isinstance(constant, CodeType) and constant.co_name == "value_and_grad_f":
             hooks[constant] = partial(_gradient, observer)
     with jax.disable_jit():
-        yield hooks
+        yield noting_defaults(hooks, observer, "jax", READERS)
 
 
 def _mode() -> str:

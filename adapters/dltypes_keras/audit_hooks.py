@@ -12,10 +12,11 @@ import keras
 import numpy as np
 
 from dltypes.core.dtype_names import parse_dtype
-from dltypes.promotion.calls import arguments, array_api_call, code_of
+from dltypes.promotion.calls import arguments, array_api_call, code_of, noting_defaults
 from dltypes.promotion.ops import OPS
 from dltypes.protocols import Array
 from dltypes.protocols.audit import Call, Hook, Observer
+from dltypes_keras.defaults import READERS
 from dltypes_keras.probe import LOGICAL, NAMES
 
 PACKAGES = ("keras",)
@@ -54,7 +55,8 @@ def reporting_to(observer: Observer) -> Iterator[Mapping[CodeType, Hook]]:
         for name, op in ops.items()
         if hasattr(keras.ops, name)
     }
-    yield hooks | {code_of(keras.layers.Layer.__call__): _layer}
+    hooks[code_of(keras.layers.Layer.__call__)] = _layer
+    yield noting_defaults(hooks, observer, "keras", READERS)
 
 
 def _function(op: str, frame: FrameType) -> Call | None:

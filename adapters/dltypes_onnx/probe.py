@@ -117,7 +117,8 @@ def _runner(nodes: str, types: tuple[_Type, ...]) -> Any:
         try:
             options = onnxruntime.SessionOptions()
             options.intra_op_num_threads = 1
-            return onnxruntime.InferenceSession(model.SerializeToString(), options, _providers)
+            message = model.SerializeToString()
+            return onnxruntime.InferenceSession(message, options, _providers, enable_fallback=0)
         except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
             pass
     return ReferenceEvaluator(model)

@@ -57,7 +57,9 @@ def open_file(path: Path, device: Device = CPU, seed: int | None = None) -> Sess
         onnxruntime.preload_dlls()  # Or it finds the CUDA that pip installed only after torch has.
         provider = CUDA_PROVIDER, {"device_id": device.number or 0, "use_tf32": 0}
     try:
-        session = onnxruntime.InferenceSession(str(path), frugal_options(), providers=[provider])
+        session = onnxruntime.InferenceSession(
+            str(path), frugal_options(), [provider], enable_fallback=0
+        )
     except Exception as error:
         cause = root_cause(error).replace(str(path), path.name)
         fix = "change the op that it names"
@@ -71,10 +73,9 @@ def open_file(path: Path, device: Device = CPU, seed: int | None = None) -> Sess
         raise RunError(f"ONNX Runtime cannot load it: {cause}", hint) from error
     if device.kind == "cpu":
         return Session(session)
-    # It falls back to the CPU by itself where CUDA does not start, and again where a run fails.
+    # Where CUDA's libraries do not load, it leaves that provider out by itself.
     if CUDA_PROVIDER not in session.get_providers():
         raise UsageError(f"ONNX Runtime finds no {device}", "`dltypes doctor` lists the devices")
-    session.disable_fallback()
     return Session(session)
 
 

@@ -56,4 +56,5 @@ def _session(node: Any, inputs: list[Any], result: int, device: Device) -> Any:
     if device.kind != "cpu":
         provider = CUDA_PROVIDER, {"device_id": device.number}
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=[provider])
+    message = model.SerializeToString()
+    return onnxruntime.InferenceSession(message, options, [provider], enable_fallback=0)

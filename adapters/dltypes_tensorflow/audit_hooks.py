@@ -15,10 +15,11 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import ops
 
-from dltypes.promotion.calls import arguments, array_api_call, code_of
+from dltypes.promotion.calls import arguments, array_api_call, code_of, noting_defaults
 from dltypes.promotion.ops import OPS
 from dltypes.protocols import Array
 from dltypes.protocols.audit import Call, Hook, Observer
+from dltypes_tensorflow.defaults import READERS
 from dltypes_tensorflow.dtypes import from_native
 from dltypes_tensorflow.tensors import to_numpy
 
@@ -116,7 +117,7 @@ def reporting_to(observer: Observer) -> Iterator[Mapping[CodeType, Hook]]:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*run_functions_eagerly")
-            yield hooks
+            yield noting_defaults(hooks, observer, "tensorflow", READERS)
     finally:
         tf.config.run_functions_eagerly(was_eager)
 

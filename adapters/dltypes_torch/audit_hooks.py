@@ -18,6 +18,7 @@ from dltypes.promotion.calls import array_api_call
 from dltypes.promotion.ops import OPS
 from dltypes.protocols import Array
 from dltypes.protocols.audit import Call, Hook, Observer
+from dltypes_torch.defaults import default_in
 from dltypes_torch.tensors import to_numpy
 
 PACKAGES = ("torch",)
@@ -107,6 +108,8 @@ class _Reporting(TorchFunctionMode):  # type: ignore[misc]
         result = func(*args, **kwargs)
         if call and result is not NotImplemented:
             self._observer.op(call, result, sys._getframe())
+        if result is not NotImplemented and (used := default_in(name, args, kwargs, result)):
+            self._observer.default(used, sys._getframe())
         if name == "retain_grad":
             self._retaining[id(args[0])] = args[0]
         elif name == "__setitem__":

@@ -9,7 +9,7 @@ from dltypes.cli.options import format_option
 from dltypes.cli.output import print_json, print_section
 from dltypes.core.dtype import DType
 from dltypes.errors import UsageError
-from dltypes.promotion import advice, diff, matrix, rules
+from dltypes.promotion import advice, diff, matrix, namesakes, rules
 from dltypes.promotion.operands import Operand, Outcome
 from dltypes.promotion.ops import OPS, arity, expression, find_op
 from dltypes.promotion.rules.mixed import DOCUMENTED_ONLY
@@ -66,14 +66,21 @@ def _show_one(question: diff.Question, modes: list[str], output_format: str) -> 
     values = {mode: text(array) for mode, array in witness.results.items()} if witness else {}
     inputs = witness and [text(array) for array in witness.inputs]
     outcomes = {m: o for m in modes if isinstance(o := question.outcome(m), Outcome)}
+    defaults = namesakes.defaults_of(question.op, modes)
     if output_format == "json":
         entries = {
             m: _entry(m, outcomes.get(m), found.refusals.get(m), values.get(m)) for m in modes
         }
-        facts = {"agree": found.agree, "witness": inputs, "cast": found.cast and found.cast.name}
+        facts: dict[str, Any] = {
+            "agree": found.agree,
+            "witness": inputs,
+            "cast": found.cast and found.cast.name,
+        }
+        facts["defaults"] = defaults
         print_json({"version": 1, "expression": found.expression, "frameworks": entries, **facts})
         return
-    click.echo(f"{found.expression}: {'all agree' if found.agree else 'the frameworks differ'}")
+    agreement = "the dtypes agree, and the values do not" if defaults else "all agree"
+    click.echo(f"{found.expression}: {agreement if found.agree else 'the frameworks differ'}")
     rows = [
         (mode, f"refuses: it {found.refusals[mode]}")
         if mode in found.refusals
@@ -81,6 +88,7 @@ def _show_one(question: diff.Question, modes: list[str], output_format: str) -> 
         for mode in modes
     ]
     print_section("dtype", rows)
+    print_section(f"by default, {question.op}", defaults.items())
     if inputs:
         print_section(expression(question.op, *inputs), values.items())
     if not found.agree and not question.mixed:

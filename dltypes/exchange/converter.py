@@ -9,7 +9,14 @@ from dltypes.casting.survey import CastReport
 from dltypes.errors import UsageError
 from dltypes.exchange import casts, dense, structured, trees
 from dltypes.exchange.failures import raise_as_ours
-from dltypes.exchange.request import Request, adapter_of, plain_request, read_dtype, read_request
+from dltypes.exchange.request import (
+    Request,
+    adapter_of,
+    plain_request,
+    read_dtype,
+    read_request,
+    source_of,
+)
 
 
 def convert(
@@ -48,7 +55,7 @@ def convert(
 
 def cast_report(x: Any, dtype: Any) -> CastReport:
     """What casting a tensor to `dtype` would change. For a sparse or ragged one, in its values."""
-    source = adapter_of(type(x))
+    source = source_of(x)
     if source is None or (description := source.describe(x)) is None:
         raise UsageError(f"cast_report takes one tensor, not a {type(x).__name__}")
     try:
@@ -64,7 +71,7 @@ convert.autograph_info__ = cast_report.autograph_info__ = None  # type: ignore[a
 
 
 def _convert(x: Any, request: Request) -> Any:
-    source = adapter_of(type(x))
+    source = adapter_of(type(x)) or source_of(x)  # The first spares the common case a call.
     if source is None or (description := source.describe(x)) is None:
         return trees.convert(x, request)
     if request.casts:

@@ -54,6 +54,13 @@ def adapter_of(cls: type) -> ExchangeAdapter | None:
     return _adapters.setdefault(cls, None if owner is None else registry.adapter(owner).exchange())
 
 
+def source_of(x: Any) -> ExchangeAdapter | None:
+    """An object may have `__dlpack__` though its class has not."""
+    if found := adapter_of(type(x)):
+        return found
+    return registry.adapter(registry.DLPACK).exchange() if registry.speaks_dlpack(x) else None
+
+
 def plain_request(to: str, copy: bool | None, casting: Casting, non_blocking: bool) -> Request:
     key = to, copy, casting, non_blocking
     try:

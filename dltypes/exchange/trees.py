@@ -13,7 +13,7 @@ from dltypes.casting.rules import is_number
 from dltypes.errors import ExchangeError, UsageError, root_cause
 from dltypes.exchange import dense, structured
 from dltypes.exchange.failures import raise_as_ours
-from dltypes.exchange.request import Request, adapter_of
+from dltypes.exchange.request import Request, source_of
 from dltypes.protocols.tensors import Description, ExchangeAdapter
 
 MAX_DEPTH = 100
@@ -22,7 +22,7 @@ _Path: TypeAlias = tuple[Any, ...]
 _Visit: TypeAlias = Callable[[Any, ExchangeAdapter, Description], Any]
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
 _NO_DATA = (*_PLAIN, type, ModuleType, FunctionType)
-_ARRAY_PROTOCOLS = ("__array__", "__dlpack__", "__cuda_array_interface__", "toarray")
+_ARRAY_PROTOCOLS = ("__array__", "__cuda_array_interface__", "toarray")
 
 
 def convert(tree: Any, request: Request) -> Any:
@@ -78,7 +78,7 @@ def _map(node: Any, visit: _Visit, path: _Path, parents: tuple[int, ...]) -> Any
     if type(node) in _PLAIN:
         return node
     try:
-        source = adapter_of(type(node))
+        source = source_of(node)
         if source and (description := source.describe(node)):
             return visit(node, source, description)
         children = _children(node)
@@ -169,7 +169,7 @@ def _hides_tensors(node: Any, seen: dict[int, Any], depth: int) -> bool:
     if isinstance(node, _NO_DATA) or id(node) in seen or depth > 6:
         return False
     seen[id(node)] = node  # Kept, so that the id of a temporary does not recur.
-    source = adapter_of(type(node))
+    source = source_of(node)
     if (source and source.describe(node)) or any(hasattr(type(node), n) for n in _ARRAY_PROTOCOLS):
         return True
     return any(_hides_tensors(member, seen, depth + 1) for member in _members(node))

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import inspect
+import math
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from types import CodeType, FrameType
 from typing import Any
 
+from dltypes.promotion.namesakes import CENTRE, COUNT, SHARP, SMOOTH, Setting
 from dltypes.promotion.ops import OPS, arity
-from dltypes.protocols.audit import Call, Hook, Observer
+from dltypes.protocols.audit import Call, Default, Hook, Observer
 
 _DTYPE_PARAMETERS = ("dtype", "output_type", "preferred_element_type")
+# From a call's arguments by name: its topic and its setting, where that can make a difference.
+Reader = Callable[[Mapping[str, Any]], tuple[str, Setting] | None]
 
 
 def code_of(function: Any) -> CodeType:
@@ -68,6 +73,50 @@ def _with_stated_dtype(mode: str, op: str, given: Sequence[Any]) -> Call:
     return Call(mode, "cast", {"asarray": given[:1], "full": given[1:2]}.get(op, ()))
 
 
+def noting_defaults(
+    hooks: Mapping[CodeType, Hook],
+    observer: Observer,
+    framework: str,
+    readers: Mapping[Any, Reader],
+) -> dict[CodeType, Hook]:
+    """The hooks, and with them one that reports the setting of each function in `readers`."""
+
+    def noting(
+        read: Reader, hook: Hook | None, frame: FrameType
+    ) -> Call | Callable[[Any], None] | None:
+        if found := read(frame.f_locals):
+            observer.default(Default(framework, *found), frame)
+        return hook(frame) if hook else None
+
+    codes = {code_of(function): read for function, read in readers.items()}
+    return {
+        **hooks,
+        **{code: partial(noting, read, hooks.get(code)) for code, read in codes.items()},
+    }
+
+
+def reduced_count(shape: Sequence[int], axis: Any) -> int:
+    axes = range(len(shape)) if axis is None else axis if isinstance(axis, Iterable) else [axis]
+    return math.prod(shape[each] for each in axes)
+
+
+def split_by_count(shape: Sequence[int], count: Any, axis: int) -> tuple[str, str] | None:
+    """Unless the count of the parts is also their size."""
+    return ("split", COUNT) if isinstance(count, int) and count**2 != shape[axis] else None
+
+
+def resizing(
+    old: Sequence[int], new: Sequence[int], is_nearest: bool, smooths: bool
+) -> tuple[str, str] | None:
+    """At a whole factor up, all conventions agree."""
+    sizes = list(zip(old, new, strict=True))
+    if is_nearest:
+        return ("nearest resize", CENTRE) if any(b % a for a, b in sizes if a) else None
+    return (
+        ("bilinear resize", SMOOTH if smooths else SHARP) if any(b < a for a, b in sizes) else None
+    )
+
+
 @contextmanager
 def hooking(hooks: Mapping[CodeType, Hook], observer: Observer) -> Iterator[None]:
     """Watch Python functions through the thread's profiler, so that no framework is patched."""
@@ -100,5 +149,5 @@ def hooking(hooks: Mapping[CodeType, Hook], observer: Observer) -> Iterator[None
 def _entered(hook: Hook, frame: FrameType) -> Call | Callable[[Any], None] | None:
     try:
         return hook(frame)
-    except (IndexError, KeyError, TypeError, ValueError):
+    except (AttributeError, IndexError, KeyError, TypeError, ValueError):
         return None  # A call with wrong arguments, which the framework is about to refuse.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from dltypes.core.dtype import DType
 from dltypes.protocols.tensors import Array
@@ -31,14 +31,24 @@ class Call:
     label: str = ""
 
 
+class Default(NamedTuple):
+    """The setting of a call, for one of `namesakes.TOPICS`."""
+
+    framework: str
+    topic: str
+    setting: str | float
+
+
 # The gradients of a loss that was multiplied by a scale.
 Gradients: TypeAlias = "Callable[[float], list[Array]]"
 
 
 class Observer(Protocol):
-    """Neither method raises. `frame` is that of the op, or of anything that it calls."""
+    """No method raises. `frame` is that of the op, or of anything that it calls."""
 
     def op(self, call: Call, result: Any, frame: FrameType) -> None: ...
+
+    def default(self, used: Default, frame: FrameType) -> None: ...
 
     def backward(self, gradients: Gradients, loss: DType, frame: FrameType) -> None: ...
 

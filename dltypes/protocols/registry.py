@@ -19,11 +19,13 @@ ENTRY_POINT_GROUP = "dltypes.adapters"
 # In the order in which they are asked. A safetensors file starts with a length, which can look like
 # any magic bytes, so NumPy is first; a Keras object can be TensorFlow's too, so Keras is before it.
 _BUILT_IN = "numpy torch jax keras tensorflow litert onnx tvm tensorrt transformers".split()
+# It takes the arrays that no framework's adapter does.
+DLPACK = "dlpack"
 
 
 @cache
 def built_in() -> dict[str, Manifest]:
-    return {name: import_module(f"dltypes_{name}").MANIFEST for name in _BUILT_IN}
+    return {name: import_module(f"dltypes_{name}").MANIFEST for name in (*_BUILT_IN, DLPACK)}
 
 
 @cache
@@ -80,7 +82,16 @@ def owners(value: Any, part: str) -> Iterator[str]:
     found = [each for each in built_in().values() if not roots.isdisjoint(each.modules)]
     if not found and not roots <= sys.stdlib_module_names:
         found = [each for each in plugins().values() if not roots.isdisjoint(each.modules)]
+        if not found and speaks_dlpack(value):
+            found = [built_in()[DLPACK]]
     return (each.name for each in found if each.provides(part))
+
+
+def speaks_dlpack(value: Any) -> bool:
+    """Without `getattr`, which some objects answer for every name."""
+    from inspect import getattr_static
+
+    return not isinstance(value, type) and getattr_static(value, "__dlpack__", None) is not None
 
 
 def provides(framework: str, part: str) -> bool:

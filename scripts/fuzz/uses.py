@@ -25,15 +25,17 @@ _SCREENS: dict[str, Callable[[Path], object]] = {
     ".saved": saved_model_screen.screen,
 }
 _WEIGHTS = (".safetensors", ".safetensors.index.json", ".npz", ".npy", ".checkpoint")
-# The share of cases that may start ONNX Runtime, which takes as long as a hundred others.
+# The share of cases that may start a runtime, which takes as long as a hundred others.
 _WITH_RUNTIME = 0.003
+_RUNTIMES = ("onnxruntime", "onnx_ir", "tensorflow", "keras", "ai_edge_litert")
 
 
 def use(model: Path, original: Path, rng: Random) -> bool:
     """Whether it was read. Anything that is raised is a fault."""
-    sys.modules.update(dict.fromkeys(["torch", "onnxruntime"]))  # Then they count as missing.
+    sys.modules.update(dict.fromkeys(["torch", *_RUNTIMES]))  # Then they count as missing.
     if rng.random() < _WITH_RUNTIME:
-        del sys.modules["onnxruntime"]
+        for name in _RUNTIMES:
+            del sys.modules[name]
     with warnings.catch_warnings(record=True, action="always") as caught:
         is_read = _use_text(model) if model.suffix == ".txt" else _use_file(model, original, rng)
     assert not caught, f"it warns: {caught[0]}"

@@ -41,9 +41,9 @@ def test_one_model_in_two_formats_agrees(new, old, files):
     assert check(files(new), against=files(old), strict=True).ok
 
 
-def test_a_keras_file_cannot_prove_its_outputs(files):
+def test_a_keras_file_proves_its_outputs(files):
     report = check(files("keras"), against=files("savedmodel"))
-    assert (report.ok, {f.code for f in report.findings}) == (True, {"unproved", "graph-unchecked"})
+    assert (report.findings, report.models[0].verdict) == ((), "proved")
 
 
 def test_a_jax_export_is_matched_by_order_and_proved(files, write):

@@ -17,8 +17,8 @@ from dltypes_litert.to_onnx.op import RULES
 from tests.litert.cases import CASES
 from tests.litert.oracle import LiteRT
 
-# A loop that does not count by 1 is not followed.
-UNCHECKED = {"WHILE 1"}
+# The number of steps of a loop that does not count by 1 is not followed.
+NOTES = {"WHILE 1": {"graph-unchecked", "value-dependent"}}
 # LiteRT's kernels do not check these sizes, and read past a tensor where they are wrong.
 UNGUARDED = {"MATRIX_SET_DIAG 0", "REVERSE_SEQUENCE 0"}
 
@@ -83,7 +83,7 @@ def test_an_op_is_proved_for_the_sizes_at_which_litert_runs_it(name, litert, tmp
     path, inputs, signature = written(name, tmp_path)
     with open_provable(path, signature, False) as source:
         proof = prove_translation(source.translation(), signature, ())
-    assert {f.code for f in proof.findings} == ({"graph-unchecked"} if name in UNCHECKED else set())
+    assert {f.code for f in proof.findings} == NOTES.get(name, set())
     random = np.random.default_rng(0)
     changes = [lambda size, by=by: max(size + by, 1) for by in range(-8, 4)]
     changes += [lambda size: int(random.integers(1, size + 3))] * sample_size(6, 60)

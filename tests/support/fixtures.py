@@ -5,7 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import jsonschema
 import pytest
 from click.testing import CliRunner
 
@@ -47,6 +46,8 @@ def write(tmp_path):
 
 @pytest.fixture(scope="session")
 def validate():
+    import jsonschema  # The GPU tests run where it is not installed.
+
     def validate(kind, document):
         schema = json.loads((ROOT / "schemas" / f"{kind}.schema.json").read_text())
         jsonschema.Draft202012Validator.check_schema(schema)

@@ -20,12 +20,11 @@ def test_every_node_without_a_lowering_is_listed(tmp_path, monkeypatch):
     assert (verdicts(report), list(tmp_path.iterdir())) == ({"tvm": "unsupported"}, [])
 
 
-@pytest.mark.parametrize("kind", ["tflite", "safetensors"])
-def test_a_file_that_does_not_reach_onnx_is_unchecked(kind, files):
-    report = check(files(kind), target=["tensorrt", "litert"])
+def test_a_file_that_does_not_reach_onnx_is_unchecked(files):
+    report = check(files("safetensors"), target=["tensorrt", "litert"])
     assert verdicts(report) == {"tensorrt": "unchecked", "litert": "unchecked"}
     assert report.ok
-    assert not check(files(kind), target="tensorrt", strict=True).ok
+    assert not check(files("safetensors"), target="tensorrt", strict=True).ok
 
 
 @pytest.mark.full

@@ -18,6 +18,11 @@ CODES: dict[str, Code] = {
         "In the target framework, this line returns a different dtype.",
         "Cast the operands or the result, or state the dtype.",
     ),
+    "other-default": Code(
+        "warning",
+        "The target's call of the same name computes something else by default.",
+        "Write the call with the argument that the finding gives.",
+    ),
     "other-accumulator": Code(
         "warning",
         "The source accumulates a long sum in float32, and the target may accumulate it in 16 "
@@ -35,6 +40,11 @@ CODES: dict[str, Code] = {
         "On these inputs, a dtype is too small: a value overflows or wraps, or a fraction or an "
         "epsilon is lost.",
         "Cast to a wider dtype first.",
+    ),
+    "merged-integers": Code(
+        "warning",
+        "On these inputs, different integers become the same 16-bit float, as positions do.",
+        "Compute with them in float32, and cast only the result.",
     ),
     "zero-division": Code(
         "error",

@@ -15,13 +15,13 @@ from dltypes.core.finding import Finding
 from dltypes.core.ports import leaves
 from dltypes.errors import root_cause
 from dltypes.exchange import specs
-from dltypes.promotion.audit import gradients, hazards, porting
+from dltypes.promotion.audit import defaults, gradients, hazards, porting
 from dltypes.promotion.audit.lines import Libraries, Line, Remark, Remarks, shortened
 from dltypes.promotion.audit.observations import OpEvent, Unreadable
 from dltypes.promotion.operands import FLOAT16, UNSIGNED, Operand, number
 from dltypes.promotion.reading import of_value
 from dltypes.protocols import Array, registry
-from dltypes.protocols.audit import AuditHooks, Call, Gradients
+from dltypes.protocols.audit import AuditHooks, Call, Default, Gradients
 
 
 class Auditor:
@@ -41,6 +41,11 @@ class Auditor:
         line, is_direct = self._libraries.caller(frame)
         line = line or Line(call.label or call.op, None)
         self._run(line, lambda: self._judge(call, result, line, is_direct))
+
+    def default(self, used: Default, frame: FrameType) -> None:
+        line, is_direct = self._libraries.caller(frame)
+        check = partial(defaults.other_default, used, self._target, is_direct)
+        self._run(line or Line(used.topic, None), check)
 
     def backward(self, compute: Gradients, loss: DType, frame: FrameType) -> None:
         if self._saw_float16:
@@ -93,6 +98,7 @@ class Auditor:
         event = OpEvent(call, operands, dtype, first, partial(self._read, first))
         checks: list[Callable[[], Remark | None]] = [
             partial(hazards.narrowing, event),
+            partial(hazards.merged_integers, event),
             partial(hazards.zero_division, event),
             partial(self._widening.check, event),
             partial(self._sums.check, event, line),

@@ -137,6 +137,35 @@ def _unexplained_infinity(event: OpEvent) -> Remark | None:
     )
 
 
+def merged_integers(event: OpEvent) -> Remark | None:
+    """A count may well be rounded. Positions and ids that become equal are lost."""
+    dtype = event.dtype
+    if dtype not in HALVES or not (event.op == "cast" or event.family == "arithmetic"):
+        return None
+    if event.call.label == "arange":
+        is_whole = all(float(bound).is_integer() for bound in event.values)
+        start, _, step = map(widened, event.values)
+        given = [start + step * np.arange(event.actual.size)] if is_whole else []
+    elif event.call.options is None:
+        return None
+    else:
+        kinds = enumerate(event.operands)
+        wide = (
+            i for i, x in kinds if x.is_tensor and x.dtype.kind == "integer" and x.dtype.bits != 8
+        )
+        given = [event.values[place] for place in wide]
+    for integers in map(np.unique, given):
+        held = widened(converted(integers, dtype))
+        if (merged := np.flatnonzero((held[1:] == held[:-1]) & np.isfinite(held[1:]))).size:
+            first, second = (int(number) for number in integers[merged[0] :][:2])
+            return Remark(
+                "merged-integers",
+                f"`{event}` puts integers into {dtype}, which cannot tell {first} from {second}",
+                "compute with them in float32, and cast only the result",
+            )
+    return None
+
+
 def zero_division(event: OpEvent) -> Remark | None:
     if event.op not in ("floor_divide", "remainder") or event.dtype.kind != "integer":
         return None

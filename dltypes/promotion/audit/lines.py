@@ -14,7 +14,8 @@ from dltypes.core.finding import Finding
 from dltypes.errors import excerpt, is_ours
 
 # A finding about the source itself, as against one about the target.
-_HAZARDS = ("narrowing", "zero-division", "widening", "narrow-sum", "gradient-underflow")
+_HAZARDS = "narrowing merged-integers zero-division widening narrow-sum gradient-underflow".split()
+_HAZARD, _DIFFERENCE, _DEFAULT = range(3)
 
 
 class Line(NamedTuple):
@@ -75,15 +76,16 @@ class Libraries:
 
 
 class Remarks:
-    """A line keeps its gravest hazard and its gravest difference, and reports them as one."""
+    """A line keeps its gravest hazard, difference and default, and reports them as one."""
 
     def __init__(self) -> None:
-        self._by_line: dict[Line, dict[bool, Remark]] = {}
+        self._by_line: dict[Line, dict[int, Remark]] = {}
 
     def add(self, line: Line, remark: Remark | None) -> None:
         if remark is not None:
             kept = self._by_line.setdefault(line, {})
-            side = remark.code in _HAZARDS
+            other = _DEFAULT if remark.code == "other-default" else _DIFFERENCE
+            side = _HAZARD if remark.code in _HAZARDS else other
             kept[side] = max(kept.get(side, remark), remark, key=_gravity)
 
     def findings(self) -> tuple[Finding, ...]:
@@ -95,10 +97,8 @@ def _gravity(remark: Remark) -> tuple[int, bool]:
     return SEVERITIES.index(CODES[remark.code].severity), is_checked
 
 
-def _finding(line: Line, kept: dict[bool, Remark]) -> Finding:
-    remarks = sorted(
-        (kept[side] for side in (True, False) if side in kept), key=_gravity, reverse=True
-    )
+def _finding(line: Line, kept: dict[int, Remark]) -> Finding:
+    remarks = sorted((kept[side] for side in sorted(kept)), key=_gravity, reverse=True)
     message = ". Also, ".join(remark.message for remark in remarks)
     # Once the source no longer widens, the target has nothing to match.
     is_widening = any(remark.code == "widening" for remark in remarks)
