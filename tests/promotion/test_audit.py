@@ -19,7 +19,7 @@ from dltypes.promotion.operands import Outcome
 from tests.support.audits import audited
 
 
-def test_ordinary_float32_code_has_no_finding():
+def test_ordinary_float32_code_has_no_finding_but_for_another_epsilon():
     def in_torch(x):
         x = torch.nn.TransformerEncoderLayer(4, 2, 8)(x) * 2 - 1e-12
         x += torch.where(x > 0, x, 0.0).clamp(min=0) ** 2
@@ -37,7 +37,9 @@ def test_ordinary_float32_code_has_no_finding():
     for fn, x in cases.items():
         for to in ("torch", "jax", "tensorflow", "keras", "onnx"):
             report = audit(fn, x, to=to)
-            assert (report.findings, report.models[0].verdict) == ((), "tested")
+            differs = fn is in_torch and to not in ("torch", "onnx")
+            assert [f.code for f in report.findings] == ["other-default"] * differs
+            assert report.models[0].verdict == "tested"
 
 
 @pytest.mark.parametrize("source", ["torch", "jax", "tensorflow", "keras"])
@@ -61,7 +63,9 @@ def test_a_line_is_reported_exactly_where_the_rules_differ(source, sample_size):
             report = audit(lambda: function(*given), to="numpy")  # noqa: B023
             here, there = (rules.outcome(mode, op, operands) for mode in (source, "numpy"))
             differs = not isinstance(there, Outcome) or there.dtype is not here.dtype
-            is_reported = any(" numpy" in f.message for f in report.findings)
+            is_reported = any(
+                " numpy" in f.message.partition("by default")[0] for f in report.findings
+            )
             is_by_value = any(
                 " in numpy" in f.message and "gives the" in f.message for f in report.findings
             )
@@ -189,7 +193,7 @@ def test_autocast_is_a_difference_for_a_framework_that_has_none():
         with torch.autocast("cpu", torch.bfloat16):
             y = linear(x)  # <- other-dtype
             x @ x  # <- other-dtype
-            return functional.gelu(y @ y)
+            return functional.gelu(y @ y, approximate="tanh")
 
     audited(fn, torch.ones(2, 2), to="jax")
 
