@@ -49,6 +49,7 @@ benchmark: $(VENV)/.dev
 	$(BIN)/python benchmarks/decoding_cost.py
 	$(BIN)/python benchmarks/tensor_cost.py
 	$(BIN)/python benchmarks/typed_cost.py
+	$(BIN)/python benchmarks/compare_cost.py
 	$(BIN)/python benchmarks/converted_cost.py
 	$(BIN)/python benchmarks/verification_cost.py
 	$(BIN)/python benchmarks/conversion_memory.py

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from dltypes.exchange.quantizing import dequantize, quantize
     from dltypes.exchange.specs import dtype, spec_of
     from dltypes.lowering.custom import register_lowering
-    from dltypes.models import check, convert_model, signature
+    from dltypes.models import check, compare, convert_model, signature
     from dltypes.promotion.audit import audit
     from dltypes.promotion.diff import PromotionDiff, promote, promotion_diff
     from dltypes.tensors import spec
@@ -42,6 +42,7 @@ __all__ = [
     "audit",
     "cast_report",
     "check",
+    "compare",
     "convert",
     "convert_model",
     "dequantize",
@@ -69,7 +70,7 @@ _HOMES = {
     "core.spec": ("Quantization", "TensorSpec"),
     "exchange.converter": ("cast_report", "convert"),
     "exchange.quantizing": ("dequantize", "quantize"),
-    "models": ("check", "convert_model", "signature"),
+    "models": ("check", "compare", "convert_model", "signature"),
     "promotion.audit": ("audit",),
     "promotion.diff": ("PromotionDiff", "promote", "promotion_diff"),
     "exchange.specs": ("dtype", "spec_of"),

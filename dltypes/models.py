@@ -68,6 +68,30 @@ def check(
     return merge([check_against(model, expected, options)], strict=strict)
 
 
+@debug.timing_steps()
+def compare(
+    a: Any,
+    b: Any,
+    *,
+    inputs: Any = None,
+    data: Any = None,
+    max_error: float | None = None,
+    min_cosine: float | None = None,
+    trust: bool = False,
+) -> Report:
+    """Run two models on the same inputs, and name the first layer at which they part.
+
+    Each is a file or a live model, and one may be a folder of saved inputs and outputs. `inputs`
+    holds specs, which narrow the dims, and `data` holds real inputs. The report is not `ok` if an
+    output differs beyond the tolerance, which `max_error` and `min_cosine` replace.
+    """
+    from dltypes.comparing.comparison import compare_models
+    from dltypes.comparing.request import Request as Comparison
+
+    tracing = tracing_from(inputs, (), None)
+    return compare_models(Comparison(a, b, tracing, data, max_error, min_cosine, trust))
+
+
 def convert_model(
     source: Any,
     destination: str | os.PathLike[str] | None = None,

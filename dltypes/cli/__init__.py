@@ -16,7 +16,7 @@ from dltypes.cli.streams import guarded_streams
 from dltypes.errors import DLTypesError
 from dltypes.system import debug
 
-VERBS = ("inspect", "check", "convert", "audit", "promote", "explain", "doctor")
+VERBS = ("inspect", "check", "convert", "compare", "audit", "promote", "explain", "doctor")
 
 
 class _Verbs(click.Group):

@@ -1,7 +1,10 @@
 from __future__ import annotations
 
+import shlex
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import click
 
@@ -26,6 +29,7 @@ from dltypes.cli.precision import print_precision
 from dltypes.core.finding import Report, merge
 from dltypes.core.text import plain
 from dltypes.errors import DLTypesError
+from dltypes.files.detect import identify_checkpoint, is_document
 from dltypes.reports.text import by_cause
 
 _MAX_PER_CODE = 20
@@ -98,6 +102,7 @@ def command(
                 every.append(report)
                 if output_format == "text":
                     _print_text(file, report, group.against)
+                    _point_to_compare(file, report, group.against)
     whole = merge(every, strict=strict)
     if output_format != "text":
         print_report(whole, output_format)
@@ -121,6 +126,17 @@ def _print_text(model: str, report: Report, against: str | None) -> None:
             click.echo(f"{click.style('clause', bold=True)} {plain(clause)}: {verdict}")
     print_targets(report)
     click.echo(_summary(model, report, against))
+
+
+def _point_to_compare(model: str, report: Report, against: str | None) -> None:
+    """A model with other weights meets an older one as well."""
+    if against is None or not report.ok or is_document(Path(against)):
+        return
+    pointer = f"; for those, run `{shlex.join(['dltypes', 'compare', against, model])}`"
+    with suppress(DLTypesError):  # Such as an address, which is no file.
+        if any(identify_checkpoint(Path(each)) for each in (against, model)):
+            pointer = ""
+    click.echo(f"  signatures were compared, and not values{plain(pointer)}")
 
 
 def _summary(model: str, report: Report, against: str | None) -> str:

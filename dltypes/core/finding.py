@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from dltypes.core.codes import CODES, Severity
+from dltypes.core.differences import Differences
 from dltypes.core.precision import Precision
 from dltypes.errors import DLTypesError
 
@@ -120,6 +121,7 @@ class ModelResult:
     targets: tuple[TargetResult, ...] = ()
     # A verdict for each of the contract's clauses on behaviour.
     behaviour: Mapping[str, Verdict] = field(default_factory=dict)
+    differences: Differences | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -133,6 +135,7 @@ class ModelResult:
             "precision": None if self.precision is None else self.precision.to_dict(),
             "targets": [target.to_dict() for target in self.targets],
             "behaviour": dict(self.behaviour),
+            "differences": None if self.differences is None else self.differences.to_dict(),
         }
 
 

@@ -6,9 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from pathlib import Path
 
+from dltypes.core.differences import Differences
 from dltypes.core.finding import Finding, ModelResult, Report
 from dltypes.core.precision import Precision, cosine_text, percent_text
 from dltypes.reports import charts
+from dltypes.reports.differences import chart
 
 _START = '<!doctype html>\n<html lang="en">\n<meta name="generator" content="dltypes">\n'
 _HEAD = """<meta charset="utf-8">
@@ -61,7 +63,8 @@ def render(report: Report) -> str:
 
 def _finding(finding: Finding) -> str:
     head = f"<b>{finding.severity} [{finding.code}]</b> {charts.text(finding.file or '')}"
-    lines = [(None, finding.message), ("node", finding.node), ("fix", finding.hint)]
+    lines = [(None, finding.message), ("node", finding.node), ("from", finding.source)]
+    lines.append(("fix", finding.hint))
     rows = (
         f"<p>{f'<span class=dim>{label}</span> ' if label else ''}{charts.text(line)}</p>"
         for label, line in lines
@@ -71,6 +74,9 @@ def _finding(finding: Finding) -> str:
 
 
 def _model(model: ModelResult) -> Iterator[str]:
+    if model.differences:
+        yield from _differences(model.differences)
+        return
     yield f"<h2>{charts.text(model.file or 'The model')}: {model.verdict}</h2>"
     if model.constraints:
         yield f"<p>It runs where {charts.text(', '.join(model.constraints))}.</p>"
@@ -103,6 +109,35 @@ def _model(model: ModelResult) -> Iterator[str]:
     )
     table = _table(("node", "op", "dtype", "typical", "largest", "error"), rows)
     yield f"<details><summary>All layers</summary>{table}</details>"
+
+
+def _differences(found: Differences) -> Iterator[str]:
+    yield f"<h2>{charts.text(found.a)} and {charts.text(found.b)}</h2>"
+    yield f"<p>Tolerance: {escape(found.tolerance)}</p>"
+    verdicts = {True: "matches", False: "differs", None: "random"}
+    outputs = (
+        (
+            each.a,
+            *map(charts.number, (each.max_error, each.relative_error)),
+            "" if each.worst_cosine is None else cosine_text(each.worst_cosine),
+            verdicts[each.matches],
+        )
+        for each in found.outputs
+    )
+    if found.layers:
+        yield "<h3>Error along the graph</h3>"
+        yield '<p class="dim">Relative, at each tensor that both compute, in their order.</p>'
+        yield chart(found)
+    if found.outputs:
+        yield "<h3>Outputs</h3>"
+        yield _table(("output", "largest error", "relative", "worst cosine", "result"), outputs)
+    if found.layers:
+        rows = (
+            (str(each.a), *map(charts.number, (each.error, each.own_error)), str(each.b))
+            for each in found.layers
+        )
+        titles = charts.text(found.a), "by itself", "same inputs", charts.text(found.b)
+        yield f"<details><summary>All layers</summary>{_table(titles, rows)}</details>"
 
 
 def _figures(precision: Precision) -> Iterator[tuple[str, str]]:

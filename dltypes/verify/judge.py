@@ -70,9 +70,20 @@ class Judge:
         self, run: Run, graph: Perturbable | None, untied: Callable[[], Feeds]
     ) -> Mismatch | float:
         """The first output that is wrong, or else the largest error."""
+        errors = [0.0]
+        for outcome in self.outcomes(run, graph, untied):
+            if isinstance(outcome, Mismatch):
+                return outcome
+            errors.append(outcome)
+        return max(errors)
+
+    def outcomes(
+        self, run: Run, graph: Perturbable | None, untied: Callable[[], Feeds]
+    ) -> Iterator[Mismatch | float]:
+        """For each output that can be judged, what is wrong with it, or else its error."""
         noise = Noise(self._source, run.feeds, run.expected, graph)
         own_leeway = cache(lambda: self._source.leeway(run.feeds, run.expected))
-        errors, reruns = [0.0], list[list[Array]]()
+        reruns: list[list[Array]] = []
         for index, name in enumerate(run.names):
             # Wide values saturate, and then tie, or fall on a whole number.
             if (
@@ -93,12 +104,12 @@ class Judge:
                 difference = Difference(0.0, has_ties=True)
             if difference.problem:
                 is_float = dtype(run.expected[index]).eps is not None
-                return Mismatch(name, difference.problem, difference.error if is_float else None)
-            errors.append(difference.error)
+                yield Mismatch(name, difference.problem, difference.error if is_float else None)
+                continue
             if run.style is None:
                 self._conclusive |= {name} if difference.conclusive else set()
                 self._tied |= {name} if difference.has_ties else set()
-        return max(errors)
+            yield difference.error
 
     def doubts(self, names: Iterable[str]) -> Iterator[Finding]:
         for name in names:

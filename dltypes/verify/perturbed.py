@@ -42,13 +42,17 @@ class PerturbedFile:
         factor = {_NUDGE: np.array(1 + by, np.float32)}
         return list(self._session(_perturb_results).run({**feeds, **factor}).values())
 
+    def _load(self) -> tuple[ir.Model, Path]:
+        return ir.load(self._path, format="protobuf"), self._path.parent
+
     def _session(self, alter: Callable[[ir.Model], None]) -> Session:
         if alter not in self._sessions:
             self._sessions.clear()
             try:
-                alter(model := ir.load(self._path, format="protobuf"))
+                model, folder = self._load()
+                alter(model)
                 message = ir.to_proto(model).SerializeToString()
-                self._sessions[alter] = registry.runtime().open_model(message, self._path.parent)
+                self._sessions[alter] = registry.runtime().open_model(message, folder)
             except RunError:
                 raise
             except Exception as error:

@@ -1,0 +1,1 @@
+"""Compare two models: first their outputs, and then their layers."""
