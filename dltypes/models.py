@@ -118,6 +118,7 @@ def convert_model(
     opset: int | None = None,
     target: str | None = None,
     channels_last: str | Iterable[str] = (),
+    unfreeze: bool = False,
 ) -> Conversion:
     """Convert a model of torch, JAX, TensorFlow or ONNX to another of them, or for a runtime.
 
@@ -127,7 +128,8 @@ def convert_model(
     budget of `min_cosine` and `max_error`. A Hugging Face model needs no `inputs`, and `task` picks
     its head. `kwargs` are a torch module's arguments that are no tensors. An ONNX file is
     written at `opset`, or for `target`, such as "onnxruntime-cpu@1.16". The inputs and outputs that
-    `channels_last` names get that layout.
+    `channels_last` names get that layout. `unfreeze` frees the fixed dims of an ONNX model that
+    `inputs` names.
     """
     from dltypes.converting.conversion import convert
     from dltypes.converting.form_options import deployment_from, names_from
@@ -143,4 +145,4 @@ def convert_model(
     )
     names = names_from(channels_last)
     request = replace(request, opset=opset, deployment=deployment_from(target), channels_last=names)
-    return convert(request, load=True)
+    return convert(replace(request, unfreeze=bool(unfreeze)), load=True)

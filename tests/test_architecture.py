@@ -12,8 +12,8 @@ import dltypes
 
 ROOT = Path(__file__).parents[1]
 LAYERS = """errors symbolic core system formats protocols files casting exchange annotations ir
-inference verify behaviour promotion lowering precision converting comparing checking reports cli
-tensors models testing __main__ __init__""".split()
+inference verify behaviour unfreezing promotion lowering precision converting comparing checking
+reports cli tensors models testing __main__ __init__""".split()
 # What a layer, and each one below it, may import besides the standard library.
 LIBRARIES = {
     "formats": {"google"},

@@ -45,6 +45,7 @@ from dltypes.inference.signatures import all_signatures
 from dltypes.symbolic.constraint import FALSE, at_least, describe, simple_bound
 from dltypes.symbolic.dim import symbols_of
 from dltypes.symbolic.givens import Givens
+from dltypes.unfreezing.hints import with_unfreeze_hints
 
 
 @dataclass(frozen=True)
@@ -147,6 +148,8 @@ def _check_signature(
         if contract is not None:
             places |= {n: place for n, place in symbol_places(contract).items() if n not in places}
             findings, tested = _held_to(contract, model, proof, findings, source, options.trust)
+        if own_proof:
+            findings = with_unfreeze_hints(findings, source, model, own_proof)
         if options.targets:
             findings = [finding for finding in findings if finding.code != "runtime-unsupported"]
         if own_proof and (outline := outline_of(source, own_proof, findings)):

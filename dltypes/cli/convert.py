@@ -52,6 +52,7 @@ _MODEL_OPTIONS = {
     "opset": "--opset",
     "target": "--target",
     "channels_last": "--channels-last",
+    "unfreeze": "--unfreeze",
     "page": "--report",
 }
 _WEIGHT_OPTIONS = {"casting": "--casting", "key": "--key"}
@@ -76,6 +77,9 @@ class _Result:
     metavar="NAME=SPEC",
     multiple=True,
     help="Model: name an input's dims, as in 'input_ids=int64[batch, seq]'.",
+)
+@click.option(
+    "--unfreeze", is_flag=True, default=None, help="ONNX model: free the fixed dims that are named."
 )
 @click.option("--require", metavar="LIMIT", multiple=True, help="Model: a limit, as in 'n >= 2'.")
 @click.option(
@@ -174,7 +178,7 @@ def _convert_model(source: Any, destination: str, options: dict[str, Any]) -> _R
     request = Request(source, destination, tracing=tracing, narrowing=narrowing, **shared)
     deployment, names = deployment_from(options["target"]), names_from(options["channels_last"])
     request = replace(request, opset=options["opset"], deployment=deployment, channels_last=names)
-    conversions = convert_graphs(request, load=False)
+    conversions = convert_graphs(replace(request, unfreeze=bool(options["unfreeze"])), load=False)
     conversion = joined(conversions)
     fields = {"signature": conversion.signature.to_dict()}
     return _Result(conversion.report, fields, lambda: _print_models(conversions))

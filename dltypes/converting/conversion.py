@@ -146,6 +146,9 @@ def _convert_pretrained(
 
 
 def _require_packages(request: Request, target: Target, framework: str) -> None:
+    if request.unfreeze and framework != "onnx":
+        hint = "leave it out, or convert the model to ONNX first and unfreeze that file"
+        raise UsageError("--unfreeze takes an ONNX model", hint)
     needed = [*registry.adapter(framework).exporters, "onnx", "onnx_ir", *target.packages]
     if request.verify:
         needed += registry.adapter(framework).runners
@@ -188,6 +191,7 @@ def _job(
         opset=None if request.opset is None else int(request.opset),
         deployment=request.deployment,
         channels_last=request.channels_last,
+        unfreeze=request.unfreeze,
     )
 
 

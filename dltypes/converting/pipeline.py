@@ -32,6 +32,14 @@ def steps(job: Job) -> Iterator[Step]:
     def verified(step: Step) -> Step:
         return step if job.verify else verifying.report_unverified
 
+    if job.unfreeze:
+        from dltypes.converting.unfreeze import unfreeze
+
+        yield unfreeze
+    if job.only_unfreezes:
+        yield from (() if job.verify else (verifying.report_unverified,))
+        yield _describe_file
+        return
     if from_onnx:
         yield rewrite.read
         if job.runs_graph:

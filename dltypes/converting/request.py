@@ -35,6 +35,7 @@ class Request:
     opset: int | None = None
     deployment: Deployment | None = None
     channels_last: tuple[str, ...] = ()
+    unfreeze: bool = False
 
 
 @dataclass(frozen=True)

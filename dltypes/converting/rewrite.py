@@ -23,15 +23,13 @@ from dltypes.symbolic.constraint import all_of, describe
 from dltypes.symbolic.dim import Expr
 from dltypes.system.progress import progress
 from dltypes.system.staging import cannot_write
+from dltypes.unfreezing.hints import with_unfreeze_hints
 from dltypes.verify.onnx_file import NewerOnnxFile, OnnxFile
 
 
 def read(state: State) -> None:
     job = state.job
-    if job.tracing.examples is not None or job.tracing.dynamic_shapes is not None:
-        raise UsageError(
-            "an ONNX model is not traced", "give `inputs` as specs, and tensors as `data`"
-        )
+    refuse_examples(job.tracing)
     proof = prove_declared(state, job.source, job.tracing, state.known_proof)
     if job.verify and not job.narrowing:
         require_tensors(proof)
@@ -47,6 +45,13 @@ def read(state: State) -> None:
     state.reference = state.workers.runtime.host(kind, path, same_noise=same_noise)
 
 
+def refuse_examples(tracing: Tracing) -> None:
+    if tracing.examples is not None or tracing.dynamic_shapes is not None:
+        raise UsageError(
+            "an ONNX model is not traced", "give `inputs` as specs, and tensors as `data`"
+        )
+
+
 def prove_declared(state: State, model: Any, tracing: Tracing, known: Proof | None = None) -> Proof:
     """Prove the model for the declared sizes, and report what is wrong with it."""
     state.stored = name_anonymous_dims(all_signatures(model)[0])
@@ -58,7 +63,8 @@ def prove_declared(state: State, model: Any, tracing: Tracing, known: Proof | No
     state.signature = proof.signature
     # A conversion mends a false output shape.
     findings = (f for f in proof.findings if f.code != "false-declaration" or f.witness is None)
-    state.report([*findings, *undeclared(proof.limits, state.declared)])
+    found = [*findings, *undeclared(proof.limits, state.declared)]
+    state.report(with_unfreeze_hints(found, model, state.declared, proof))
     return proof
 
 
@@ -77,7 +83,7 @@ def rewrite(state: State) -> None:
     if job.adapts:  # That step writes the file itself.
         path, weights_name = state.folder / "declared.onnx", "declared.data"
     limits = describe(worth_stating([*declared.constraints, *declared.assumed]))
-    signature = _with_own_names(without_unused_names(state.signature), state.stored, job.tracing)
+    signature = with_own_names(without_unused_names(state.signature), state.stored, job.tracing)
     try:
         write_redeclared(job.source, signature, limits, path, weights_name)
     except OSError as error:
@@ -90,7 +96,7 @@ def rewrite(state: State) -> None:
         state.set_graph(path)
 
 
-def _with_own_names(result: Signature, stored: Signature, tracing: Tracing) -> Signature:
+def with_own_names(result: Signature, stored: Signature, tracing: Tracing) -> Signature:
     """A dim such as `batch size` keeps that text, unless it was renamed or is computed with."""
     dims = (
         dim

@@ -74,7 +74,12 @@ def check_source(request: Request, file: str | None) -> tuple[str, Tracing]:
             names = listing(signatures[0].available)
             raise UsageError(f"it has the signatures {names}", "pick one with --signature")
         stored = name_anonymous_dims(formats.pick(signatures, tracing.name))
-        signature = declare(stored, tracing.declared, tracing.require)
+        if request.unfreeze:
+            from dltypes.unfreezing.dims import declare_freely
+
+            signature = declare_freely(stored, tracing.declared, tracing.require)[0]
+        else:
+            signature = declare(stored, tracing.declared, tracing.require)
     if signature.format == "pt2" and not request.trust:
         screen(Path(file))
     if request.data is not None:

@@ -61,6 +61,11 @@ class Job:
     opset: int | None = None
     deployment: Deployment | None = None
     channels_last: tuple[str, ...] = ()
+    unfreeze: bool = False
+
+    @property
+    def only_unfreezes(self) -> bool:
+        return self.unfreeze and self.target.name == "onnx" and not (self.adapts or self.narrowing)
 
     @property
     def retargets(self) -> bool:

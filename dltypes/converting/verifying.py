@@ -1,4 +1,4 @@
-"""The steps that compare a result with its source. Nothing else sets up a `Verification`."""
+"""The steps that compare a result with a source that runs at the same sizes."""
 
 from __future__ import annotations
 

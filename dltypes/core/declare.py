@@ -75,7 +75,7 @@ def _rename(model: Signature, declared: Signature) -> Signature:
             # Calling the dim `2*k` just `n` is fine: then n must be even.
             derived = isinstance(own, Expr) and not own.symbol and isinstance(new, Expr)
             if not derived or symbols_of(found) != symbols_of(new):
-                raise _contradiction(port, axis, own, found, new)
+                raise _contradiction(port, axis, own, found, new, model.format == "onnx")
             limits.append(equal(found, new))
     if FALSE in limits:
         stated = listing(describe(model.constraints))
@@ -106,14 +106,17 @@ def _dim_pairs(want: Port, have: Port) -> list[tuple[int, Dim | None, Dim]]:
     return [(axis, own, new) for axis, new, own in aligned.dims if new is not None]
 
 
-def _contradiction(port: Port, axis: int, own: Dim, found: Dim, new: Dim) -> SpecError:
+def _contradiction(
+    port: Port, axis: int, own: Dim, found: Dim, new: Dim, is_onnx: bool
+) -> SpecError:
     place = f"axis {axis} of `{port.name}` is declared as `{new}`"
     if isinstance(own, Expr):
         return SpecError(
             f"{place}, but the model ties it to other dims, which makes it `{found}`",
             f"write `{found}` there; the model takes {port.spec}",
         )
+    other = " or free it with `convert --unfreeze`," if is_onnx and isinstance(new, Expr) else ""
     return SpecError(
         f"{place}, but the model was exported with it fixed at {own}",
-        f"write {own} there, or export the model again with that dim dynamic",
+        f"write {own} there,{other} or export the model again with that dim dynamic",
     )

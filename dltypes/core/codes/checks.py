@@ -79,7 +79,8 @@ CODES: dict[str, Code] = {
     "frozen-dim": Code(
         "error",
         "An axis is declared dynamic, but the graph runs at only one or two sizes of that axis.",
-        "Export so that the axis stays dynamic in every node, or declare its size.",
+        "Free it with `convert --unfreeze`, export so that it stays dynamic in every node, or "
+        "declare its size.",
     ),
     "hidden-limit": Code(
         "warning",

@@ -18,6 +18,17 @@ CODES: dict[str, Code] = {
         "The converted model returned a different dtype, shape or value than its source.",
         "Find the op that differs. If the difference is acceptable, allow it with `--max-error`.",
     ),
+    "cannot-unfreeze": Code(
+        "error",
+        "A weight, an unrolled loop or another node fixes a dim that `--unfreeze` was to free.",
+        "Leave that dim fixed, or export the model again with it dynamic.",
+    ),
+    "unfreeze-assumed": Code(
+        "warning",
+        "The graph does not show whether a number stands for a freed dim, so `--unfreeze` took the "
+        "usual meaning.",
+        "Look at the node, or compare the result with the original model at another size.",
+    ),
     "lost-state": Code(
         "error",
         "The model changes its own buffers or parameters when it is called, which ONNX cannot do.",
