@@ -58,7 +58,8 @@ def unfreeze(state: State) -> None:
             break
         failures.append(found)
     else:
-        state.report(failures[-1] if failures else [_no_traced_sizes(proof)])
+        located = (found for found in reversed(failures) if found[-1].node)
+        state.report(next(located, failures[0] if failures else [_no_traced_sizes(proof)]))
     if not job.only_unfreezes:
         freed = replace(tracing, declared=None, require=())
         state.job = replace(job, source=state.graph, tracing=freed)

@@ -24,6 +24,7 @@ from dltypes.symbolic.constraint import (
 from dltypes.symbolic.dim import (
     Dim,
     Expr,
+    calls_in,
     evaluate,
     from_terms,
     substitute,
@@ -151,6 +152,8 @@ class TracedFacts(Facts):
         names = sorted(self.open_in(plain), key=self._order.__getitem__)
         for form in (self.current(zero), plain):
             for name in reversed(names):
+                if any(name in symbols_of(arg) for call in calls_in(form) for arg in call.args):
+                    continue
                 rest = substitute(form, {name: 0})
                 slope = substitute(form, {name: 1}) - rest
                 if slope != 0 and form == slope * symbol(name) + rest and not self.open_in(slope):

@@ -9,6 +9,7 @@ from typing import Any
 
 from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature
+from dltypes.errors import SpecError
 from dltypes.formats.onnx.graph import MAX_READ_WEIGHT, read_graph_model
 from dltypes.inference.proof import Proof, open_graph
 
@@ -38,7 +39,7 @@ def _can_unfreeze(source: Any, signature: Signature, proof: Proof) -> bool:
         ):
             return False
         model, constants = read_graph_model(*opened), Constants(*opened, MAX_READ_WEIGHT)
-        for freed in readings(signature, {}, proof, model.graph):
-            with suppress(Conflict):
+        for freed in readings(replace(signature, constraints=()), {}, proof, model.graph):
+            with suppress(Conflict, SpecError):
                 return bool(plan_edits(model, freed, constants).edits)
     return False

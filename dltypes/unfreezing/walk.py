@@ -110,7 +110,9 @@ class Unfreezing(Walk):
         is_fixed = not any(
             x and (x.from_data or any(map(symbols_of, x.dims or ()))) for x in node.inputs
         )
-        if is_fixed and not self._shapes.isdisjoint(stored.outputs):
+        first = node.inputs[0] if node.op in ("Gather", "Slice") and node.inputs else None
+        reads_sizes = first and first.producer and first.producer.op == "Shape"
+        if reads_sizes or (is_fixed and not self._shapes.isdisjoint(stored.outputs)):
             tracking.shape_nodes.add(stored)
         for rule in RULES.get(node.op, ()) if not (function or stored.domain) else ():
             try:

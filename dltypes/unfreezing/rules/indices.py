@@ -39,7 +39,7 @@ def _from_table(tracking: Tracking, node: Node, indices: Value, place: object) -
     if isinstance(place, int) and len(names := tracking.lengths_of_size(place)) == 1:
         tracking.took(node, place, symbol(names[0]))
         tracking.set_items(node, 1, [symbol(names[0])])
-    tracking.check_later(lambda: require_line(tracking, node, indices.shape))
+    tracking.check_later(lambda: require_line(tracking, node, indices.dims or ()))
 
 
 def _one_place(tracking: Tracking, node: Node, dim: Dim, place: object) -> None:
@@ -116,7 +116,7 @@ def _require_to_follow(
 ) -> None:
     """Fixed indices that reach far into an axis would leave out what it gains."""
     facts, indices = tracking.facts, inputs_of(node)[1]
-    if not indices or indices.from_data:
+    if not indices or indices.from_data or indices.dims is None:
         return
 
     def check() -> None:
