@@ -25,7 +25,7 @@ from dltypes.formats.onnx.fields import MODEL_FUNCTIONS
 from dltypes.formats.onnx.graph import read_graph_model
 from dltypes.inference.proof import Proof, missing_weights, open_graph, prove_graph
 from dltypes.inference.signatures import all_signatures
-from dltypes.symbolic.constraint import describe
+from dltypes.symbolic.constraint import bounds, describe
 from dltypes.symbolic.dim import symbol, symbols_of
 from dltypes.system.progress import progress
 from dltypes.system.staging import cannot_write
@@ -124,7 +124,7 @@ def _try(state: State, source: Path, plan: Plan, source_proof: Proof) -> list[Fi
     progress("proving its shapes")
     proof = prove_graph(edited, _with_open_outputs(plan.freed))
     assert proof is not None
-    if errors := _still_frozen(proof, plan.freed):
+    if errors := _still_frozen(proof, plan.freed) or _held_by_an_input(proof, plan.freed):
         return errors
     path, weights_name = state.folder / "unfrozen.onnx", "unfrozen.data"
     if job.only_unfreezes:
@@ -168,6 +168,21 @@ def _still_frozen(proof: Proof, freed: FreedDims) -> list[Finding]:
             cause = f"the graph still only runs at `{' and '.join(describe(limit.constraints))}`"
     message = f"{listing(sorted(freed.names))} cannot be freed: {cause}"
     return [replace(error, code="cannot-unfreeze", message=message, hint=EXPORT_AGAIN)]
+
+
+def _held_by_an_input(proof: Proof, freed: FreedDims) -> list[Finding]:
+    """A dim that cannot grow is most likely in an input that the caller did not declare."""
+    inputs = freed.signature.inputs
+    for limit in proof.limits:
+        for name, (_, high) in bounds(limit.constraints).items():
+            size = freed.traced[name]
+            holders = [own for own, spec in inputs.items() if size in (spec.shape or ())]
+            holders = [own for own in holders if name not in inputs[own].symbols]
+            if name in freed.names and high == size and holders:
+                message = f"`{name}` cannot be freed: the graph only runs at `{name} <= {size}`"
+                hint = f"if {listing(holders)} has that dim too, name it there with --input"
+                return [replace(limit.finding, code="cannot-unfreeze", message=message, hint=hint)]
+    return []
 
 
 def _write_edited(source: Path, plan: Plan | None, path: Path, destination: Path | None) -> None:

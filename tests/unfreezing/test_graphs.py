@@ -370,3 +370,9 @@ def test_a_file_whose_weights_are_inputs_too():
     result = unfrozen(model, BATCH)
     onnx.checker.check_model(result.model)
     assert run(result.model, sample(7, 6, 8)).shape == (42, 8)
+
+
+def test_an_input_that_was_left_fixed_is_named():
+    body = "g = Gather(mask, [0, 1, 2, 3])  y = Add(x, g)"
+    with pytest.raises(dltypes.ConversionError, match="if `mask` has that dim too"):
+        unfrozen(parsed("float[4, 6, 8] x, float[4, 6, 8] mask", body, opset=20), BATCH)
