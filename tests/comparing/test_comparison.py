@@ -150,6 +150,57 @@ def test_a_fault_inside_a_branch_is_named(save):
     assert (fault.a.op, fault.b.op) == ("Sqrt", "Log")
 
 
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("body", "outputs"),
+    [
+        ("s = SplitToSequence<axis = 1>(x) p = SequenceAt(s, 1) y = {}(p)", "float[batch, 1] y"),
+        ("t = {}(x) y = ArgMin<axis = 1, keepdims = 0>(t)", "int64[batch] y"),
+        ("t = {}(x) y = ReduceSum<keepdims = 0>(t)", "float y"),
+        ("t = {}(x) r = Sqrt(t) y = Neg(r)", "float[batch, 16] y"),
+        ("t = {}(x) y = Cast<to = 10>(t)", "float16[batch, 16] y"),
+        ("t = {}(x) y = Cast<to = 16>(t)", "bfloat16[batch, 16] y"),
+        ("t = {}(x) y = Cast<to = 8>(t)", "string[batch, 16] y"),
+        ("t = {}(x) g = Greater(t, 0.5) y = NonZero(g)", "int64[2, n] y"),
+    ],
+)
+def test_a_fault_is_found_whatever_follows_it(save, run, body, outputs):
+    a, b = (save(f"{op}.onnx", body.format(op), outputs=outputs) for op in ("Abs", "Neg"))
+    result = run("compare", a, b, "--format", "json", "--reduce", "small", "--report", "r.html")
+    (fault,) = json.loads(result.stdout)["models"][0]["differences"]["faults"]
+    assert (fault["a"]["op"], fault["b"]["op"]) == ("Abs", "Neg")
+    assert not dltypes.compare("small/a.onnx", "small/b.onnx", data="small/inputs.npz").ok
+    assert run("compare", a, a, "--report", "r.html").exit_code == 0
+
+
+@pytest.mark.full
+def test_a_weight_is_found_inside_a_joined_one(save):
+    a = save("a.onnx", "q = MatMul(x, w1) k = MatMul(x, w2) y = Mul(q, k)")
+    joined = np.concatenate([WEIGHTS["w1"], WEIGHTS["w2"] + np.eye(16, dtype="f4")], 1)
+    body = "h = MatMul(x, w3) p, r = Split<axis = 1, num_outputs = 2>(h) y = Mul(p, r)"
+    (fault,) = faults(dltypes.compare(a, save("b.onnx", body, w3=joined)))
+    assert (fault.cause, fault.a.node) == ("weight", "MatMul_k")
+
+
+@pytest.mark.full
+def test_a_random_output_is_no_difference(save):
+    body = "n = RandomNormalLike<seed = {}.0>(x) y = Add(x, n)"
+    report = dltypes.compare(save("a.onnx", body.format(1)), save("b.onnx", body.format(2)))
+    assert (codes(report), report.models[0].verdict) == (["random-output"], "unchecked")
+
+
+def test_a_quantized_port_is_compared_by_its_real_values():
+    from dataclasses import replace
+
+    from dltypes.comparing.pairing import Link
+
+    stored = replace(dltypes.spec("int8[3]"), quantization=dltypes.Quantization((0.5,), (10,)))
+    link = Link("x", "x", dltypes.spec("float32[3]"), stored)
+    codes = link.to_b(np.array([-1, 0.3, 100], "f4"))
+    assert (codes.dtype, codes.tolist()) == (np.int8, [8, 11, 127])
+    assert link.from_b(codes).tolist() == [-1, 0.5, 58.5]
+
+
 def test_ports_are_paired_across_names_layouts_and_dtypes(save):
     first, last = "float[n, 3, 4, 5]", "double[m, 4, 5, 3]"
     a = save("a.onnx", "y = Tanh(x) extra = Neg(x)", f"{first} x", f"{first} y, {first} extra")
@@ -249,3 +300,12 @@ def test_check_says_that_it_compared_no_values(save, run):
     result = run("check", save("b.onnx", w1=WEIGHTS["w2"]), "--against", save("a.onnx"))
     assert result.exit_code == 0
     assert "not values; for those, run `dltypes compare a.onnx b.onnx`" in result.stdout
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("kind", ["jax", "savedmodel", "keras", "tflite"])
+def test_a_file_of_each_format_matches_its_conversion(files, run, tmp_path, kind):
+    assert run("convert", files(kind), onnx_file := tmp_path / "m.onnx").exit_code == 0
+    result = run("compare", onnx_file, files(kind), "--report", tmp_path / "r.html")
+    assert result.exit_code == 0, result.output
+    assert "not-located" not in result.output

@@ -3,6 +3,7 @@
 import re
 import warnings
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -202,7 +203,7 @@ def test_onnx_against_its_optimized_form(kind, folder):
 @pytest.mark.parametrize("kind", CASES)
 def test_a_program_against_onnx(kind, folder, against_program):
     fault = assert_named(against_program(exported(kind, folder)), kind)
-    assert fault is None or (fault.a.module and "test_transformers.py:" in fault.a.source)
+    assert fault is None or (fault.a.module and f"{Path(__file__).name}:" in fault.a.source)
 
 
 @pytest.fixture(scope="module")

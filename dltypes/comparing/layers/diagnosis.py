@@ -251,10 +251,10 @@ class Diagnosis:
                 values = np.unique(widened(stored))
                 shares = {
                     part: _share_in(x, values)
-                    for part in _operands(parted)
+                    for part in (*_operands(parted), *_siblings(parted))
                     if is_float(x := parted.run[part.name]) and _is_part(x, stored)
                 }
-                missing = [part for part, share in shares.items() if share < 1]
+                missing = [x for x, share in shares.items() if share < 1 and x.step in parted.steps]
                 if missing and 1 in shares.values():
                     part = max(missing, key=lambda each: (shares[each], each.step in parted.core))
                     names = parted.run.graph.origin(part.name), joined.run.graph.origin(whole.name)
@@ -295,6 +295,13 @@ def _operands(region: Region) -> list[_Operand]:
     constants = set(region.constants)
     read = ((step, name) for step in region.steps for name in step.reads if name in constants)
     return [_Operand(*each) for each in read]
+
+
+def _siblings(region: Region) -> list[_Operand]:
+    """The weights that other nodes apply to the region's inputs."""
+    graph = region.run.graph
+    steps = (step for step in graph.steps if not set(region.inputs).isdisjoint(step.values_read))
+    return [_Operand(step, name) for step in steps for name in step.reads if name in graph.constant]
 
 
 def _numbers(region: Region) -> Iterator[tuple[Step, float]]:
