@@ -96,11 +96,13 @@ def test_the_errors_are_those_of_the_runtime_and_limits_replace_the_tolerance(sa
     assert dltypes.compare(a, b, data={"x": X}, max_error=error * 1.1, min_cosine=0.999).ok
 
 
+@pytest.mark.full
 def test_a_cosine_does_not_excuse_another_scale(save):
     a, b = save("a.onnx"), save("b.onnx", w3=WEIGHTS["w3"] * 2)
     assert not dltypes.compare(a, b, data={"x": X}, min_cosine=0.99).ok
 
 
+@pytest.mark.full
 def test_an_attribute_of_a_fused_op_is_held_to_the_constant_that_it_was(save):
     a = save("a.onnx", "h = MatMul(x, w1) y = Div(h, 4.0)")
     (fault,) = faults(dltypes.compare(a, save("b.onnx", "y = Gemm<alpha = 0.5>(x, w1)")))
@@ -116,6 +118,7 @@ def test_a_later_tensor_that_hides_the_fault_does_not_clear_it(save):
     assert first.own_error == pytest.approx(0.01, rel=0.3)
 
 
+@pytest.mark.full
 def test_each_of_two_faults_is_found(save):
     b = save("b.onnx", w1=WEIGHTS["w3"], w3=WEIGHTS["w1"])
     found = faults(dltypes.compare(save("a.onnx"), b))
@@ -133,6 +136,7 @@ def test_rounding_that_grows_is_no_fault(save):
     assert last.error > 1e-3
 
 
+@pytest.mark.full
 def test_a_stray_cast_does_not_widen_the_tolerance(save):
     body = MLP.replace("a1 = Tanh(h1)", "t = Tanh(h1) c = Cast<to = 16>(t) a1 = Cast<to = 1>(c)")
     report = dltypes.compare(save("a.onnx"), save("b.onnx", body))
@@ -141,6 +145,7 @@ def test_a_stray_cast_does_not_widen_the_tolerance(save):
     assert "Cast_c" in report.findings[1].node
 
 
+@pytest.mark.full
 def test_a_fault_inside_a_branch_is_named(save):
     body = """y = If(flag) <then_branch = t () => (float[batch, 16] r) {{ e = Exp(x) r = {}(e) }},
         else_branch = f () => (float[batch, 16] r) {{ r = Neg(x) }}>"""
@@ -305,7 +310,8 @@ def test_check_says_that_it_compared_no_values(save, run):
 @pytest.mark.full
 @pytest.mark.parametrize("kind", ["jax", "savedmodel", "keras", "tflite"])
 def test_a_file_of_each_format_matches_its_conversion(files, run, tmp_path, kind):
-    assert run("convert", files(kind), onnx_file := tmp_path / "m.onnx").exit_code == 0
+    onnx_file = tmp_path / "m.onnx"
+    assert run("convert", files(kind), onnx_file).exit_code == 0
     result = run("compare", onnx_file, files(kind), "--report", tmp_path / "r.html")
     assert result.exit_code == 0, result.output
     assert "not-located" not in result.output
