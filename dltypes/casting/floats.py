@@ -165,11 +165,16 @@ def _loss(sizes: Array, rounded: Array, peak: float) -> Loss:
         underflowed = int(np.count_nonzero(sizes.view(unsigned))) - nonzero
     errors = np.subtract(sizes, rounded, out=rounded)
     if _SAFE_PEAKS[0] <= peak <= _SAFE_PEAKS[1] or not peak:
-        return Loss(math.sqrt(errors @ errors), math.sqrt(sizes @ sizes), underflowed, 0, nonzero)
+        return Loss(_norm(errors), _norm(sizes), underflowed, 0, nonzero)
     # Capped, so that sums over many chunks stay finite.
-    norms = (float(np.linalg.norm(part.astype(np.float64) / peak)) for part in (errors, sizes))
+    norms = (_norm(part.astype(np.float64) / peak) for part in (errors, sizes))
     error_norm, value_norm = (norm * min(peak, 1e290) for norm in norms)
     return Loss(error_norm, value_norm, underflowed, 0, nonzero)
+
+
+def _norm(x: Array) -> float:
+    """Without BLAS, whose own threads would spin on the cores that the cast is using."""
+    return math.sqrt(np.einsum("i,i", x, x))
 
 
 def _overflows(sizes: Array, target: DType) -> Array:
