@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from dltypes import formats
-from dltypes.checking import attribution, confirm, converters
+from dltypes.checking import confirm
 from dltypes.checking.as_onnx import Export
-from dltypes.checking.profile import profile_of
 from dltypes.core.finding import Finding, Profile, TargetResult
 from dltypes.core.signature import Signature
 from dltypes.errors import DLTypesError
@@ -172,6 +171,8 @@ def _by_table(graph: _Graph, deployment: Deployment) -> _Answer:
 
 
 def _tensorrt(graph: _Graph, deployment: Deployment) -> _Answer:
+    from dltypes.checking.profile import profile_of
+
     builder, signature = registry.adapter("tensorrt").engine_builder(), graph.proof.signature
     version, found = table_of(deployment).judge(graph.model, signature)
     profile, remarks = profile_of(signature, graph.question.contract)
@@ -183,6 +184,8 @@ def _tensorrt(graph: _Graph, deployment: Deployment) -> _Answer:
 
 def _by_converter(target: str, module: str, *converter: str) -> _Judge:
     def judge(graph: _Graph, _: Deployment) -> _Answer:
+        from dltypes.checking import attribution, converters
+
         packages.require(converter, f"the target {target}")
         signature, question = graph.proof.signature, graph.question
         found = converters.refusals(

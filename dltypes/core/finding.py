@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from dltypes.core.codes import CODES, Severity
-from dltypes.core.differences import Differences
-from dltypes.core.precision import Precision
 from dltypes.errors import DLTypesError
+
+if TYPE_CHECKING:
+    from dltypes.core.differences import Differences
+    from dltypes.core.precision import Precision
 
 FORMAT_VERSION = 1
 _LEFT_OPEN = ("unproved", "target-unchecked")

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from dltypes.errors import DLTypesError, FileError, UsageError, did_you_mean, root_cause
-from dltypes.formats import gguf, reading, safetensors
+from dltypes.formats import reading, safetensors
 from dltypes.formats.onnx import reader
 from dltypes.formats.quantized.config import CONFIG, OWN_FILES
 from dltypes.system import packages
@@ -100,6 +100,8 @@ class _Repository:
             elif file.suffix == ".onnx":
                 others = set(reader.weights_files(file))
             elif file.suffix == ".gguf":
+                from dltypes.formats import gguf
+
                 others = {part.name for part in gguf.parts_of(file)}
         if safetensors.is_index(file) or file.suffix == ".safetensors":  # These name its scheme.
             beside = (Path(name).with_name(each) for each in (CONFIG, *OWN_FILES))

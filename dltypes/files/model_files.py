@@ -11,7 +11,7 @@ from pathlib import Path
 
 from dltypes.errors import DLTypesError
 from dltypes.files.detect import identify, identify_checkpoint
-from dltypes.formats import gguf, reading, safetensors
+from dltypes.formats import reading, safetensors
 from dltypes.formats.blob import beside
 from dltypes.formats.onnx import reader
 from dltypes.formats.protobuf import heading
@@ -31,6 +31,8 @@ def files_of(path: Path) -> list[Path]:
         if format == "tensorflow":
             return [path, entry, *entry.parent.glob(f"{glob.escape(entry.stem)}.data-*")]
         if format == "gguf":
+            from dltypes.formats import gguf
+
             return [path, *gguf.parts_of(entry)]
         if entry.is_dir():
             return [path, *(entry / name for name in _KERAS_FILES)]

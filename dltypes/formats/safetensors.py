@@ -20,7 +20,6 @@ from dltypes.formats import reading
 from dltypes.formats.blob import Blob, damaged, open_blob, parse_json, stored_shape
 from dltypes.formats.checkpoint import Checkpoint, Weight, weight_in
 from dltypes.formats.header import Header, refuse_pickle, refuse_placeholder
-from dltypes.formats.quantized import find_quantized
 from dltypes.formats.side_files import side_file
 
 INDEX_SUFFIX = ".index.json"
@@ -44,6 +43,8 @@ class Shard:
 
 
 def read(path: Path) -> list[Signature]:
+    from dltypes.formats.quantized import find_quantized  # Only checkpoints pay for its import.
+
     with open_checkpoint(path) as checkpoint:
         quantized = find_quantized(path, checkpoint)
     stored = {w.name: Port((w.name,), tensor_spec(w.dtype, w.shape)) for w in checkpoint.weights}
