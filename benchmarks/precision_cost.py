@@ -18,7 +18,7 @@ from dltypes import precision
 from dltypes.precision.options import GraphFile
 from tests.support import published
 
-BATCH, ROUNDS = 16, 5
+BATCH, ROUNDS = 16, 15
 
 
 def batches(data):
@@ -55,7 +55,10 @@ def their_static(source, path, data):
 
 
 def in_runtime(path):
-    session = onnxruntime.InferenceSession(path)
+    options = onnxruntime.SessionOptions()
+    # Or one session's idle threads would take the cores from the next.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = onnxruntime.InferenceSession(path, options)
     return lambda feeds: session.run(None, feeds)
 
 
@@ -105,6 +108,7 @@ def main():
     integers = {
         "dltypes int8": ours("int8"),
         "`quantize_dynamic`": their_dynamic(),
+        "`quantize_dynamic`, per channel": their_dynamic(per_channel=True),
         "`quantize_dynamic`, per channel, uint8": their_dynamic(
             per_channel=True, weight_type=quantization.QuantType.QUInt8
         ),
