@@ -57,7 +57,7 @@ def adapter_of(cls: type) -> ExchangeAdapter | None:
 def source_of(x: Any) -> ExchangeAdapter | None:
     """An object may have `__dlpack__` though its class has not."""
     # torch.compile cannot trace the search for that attribute, and a container has none.
-    if (found := adapter_of(type(x))) or isinstance(x, dict | list | tuple):
+    if (found := adapter_of(type(x))) or isinstance(x, (dict, list, tuple)):
         return found
     return registry.adapter(registry.DLPACK).exchange() if registry.speaks_dlpack(x) else None
 
