@@ -8,12 +8,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from dltypes.promotion.calls import Reader, reduced_count, resizing, split_by_count
-from dltypes.promotion.namesakes import EXACT, MIDDLE, TANH, Setting
-
-
-def _median(given: Mapping[str, Any]) -> tuple[str, Setting] | None:
-    return None if reduced_count(given["a"].shape, given["axis"]) % 2 else ("median", MIDDLE)
+from dltypes.promotion.calls import Reader, median_by_mean, resizing, split_by_count
+from dltypes.promotion.namesakes import EXACT, TANH, Setting
 
 
 def _resize(given: Mapping[str, Any]) -> tuple[str, Setting] | None:
@@ -35,7 +31,7 @@ READERS: dict[Any, Reader] = {
     jax.nn.leaky_relu: lambda given: ("leaky_relu", float(given["negative_slope"])),
     jnp.var: _spread("var"),
     jnp.std: _spread("std"),
-    jnp.median: _median,
+    jnp.median: lambda g: median_by_mean(g["a"].shape, g["axis"]),
     jnp.split: lambda g: split_by_count(g["ary"].shape, g["indices_or_sections"], g["axis"]),
     jax.image.resize: _resize,
 }

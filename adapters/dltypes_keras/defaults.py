@@ -7,18 +7,14 @@ from typing import Any
 
 import keras
 
-from dltypes.promotion.calls import Reader, reduced_count, split_by_count
-from dltypes.promotion.namesakes import EXACT, MIDDLE, TANH, Setting
+from dltypes.promotion.calls import Reader, median_by_mean, split_by_count
+from dltypes.promotion.namesakes import EXACT, TANH, Setting
 
 _NORMS = {
     keras.layers.LayerNormalization: "layer_norm",
     keras.layers.BatchNormalization: "batch_norm",
     keras.layers.GroupNormalization: "group_norm",
 }
-
-
-def _median(given: Mapping[str, Any]) -> tuple[str, Setting] | None:
-    return None if reduced_count(given["x"].shape, given["axis"]) % 2 else ("median", MIDDLE)
 
 
 def _layer(given: Mapping[str, Any]) -> tuple[str, Setting] | None:
@@ -31,7 +27,7 @@ READERS: dict[Any, Reader] = {
     keras.ops.leaky_relu: lambda given: ("leaky_relu", float(given["negative_slope"])),
     keras.ops.var: lambda _: ("var", "n"),
     keras.ops.std: lambda _: ("std", "n"),
-    keras.ops.median: _median,
+    keras.ops.median: lambda g: median_by_mean(g["x"].shape, g["axis"]),
     keras.ops.split: lambda g: split_by_count(g["x"].shape, g["indices_or_sections"], g["axis"]),
     keras.layers.Layer.__call__: _layer,
 }

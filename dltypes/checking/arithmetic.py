@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from dltypes import precision as recipes
-from dltypes.checking.as_onnx import Export, as_file
+from dltypes.checking.as_onnx import RUNNERS, Export, as_file
 from dltypes.checking.confirm import cannot_run
 from dltypes.core.dtype import HALVES, DType
 from dltypes.core.finding import Finding
@@ -25,7 +25,6 @@ from dltypes.system.worker import Worker
 if TYPE_CHECKING:
     from dltypes.precision.loaded import LoadedModel
 
-_NEEDED = ("onnx", "onnx_ir", "onnxruntime")
 # The most weights that `check` reads, and runs, unless it is asked to.
 MAX_READ, MAX_RUN = 2 << 30, 256 << 20
 _GENERATED_BATCHES = 4
@@ -53,8 +52,8 @@ def judge_arithmetic(
         return note if is_asked else Measured(())
     size = (parameter_totals(model) or {}).get("bytes") or 0
     if is_asked:
-        packages.require(_NEEDED, "running a model")
-    elif absent := [module for module in _NEEDED if not packages.is_installed(module)]:
+        packages.require(RUNNERS, "running a model")
+    elif absent := [module for module in RUNNERS if not packages.is_installed(module)]:
         return _unchecked("that takes ONNX Runtime", packages.missing(absent, "it").hint)
     elif size > MAX_READ:
         return _unchecked(f"its weights are over {MAX_READ >> 30} GiB", _PASS_DATA)

@@ -18,6 +18,8 @@ from dltypes.inference.signatures import with_hints
 from dltypes.protocols import Tracing
 from dltypes.system.scratch import temporary_folder
 
+# The modules that run such a file.
+RUNNERS = ("onnx", "onnx_ir", "onnxruntime")
 # Gives the file and its proof, or says why there is none.
 Export: TypeAlias = Callable[[], tuple[Path, Proof] | Finding]
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from dltypes.behaviour.judged import Judged, unproved
 from dltypes.behaviour.naming import Naming, naming_of
 from dltypes.behaviour.separation import keeps_apart
-from dltypes.checking.as_onnx import Export, as_file
+from dltypes.checking.as_onnx import RUNNERS, Export, as_file
 from dltypes.checking.confirm import cannot_run
 from dltypes.core.clauses import CACHE, CAUSAL, INDEPENDENT, Clause, fault_in
 from dltypes.core.finding import Finding, Verdict, has_error
@@ -25,7 +25,6 @@ from dltypes.symbolic.solve import prove
 from dltypes.system import packages
 from dltypes.system.worker import Worker
 
-_NEEDED = ("onnx", "onnx_ir", "onnxruntime")
 _BATCH_NAMES = ("batch", "batch_size")
 
 
@@ -103,7 +102,7 @@ def _by_running(
     context: Sequence[Clause],
     data: Any,
 ) -> dict[Clause, Judged]:
-    if absent := [module for module in _NEEDED if not packages.is_installed(module)]:
+    if absent := [module for module in RUNNERS if not packages.is_installed(module)]:
         hint = packages.missing(absent, "it").hint
         return {clause: unproved(clause, "that takes ONNX Runtime", hint) for clause in clauses}
     from dltypes.behaviour.verdicts import Tests

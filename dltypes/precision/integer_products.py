@@ -14,6 +14,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 import onnx_ir as ir
 
+from dltypes.formats.onnx.schemas import CONTRIB
 from dltypes.ir.builder import Builder
 from dltypes.ir.dtypes import FLOAT32, set_dtype
 from dltypes.ir.nodes import attribute, nodes_of, operand
@@ -21,7 +22,6 @@ from dltypes.precision.quantization import TINY, Weight
 from dltypes.precision.weights import remove_unused_constants
 from dltypes.protocols import Array
 
-CONTRIB = "com.microsoft"
 _LARGEST, _MIDDLE = 127, 128
 # 255 times this still fits in 16 bits. Rounding may add 1 to it.
 _LARGEST_PAIR = 127

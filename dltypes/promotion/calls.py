@@ -11,7 +11,7 @@ from functools import partial
 from types import CodeType, FrameType
 from typing import Any
 
-from dltypes.promotion.namesakes import CENTRE, COUNT, SHARP, SMOOTH, Setting
+from dltypes.promotion.namesakes import CENTRE, COUNT, MIDDLE, SHARP, SMOOTH, Setting
 from dltypes.promotion.ops import OPS, arity
 from dltypes.protocols.audit import Call, Default, Hook, Observer
 
@@ -95,9 +95,10 @@ def noting_defaults(
     }
 
 
-def reduced_count(shape: Sequence[int], axis: Any) -> int:
+def median_by_mean(shape: Sequence[int], axis: Any) -> tuple[str, str] | None:
+    """An odd count has one middle value, on which all agree."""
     axes = range(len(shape)) if axis is None else axis if isinstance(axis, Iterable) else [axis]
-    return math.prod(shape[each] for each in axes)
+    return None if math.prod(shape[each] for each in axes) % 2 else ("median", MIDDLE)
 
 
 def split_by_count(shape: Sequence[int], count: Any, axis: int) -> tuple[str, str] | None:

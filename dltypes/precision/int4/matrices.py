@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from dltypes.formats.onnx.schemas import CONTRIB
 from dltypes.ir.builder import Builder
 from dltypes.ir.dtypes import FLOAT32, dtype_of, set_dtype
 from dltypes.ir.nodes import attribute, nodes_of, op_of, operand
 from dltypes.precision.graph import readers
-from dltypes.precision.integer_products import CONTRIB, scaled
+from dltypes.precision.integer_products import scaled
 from dltypes.precision.weights import constants_of, is_weight, remove_unused_constants
 from dltypes.protocols import Array
 from dltypes.protocols.precision import Blocks
