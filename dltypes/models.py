@@ -8,12 +8,14 @@ from dataclasses import replace
 from typing import Any
 
 from dltypes import formats
+from dltypes.annotations.tracing import with_hints
 from dltypes.converting.request import Conversion, Request
 from dltypes.core.declare import declare
 from dltypes.core.finding import Report, merge
 from dltypes.core.signature import Signature
 from dltypes.errors import UsageError
-from dltypes.inference.signatures import all_signatures, from_parts, tracing_from, with_hints
+from dltypes.inference.signatures import all_signatures, from_parts, tracing_from
+from dltypes.protocols import registry
 from dltypes.system import debug
 
 
@@ -36,7 +38,9 @@ def signature(
         return from_parts(inputs, outputs, require, dynamic_shapes)
     if outputs is not None:
         raise UsageError("a model has its own outputs", "pass `outputs` only without a model")
-    tracing = with_hints(model, tracing_from(inputs, require, dynamic_shapes))
+    tracing = tracing_from(inputs, require, dynamic_shapes)
+    if any(registry.owners(model, "models")):  # A plain function is not traced.
+        tracing = with_hints(model, tracing)
     found = all_signatures(model, tracing)
     with formats.about(model):
         return declare(formats.pick(found, name), tracing.declared, tracing.require)
@@ -135,7 +139,7 @@ def convert_model(
     from dltypes.converting.form_options import deployment_from, names_from
     from dltypes.converting.precision_options import narrowing_from
 
-    tracing = with_hints(source, tracing_from(inputs, require, dynamic_shapes))
+    tracing = tracing_from(inputs, require, dynamic_shapes)
     if not isinstance(kwargs, Mapping | None):
         raise UsageError("`kwargs` is not a dict", 'pass one such as {"use_cache": False}')
     tracing = replace(tracing, params=params, name=signature, task=task, kwargs=kwargs)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         structures,
         targets,
         tensors,
+        trials,
     )
 else:
     own = Submodules(__name__)
@@ -51,6 +52,7 @@ MANIFEST = Manifest(
     spec_limits=lambda: own.specs,
     models=lambda: own.models,
     sources=lambda: own.sources,
+    trials=lambda: own.trials,
     builder=lambda: own.targets,
     probe=lambda: own.probe,
     audit_hooks=lambda: own.audit_hooks,

@@ -58,7 +58,7 @@ def trace(module: torch.nn.Module, tracing: Tracing) -> Any:
         )
     examples = dict(examples) if isinstance(examples, Mapping) else examples
     examples = pytree.tree_map_only(np.ndarray, lambda array: from_numpy(array, device), examples)
-    return _export(module, *_call(module, examples, tracing), tracing.dynamic_shapes)
+    return _export(module, *call_of(module, examples, tracing), tracing.dynamic_shapes)
 
 
 def _as_module_takes(tensor: torch.Tensor, module: torch.nn.Module) -> Any:
@@ -67,7 +67,7 @@ def _as_module_takes(tensor: torch.Tensor, module: torch.nn.Module) -> Any:
     return tensor.to(next(weights, tensor.dtype)) if tensor.dtype == torch.float64 else tensor
 
 
-def _call(
+def call_of(
     module: torch.nn.Module, examples: Any, tracing: Tracing
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     parameters = inspect.signature(module.forward)
@@ -158,7 +158,7 @@ def _trace_from_specs(
             examples.append((nested_path(port.path), tensor))
         tree = nest(examples)
         by_name = all(port.named for port in declared.inputs.entries)
-        args, kwargs = _call(module, tree if by_name else list(tree.values()), tracing)
+        args, kwargs = call_of(module, tree if by_name else list(tree.values()), tracing)
         try:
             return _export(module, args, kwargs, marks)
         except RunError as error:

@@ -53,7 +53,8 @@ class Checker:
         self.places = tuple((name, i) for name, i, _, _ in self.parameters) if is_flat else None
         # Last, since another thread goes ahead as soon as it sees this.
         self.is_resolved = is_resolved or is_last_try
-        if self.is_resolved:
+        # A method's hints are read again for each object, which may give a dim its size.
+        if self.is_resolved and "self" not in self.keywords:
             self.scope = {}
 
     def _resolve(self) -> None:

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Collection, Mapping
 from typing import Any, TypeAlias
 
-from dltypes.annotations.patterns import Axis, Each, Either, Fields, Leaf, Pattern
+from dltypes.annotations.patterns import Axis, Each, Either, Fields, Leaf, Pattern, Tree
 from dltypes.errors import MismatchError, SpecError
 from dltypes.exchange.specs import spec_of
 from dltypes.symbolic.dim import Dim, Expr, calls_in, evaluate, substitute
@@ -42,7 +42,7 @@ def match(
         _, leaf, _, shape = tensor
         if shape is not None:
             _bind_span(tensor, bound)
-            waiting += [(tensor, axis) for axis in leaf.axes if shape[axis.position] is not None]
+            waiting += [(tensor, axis) for axis in leaf.axes if _binds(axis, shape[axis.position])]
     # Bare symbols first, so that an error blames the dim that is computed from them.
     waiting = [w for w in waiting if w[1].is_bare] + [w for w in waiting if not w[1].is_bare]
     for _ in range(len(waiting)):
@@ -51,6 +51,10 @@ def match(
             return tuple(left)
         waiting = left
     return ()
+
+
+def _binds(axis: Axis, size: Any) -> bool:
+    return size is not None and (not axis.may_be_one or _differ(size, 1))
 
 
 def _collect(place: str, pattern: Pattern, value: Any, arguments: list[Argument]) -> None:
@@ -66,6 +70,8 @@ def _collect(place: str, pattern: Pattern, value: Any, arguments: list[Argument]
             raise MismatchError(f"{place} is {_kind(value)}, not a collection of tensors")
         for key, member in value.items() if isinstance(value, Mapping) else enumerate(value):
             _collect(f"{place}[{key!r}]", pattern.member, member, arguments)
+    elif isinstance(pattern, Tree):
+        return  # Only JAX knows which classes are the nodes of a tree.
     elif value is not None or not pattern.allows_none:
         _collect_either(place, pattern, value, arguments)
 
@@ -147,12 +153,36 @@ def _bind_span(tensor: Argument, bound: Bindings) -> None:
         return
     name, start = f"*{leaf.span[0]}", leaf.span[1]
     sizes = tuple(shape[start : start + len(shape) - leaf.ranks[0]])
-    if name not in bound:
+    # What all the tensors that have `*#name` broadcast to.
+    joint = f"*#{leaf.span[0]}"
+    is_fit = True
+    if start in leaf.broadcasts:
+        both = _broadcast(bound[joint][0], sizes) if joint in bound else sizes
+        is_fit = both is not None
+        if is_fit:
+            bound[joint] = both, place, None
+    elif name in bound:
+        is_fit = _are_same(bound[name][0], sizes)
+    else:
         bound[name] = sizes, place, None
-        return
-    first = bound[name][0]
-    if len(first) != len(sizes) or any([_differ(a, b) for a, b in zip(first, sizes)]):  # noqa: B905, C419
+    if is_fit and name in bound and joint in bound:
+        is_fit = _are_same(bound[name][0], _broadcast(bound[name][0], bound[joint][0]))
+    if not is_fit:
         raise _mismatch(tensor, f"{name} is {list(sizes)} here", bound)
+
+
+def _are_same(first: tuple[Any, ...], second: tuple[Any, ...] | None) -> bool:
+    if second is None or len(first) != len(second):
+        return False
+    return not any([_differ(a, b) for a, b in zip(first, second)])  # noqa: B905, C419
+
+
+def _broadcast(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    padding = len(second) - len(first)
+    pairs = list(zip((1,) * padding + first, (1,) * -padding + second))  # noqa: B905
+    if any([_differ(a, 1) and _differ(b, 1) and _differ(a, b) for a, b in pairs]):  # noqa: C419
+        return None
+    return tuple([a if a is None or _differ(a, 1) else b for a, b in pairs])
 
 
 def _settle(tensor: Argument, axis: Axis, bound: Bindings) -> bool:
@@ -208,7 +238,7 @@ def _mismatch(tensor: Argument, cause: str, bound: Bindings) -> MismatchError:
     place, leaf, dtype, shape = tensor
     dims = ", ".join(["?" if size is None else str(size) for size in shape or ()])
     found = dtype if shape is None else f"{dtype}[{dims}]"
-    names = [*leaf.spec.symbols, *([f"*{leaf.span[0]}"] if leaf.span else [])]
+    names = [*leaf.spec.symbols, *([f"*{leaf.span[0]}", f"*#{leaf.span[0]}"] if leaf.span else [])]
     origins = [_origin(name, *bound[name]) for name in names if name in bound]
     return MismatchError(
         f"{place} is {found}, but must be {leaf.spec}: {cause}", "; ".join(origins)

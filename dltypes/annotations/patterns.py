@@ -9,6 +9,8 @@ import typing
 from collections.abc import Collection, Mapping
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
+from dltypes.annotations import shape_strings
+from dltypes.annotations.shape_strings import ShapeHint
 from dltypes.core.parse import parse_spec
 from dltypes.core.spec import ANY_DTYPE, TensorSpec, Variadic
 from dltypes.errors import SpecError, UsageError
@@ -23,6 +25,7 @@ class Axis(NamedTuple):
     is_bare: bool
     symbols: tuple[str, ...]
     solutions: tuple[tuple[str, int, Dim], ...]
+    may_be_one: bool = False
 
 
 class Leaf(NamedTuple):
@@ -35,6 +38,11 @@ class Leaf(NamedTuple):
     ranks: tuple[int, int]
     span: tuple[str, int] | None
     axes: tuple[Axis, ...]
+    # Of a hint of jaxtyping's, whose names and families only describe: the places of the dims
+    # that may broadcast, and what the spec could not say.
+    is_loose: bool = False
+    broadcasts: tuple[int, ...] = ()
+    lost: str = ""
 
 
 class Fields(NamedTuple):
@@ -57,7 +65,15 @@ class Either(NamedTuple):
     allows_other: bool
 
 
-Pattern: TypeAlias = Leaf | Fields | Each | Either
+class Tree(NamedTuple):
+    """jaxtyping's `PyTree`, whose structure only a value shows."""
+
+    member: Pattern
+
+
+Pattern: TypeAlias = Leaf | Fields | Each | Either | Tree
+# Under this name, a scope has the object whose method is read.
+INSTANCE = "<self>"
 
 
 class _Unresolved(type):
@@ -66,13 +82,13 @@ class _Unresolved(type):
     def __getattr__(cls, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
+        return _Unresolved(name, (), {})
+
+    def __getitem__(cls, item: Any) -> Any:
+        dtypes = shape_strings.family_named(cls.__name__)
+        if dtypes and isinstance(item, tuple) and len(item) == 2 and isinstance(item[1], str):
+            return Annotated[item[0], ShapeHint(dtypes, item[1])]
         return cls
-
-    def __getitem__(cls, _: Any) -> Any:
-        return cls
-
-
-_MISSING = _Unresolved("Missing", (), {})
 
 
 def hints_of(owner: Any, scope: Mapping[str, Any]) -> tuple[dict[str, Any], bool]:
@@ -85,8 +101,8 @@ def hints_of(owner: Any, scope: Mapping[str, Any]) -> tuple[dict[str, Any], bool
         except NameError as error:
             if not error.name or error.name in missing:
                 raise _unreadable(error) from None
-            missing[error.name] = _MISSING
-        except (AttributeError, SyntaxError, TypeError) as error:
+            missing[error.name] = _Unresolved(error.name, (), {})
+        except (AttributeError, SyntaxError, TypeError, ValueError) as error:
             raise _unreadable(error) from None
 
 
@@ -94,7 +110,9 @@ def _unreadable(error: Exception) -> UsageError:
     return UsageError(f"its annotations cannot be read: {error}", "make each a valid expression")
 
 
-def leaf_of(spec: TensorSpec, classes: tuple[type, ...] = ()) -> Leaf:
+def leaf_of(
+    spec: TensorSpec, classes: tuple[type, ...] = (), broadcasts: Collection[int] = ()
+) -> Leaf:
     shape = (Variadic(),) if spec.shape is None else spec.shape
     axes, span, is_after = [], None, False
     for index, dim in enumerate(shape):
@@ -110,11 +128,12 @@ def leaf_of(spec: TensorSpec, classes: tuple[type, ...] = ()) -> Leaf:
                     names == (str(dim),),
                     names,
                     solutions,
+                    index in broadcasts,
                 )
             )
     ranks = (len(shape) - 1, sys.maxsize) if is_after else (len(shape), len(shape))
     dtypes = () if spec.dtypes == ANY_DTYPE else tuple(sorted(d.name for d in spec.dtypes))
-    return Leaf(spec, classes, dtypes, ranks, span, tuple(axes))
+    return Leaf(spec, classes, dtypes, ranks, span, tuple(axes), broadcasts=tuple(broadcasts))
 
 
 def pattern_of(
@@ -126,9 +145,14 @@ def pattern_of(
         return pattern_of(part, scope, inside)
 
     hint = getattr(hint, "__value__", hint) if type(hint).__name__ == "TypeAliasType" else hint
+    if array := shape_strings.array_hint(hint):
+        return _annotated(array[0], array[1:], scope)
+    if (leaf_hint := shape_strings.tree_leaf_hint(hint)) is not None:
+        member = inner(leaf_hint)
+        return None if member is None else Tree(member)
     origin, args = typing.get_origin(hint), typing.get_args(hint)
     if origin is Annotated:
-        return _annotated(args[0], args[1:]) or inner(args[0])
+        return _annotated(args[0], args[1:], scope) or inner(args[0])
     if origin in (typing.Union, types.UnionType):
         found = [inner(arg) for arg in args if arg is not type(None)]
         choices = tuple(choice for choice in found if choice is not None)
@@ -145,14 +169,23 @@ def pattern_of(
     return _record(origin or hint, scope, inside)
 
 
-def _annotated(base: Any, metadata: tuple[Any, ...]) -> Pattern | None:
+def _annotated(base: Any, metadata: tuple[Any, ...], scope: Mapping[str, Any]) -> Pattern | None:
     is_union = typing.get_origin(base) in (typing.Union, types.UnionType)
     choices = [typing.get_origin(c) or c for c in (typing.get_args(base) if is_union else [base])]
     kinds = [choice for choice in choices if choice is not type(None)]
-    is_open = any(kind in (Any, object, _MISSING) or not isinstance(kind, type) for kind in kinds)
+    is_open = any(
+        kind in (Any, object) or isinstance(kind, _Unresolved) or not isinstance(kind, type)
+        for kind in kinds
+    )
     # Text on a built-in type is for some other tool.
     is_builtin = not is_open and all(map(_is_builtin, kinds))
     specs, failure = [item for item in metadata if isinstance(item, TensorSpec)], None
+    readings = [
+        shape_strings.read_hint(item, scope.get(INSTANCE))
+        for item in metadata
+        if isinstance(item, ShapeHint)
+    ]
+    specs += [reading.spec for reading in readings]
     for text in (item for item in metadata if isinstance(item, str)):
         try:
             specs.append(parse_spec(text, None))
@@ -169,7 +202,12 @@ def _annotated(base: Any, metadata: tuple[Any, ...]) -> Pattern | None:
         raise failure
     if not specs:
         return None
-    leaf = leaf_of(specs[-1], () if is_open else tuple(kinds))
+    classes = () if is_open else tuple(kinds)
+    if readings:
+        spec, broadcasts, lost = readings[-1]
+        leaf = leaf_of(spec, classes, broadcasts)._replace(is_loose=True, lost=lost)
+    else:
+        leaf = leaf_of(specs[-1], classes)
     return leaf if len(kinds) == len(choices) else Either((leaf,), True, False)
 
 

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from dltypes import formats
+from dltypes.annotations.tracing import with_hints
 from dltypes.converting.request import Request
 from dltypes.core.finding import Finding
 from dltypes.core.signature import Signature
 from dltypes.errors import DLTypesError, MissingPackageError
 from dltypes.inference.proof import Proof, prove_file
-from dltypes.inference.signatures import with_hints
 from dltypes.protocols import Tracing
 from dltypes.system.scratch import temporary_folder
 

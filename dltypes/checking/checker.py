@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from dltypes import formats
+from dltypes.annotations.tracing import as_contract
 from dltypes.checking.arithmetic import judge_arithmetic
 from dltypes.checking.as_onnx import export_on_demand
 from dltypes.checking.compatibility import compare, omits_limits
 from dltypes.checking.confirm import OnnxRunner, Runner, confirmed, outline_of
+from dltypes.checking.loose_hints import with_the_model_s_choices
 from dltypes.checking.open_dims import with_the_model_s_dims
 from dltypes.checking.translated import prove_translated
 from dltypes.core.codes import SEVERITIES
@@ -66,7 +68,7 @@ def real_signatures(model: Any) -> list[Signature]:
             proof = prove_graph(model, named) or prove_translated(model, named, (), False, stack)[0]
         return without_unused_names(proof.signature) if proof else stored
 
-    return [real(stored) for stored in all_signatures(model)]
+    return [real(as_contract(model, stored)) for stored in all_signatures(model)]
 
 
 def check_against(model: Any, expected: Sequence[Signature] | None, options: Options) -> Report:
@@ -130,6 +132,8 @@ def _check_signature(
         from dltypes.checking.checkpoints import quantization_findings
 
         findings += quantization_findings(Path(file), model)
+    if contract is not None and contract.provenance.is_loose:
+        contract = with_the_model_s_choices(contract, model)
     is_open = contract is not None and contract.provenance.cannot_relate_dims
     from_zero = _from_zero(model, name_anonymous_dims(contract)) if contract else ()
     runner: Runner | None = None

@@ -167,11 +167,11 @@ def _convert_model(source: Any, destination: str, options: dict[str, Any]) -> _R
     from dltypes.converting.form_options import deployment_from, names_from
     from dltypes.converting.precision_options import narrowing_from
     from dltypes.converting.request import Request
-    from dltypes.inference.signatures import tracing_from, with_hints
+    from dltypes.inference.signatures import tracing_from
 
     tracing = tracing_from(specs_by_name(options["inputs"]) or None, options["require"], None)
     shared = {key: options[key] for key in ("to", "data", "max_error", "force", "trust", "device")}
-    tracing = replace(with_hints(source, tracing), name=options["signature"], task=options["task"])
+    tracing = replace(tracing, name=options["signature"], task=options["task"])
     budget = options["min_cosine"], options["max_error"]
     interface = bool(options["cast_io"]), bool(options["int32_inputs"])
     narrowing = narrowing_from(options["dtype"], *budget, options["keep"], *interface)

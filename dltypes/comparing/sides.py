@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from dltypes import formats
+from dltypes.annotations.tracing import with_hints
 from dltypes.comparing.request import Request
 from dltypes.converting import pretrained
 from dltypes.converting.exporter import import_source
@@ -22,7 +23,6 @@ from dltypes.errors import DLTypesError, FileError, RunError, UsageError, listin
 from dltypes.files import read_signatures
 from dltypes.files.detect import is_document, is_torchscript
 from dltypes.inference.proof import Proof, prove_file, prove_graph
-from dltypes.inference.signatures import with_hints
 from dltypes.protocols import Array, Feeds, Runnable, Tracing, registry
 from dltypes.system import packages
 from dltypes.system.progress import progress

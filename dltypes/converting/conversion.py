@@ -15,7 +15,7 @@ from dltypes.converting.form_options import require_onnx_form
 from dltypes.converting.pinning import with_pins_to_try
 from dltypes.converting.precision_options import require_fit
 from dltypes.converting.request import Conversion, Request
-from dltypes.converting.sources import check_source, is_pretrained
+from dltypes.converting.sources import check_source, is_pretrained, with_annotated_inputs
 from dltypes.converting.state import Job, State
 from dltypes.converting.targets import find_target
 from dltypes.core.device import parse_device
@@ -75,6 +75,7 @@ def convert_graphs(request: Request, *, load: bool) -> list[Conversion]:
             request = replace(request, source=local)
         if load or label is None:
             stack.enter_context(in_process)
+        request = with_annotated_inputs(request)
         convert = _convert_pretrained if is_pretrained(request) else _convert_one
         return convert(request, target, label, load, stack)
 

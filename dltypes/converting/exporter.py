@@ -43,7 +43,13 @@ class Exporter:
         require_images(job.channels_last, signature)
         progress("exporting to ONNX")
         self._model = self.source.export_onnx()
-        if has_error(findings := list(self.source.findings)):
+        notes = tracing.declared.notes if tracing.is_annotated and tracing.declared else ()
+        hint = "to choose otherwise, pass `inputs` or --input"
+        findings = [
+            *(Finding("narrowed-annotation", n, hint) for n in notes),
+            *self.source.findings,
+        ]
+        if has_error(findings):
             return signature, findings
         if job.runs_graph:
             # Integers hold no NaN, so a graph to be quantized is spared the nodes that keep one.

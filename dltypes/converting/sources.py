@@ -8,14 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from dltypes import formats
+from dltypes.annotations.tracing import with_hints
 from dltypes.converting.request import Request
 from dltypes.core.declare import declare
+from dltypes.core.dtype_names import from_array_dtype
 from dltypes.core.signature import name_anonymous_dims
+from dltypes.core.spec import tensor_spec
 from dltypes.errors import UsageError, listing
 from dltypes.files import read_signatures
 from dltypes.files.detect import identify, is_pretrained_folder, is_torchscript
 from dltypes.formats.torch.screen import screen
 from dltypes.protocols import Feeds, Tracing, registry
+from dltypes.verify.columns import Unreadable
 from dltypes.verify.data import sources
 from dltypes.verify.samples import as_saved, split
 
@@ -23,6 +27,20 @@ _SOURCES = (
     "dltypes converts ONNX, .pt2, JAX exports, SavedModel, .keras, .tflite and Hugging Face "
     "models, and live models of those frameworks"
 )
+
+
+def with_annotated_inputs(request: Request) -> Request:
+    """Real data settles what the annotations leave open, and replaces those that are no use."""
+    if not callable(request.source):
+        return request
+    columns = {} if request.data is None else next(sources(request.data))[1]
+    seen = {
+        name: tensor_spec(from_array_dtype(column.dtype), column.shape)
+        for name, column in columns.items()
+        if not isinstance(column, Unreadable)
+    }
+    tracing = with_hints(request.source, request.tracing, seen, required=request.data is None)
+    return replace(request, tracing=tracing)
 
 
 def is_pretrained(request: Request) -> bool:

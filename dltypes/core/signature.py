@@ -47,6 +47,8 @@ class Provenance:
     stored: Ports = UNKNOWN_PORTS
     # Of a contract: whether its format has no way to tie or limit a dynamic axis.
     cannot_relate_dims: bool = False
+    # Of jaxtyping's hints: a family such as `Float` asks for one of its dtypes, and not for all.
+    is_loose: bool = False
 
 
 @dataclass(frozen=True)

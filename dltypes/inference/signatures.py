@@ -10,11 +10,12 @@ from typing import Any
 
 from dltypes import formats
 from dltypes.annotations.signatures import annotated_signature
+from dltypes.annotations.tracing import with_hints
 from dltypes.core.declare import check_limits
 from dltypes.core.ports import UNKNOWN_PORTS, Port, Ports, leaves, ports_of
 from dltypes.core.signature import Signature
 from dltypes.core.spec import TensorSpec
-from dltypes.errors import DLTypesError, UsageError
+from dltypes.errors import UsageError
 from dltypes.exchange.specs import as_spec, is_tensor, spec_of
 from dltypes.files import hub, read_signatures
 from dltypes.files.detect import is_document
@@ -52,21 +53,6 @@ def all_signatures(model: Any, tracing: Tracing | None = None) -> list[Signature
         f"a {type(model).__name__} is not a model that dltypes knows",
         "pass a path, a torch, JAX, TensorFlow, Keras or ONNX model, or a dict of tensors",
     )
-
-
-def with_hints(model: Any, tracing: Tracing) -> Tracing:
-    """Where the caller gave no inputs, a module is traced with the specs on its `forward`."""
-    is_open = tracing.declared is None and tracing.examples is None
-    try:
-        annotated = annotated_signature(getattr(model, "forward", None)) if is_open else None
-    except DLTypesError:
-        if hasattr(model.forward, "__dltypes_checker__"):
-            raise
-        annotated = None  # Its hints are for some other tool.
-    if annotated is None or not annotated.inputs:
-        return tracing
-    needed = (port for port in annotated.inputs.entries if not port.spec.optional)
-    return replace(tracing, declared=Signature(Ports(needed)))
 
 
 def tracing_from(inputs: Any, require: str | Iterable[str], dynamic_shapes: Any) -> Tracing:

@@ -128,6 +128,7 @@ class Manifest:
     models: Part[on_models.ModelAdapter] = _ABSENT
     state_dicts: Part[on_models.StateDictFiles] = _ABSENT
     sources: Part[on_models.SourceAdapter] = _ABSENT
+    trials: Part[on_models.Trials] = _ABSENT
     provables: Part[proofs.Provables] = _ABSENT
     pretrained: Part[on_models.PretrainedModels] = _ABSENT
     builder: Part[on_models.Builder] = _ABSENT

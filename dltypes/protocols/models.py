@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 from dltypes.core.device import Device
 from dltypes.core.dtype import DType
 from dltypes.core.finding import Finding
+from dltypes.core.ports import Ports
 from dltypes.core.signature import Signature
 from dltypes.core.spec import TensorSpec
 from dltypes.protocols.tensors import Array, Feeds
@@ -47,6 +48,8 @@ class Tracing:
     # What the caller said of the inputs in specs, and of their sizes in `require`.
     declared: Signature | None = None
     require: tuple[Constraint, ...] = ()
+    # Whether `declared` is from the model's annotations. Its notes then say what was chosen.
+    is_annotated: bool = False
     # Tensors, as the caller nested them.
     examples: Any = None
     dynamic_shapes: Any = None
@@ -170,6 +173,13 @@ def fixed_size(signature: Signature, cause: str) -> Finding:
 class ModelAdapter(Protocol):
     def signatures(self, model: Any, tracing: Tracing) -> list[Signature] | None:
         """None if the value is not one of the framework's models."""
+
+
+class Trials(Protocol):
+    def trying(
+        self, model: Any, tracing: Tracing
+    ) -> AbstractContextManager[Callable[[Ports], str | None]]:
+        """Gives a function of exact input types: why the live model refuses them, or None."""
 
 
 class SourceAdapter(Protocol):

@@ -86,6 +86,11 @@ CODES: dict[str, Code] = {
         "Keep callers within the limits. `dltypes inspect` shows the limits that the converted "
         "file records.",
     ),
+    "narrowed-annotation": Code(
+        "note",
+        "An annotation allows several dtypes, ranks or sizes, and the model was traced with one.",
+        "To choose another, pass `inputs`.",
+    ),
     "fixed-argument": Code(
         "note",
         "A non-tensor argument was fixed at export, so it is not an input of the result.",

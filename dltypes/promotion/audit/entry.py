@@ -6,16 +6,21 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
 
+from dltypes.annotations import fitting, representatives
+from dltypes.annotations.holdings import Holdings, holdings_of
+from dltypes.annotations.signatures import Inexpressible, annotated_call
+from dltypes.annotations.tracing import annotated_function
 from dltypes.core.codes import SEVERITIES
 from dltypes.core.dtype_names import from_array_dtype
 from dltypes.core.finding import Finding, Report
 from dltypes.core.ports import Ports
 from dltypes.core.signature import Signature, name_anonymous_dims
-from dltypes.errors import DLTypesError, UsageError, closest
+from dltypes.errors import DLTypesError, RunError, UsageError, closest
 from dltypes.exchange.converter import convert
 from dltypes.inference.signatures import all_signatures, from_parts
 from dltypes.promotion import rules
@@ -48,11 +53,34 @@ def audit_entry(request: Request) -> Report:
     if request.data is not None:
         for batch in audited_batches(request.data, declared, function):
             runs.run(batch)
-    elif declared := declared or _annotated(function):
-        inputs.InputGenerator(declared, runs).run_source(plan(declared, {})[0].sizes)
+    elif declared := declared or _annotated(function, required=True):
+        _run_on_made_up_values(declared, runs, holdings_of(function))
     else:
         runs.run({})
     return _once_per_line(runs.reports, request.function)
+
+
+def _run_on_made_up_values(declared: Signature, runs: _Runs, held: Holdings) -> None:
+    usual = representatives.usual_dtypes(runs.source, held.weights)
+    typed = representatives.with_one_dtype(declared.inputs, usual, {})
+    ranked = (representatives.with_one_rank(typed, {}, count) for count in (1, 2, 0))
+    failure: RunError | None = None
+    for ports in {str(list(ports.values())): ports for ports in ranked}.values():
+        concrete = name_anonymous_dims(replace(declared, inputs=ports))
+        generator = inputs.InputGenerator(concrete, runs)
+        try:
+            generator.run_source(plan(concrete, {})[0].sizes)
+            return
+        except RunError as error:
+            failure = failure or error
+        # The weights may fix a dim that has a name.
+        if held.weights or held.settings:
+            trial = functools.partial(runs.accepts, generator)
+            if sizes := fitting.working_sizes(concrete.inputs, held, trial, {}):
+                generator.run_source(sizes)
+                return
+    assert failure is not None
+    raise failure
 
 
 def audited_batches(path: str, declared: Signature | None, function: Any) -> Iterator[Feeds]:
@@ -103,10 +131,14 @@ def _find(name: str) -> tuple[ModuleType, Callable[..., Any]]:
     return module, found
 
 
-def _annotated(function: Any) -> Signature | None:
+def _annotated(function: Any, *, required: bool = False) -> Signature | None:
     try:
+        if call := annotated_call(annotated_function(function)):
+            return Signature(call.inputs)
         found = all_signatures(getattr(function, "forward", function))[0]
-    except DLTypesError:
+    except DLTypesError as error:
+        if required and isinstance(error, Inexpressible):
+            raise
         return None
     return found if found.inputs else None
 
@@ -128,14 +160,30 @@ class _Runs(Runnable):
         self.reports.append(audit(function, *args, to=self._request.to, **kwargs))
         return []
 
+    def accepts(self, generator: inputs.InputGenerator, sizes: Mapping[str, int]) -> bool:
+        """Without an audit, which would take longer."""
+        feeds = generator.make(sizes, inputs.Style(cautious=True, zeros=True))
+        args, kwargs = self._arguments({name: self._tensor(x) for name, x in feeds.items()})
+        try:
+            self._function(*args, **kwargs)
+        except Exception:
+            return False
+        return True
+
     def _tensor(self, array: Array) -> Any:
-        source = self._request.source or self._source()
-        dtype = from_array_dtype(array.dtype)
+        source, dtype = self.source, from_array_dtype(array.dtype)
         if source == "jax" and not sys.modules["jax"].config.jax_enable_x64:
             dtype = rules.held("jax", dtype)
         return convert(array, source, dtype=dtype, copy=True)
 
-    def _source(self) -> str:
+    @functools.cached_property
+    def source(self) -> str:
+        if self._request.source:
+            return self._request.source
+        with suppress(DLTypesError):
+            call = annotated_call(annotated_function(self._function))
+            if call and len(named := call.frameworks.intersection(_SOURCES)) == 1:
+                return next(iter(named))
         things = [self._function], list(vars(self._module).values())
         for candidates in things:
             found = {name for value in candidates for name in _frameworks_of(value)}
