@@ -61,6 +61,11 @@ TABLES = {
     "creation": by_mode(
         "asarray 1; asarray 0.5; asarray 1j; asarray float64; arange 3; full 1; zeros"
     ),
+    "float8": by_mode(
+        """+ float8_e5m2 float8_e5m2; * float8_e5m2 float8_e5m2; * float8_e5m2 0.5;
+        + float8_e5m2 int32; + float8_e5m2 bfloat16; + float8_e5m2 float8_e4m3fn;
+        matmul float8_e5m2 float8_e5m2; sum float8_e5m2"""
+    ),
     "mixed": by_mode(
         """linear float32; conv float32; attention float32; embedding float32; layer_norm float32;
         layer_norm float16; batch_norm float16; softmax float32; softmax float16; gelu float32;

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from types import CodeType, FrameType
 from typing import Any
@@ -18,7 +18,7 @@ from dltypes.promotion.calls import arguments, array_api_call, code_of, noting_d
 from dltypes.promotion.ops import OPS
 from dltypes.protocols import Array
 from dltypes.protocols.audit import Call, Hook, Observer
-from dltypes_jax.defaults import READERS
+from dltypes_jax import defaults, updates
 
 PACKAGES = ("jax", "jaxlib", "flax", "optax", "haiku", "equinox", "chex")
 PLUMBING = tuple(
@@ -105,14 +105,14 @@ def reporting_to(observer: Observer) -> Iterator[Mapping[CodeType, Hook]]:
     hooks[code_of(jax.lax.convert_element_type)] = partial(_function, "cast")
     hooks[code_of(jax.lax.neg)] = partial(_function, "negative")
     hooks[code_of(jnp.full_like)] = _filling
-    hooks[code_of(_IndexUpdateRef.set)] = partial(_assignment, observer)
-    for name in ("add", "subtract", "multiply"):
-        hooks[code_of(getattr(_IndexUpdateRef, name))] = _update
+    for name in updates.METHODS:
+        method = getattr(_IndexUpdateRef, name)
+        hooks[code_of(method)] = lambda frame: updates.update(observer, _mode(), frame)
     for constant in code_of(jax.value_and_grad).co_consts:
         if isinstance(constant, CodeType) and constant.co_name == "value_and_grad_f":
             hooks[constant] = partial(_gradient, observer)
     with jax.disable_jit():
-        yield noting_defaults(hooks, observer, "jax", READERS)
+        yield noting_defaults(hooks, observer, "jax", defaults.readers())
 
 
 def _mode() -> str:
@@ -136,33 +136,6 @@ def _ufunc(frame: FrameType) -> Call | None:
 
 def _filling(frame: FrameType) -> Call:
     return Call(_mode(), "cast", arguments(frame)[1:2])
-
-
-def _assignment(observer: Observer, frame: FrameType) -> Callable[[Any], None] | None:
-    """`x.at[i].set(value)` casts the value, and returns more than that."""
-    value = arguments(frame)[1]
-    if not isinstance(value, jax.Array | np.ndarray | np.generic | int | float):
-        return None
-
-    def finish(result: Any) -> None:
-        if (
-            result is None
-            or getattr(value, "dtype", None) == result.dtype
-            or jnp.iscomplexobj(value)
-        ):
-            return
-        with suppress(OverflowError), np.errstate(all="ignore"):
-            observer.op(
-                Call(_mode(), "cast", [value]), jnp.asarray(value).astype(result.dtype), frame
-            )
-
-    return finish
-
-
-def _update(frame: FrameType) -> Call:
-    """`x.at[i].add(value)` and the like keep the dtype of `x`."""
-    place, value = arguments(frame)[:2]
-    return Call(_mode(), "cast", [place.array, value], None, label=f"at[].{frame.f_code.co_name}")
 
 
 def _gradient(observer: Observer, frame: FrameType) -> Callable[[Any], None]:

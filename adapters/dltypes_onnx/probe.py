@@ -112,8 +112,8 @@ def _runner(nodes: str, types: tuple[_Type, ...]) -> Any:
     model = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
     model.graph.output.extend(info for info in model.graph.value_info if info.name == "y")
     onnx.checker.check_model(model, full_check=True)
-    # ONNX Runtime's Python interface takes neither bfloat16 nor complex arrays.
-    if not {kind.code for kind in types} & {14, 15, 16}:
+    # ONNX Runtime's Python interface takes no complex, bfloat16 or float8 arrays.
+    if not {kind.code for kind in types} & set(range(14, 21)):
         try:
             options = onnxruntime.SessionOptions()
             options.intra_op_num_threads = 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from types import CodeType
 from typing import Any
@@ -108,8 +108,10 @@ class _Reporting(TorchFunctionMode):  # type: ignore[misc]
         result = func(*args, **kwargs)
         if call and result is not NotImplemented:
             self._observer.op(call, result, sys._getframe())
-        if result is not NotImplemented and (used := default_in(name, args, kwargs, result)):
-            self._observer.default(used, sys._getframe())
+        # Another library's op may have one of torch's names, and other arguments.
+        with suppress(AttributeError, IndexError, KeyError, TypeError, ValueError):
+            if result is not NotImplemented and (used := default_in(name, args, kwargs, result)):
+                self._observer.default(used, sys._getframe())
         if name == "retain_grad":
             self._retaining[id(args[0])] = args[0]
         elif name == "__setitem__":

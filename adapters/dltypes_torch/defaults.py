@@ -6,15 +6,34 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dltypes.promotion import namesakes
-from dltypes.protocols.audit import Default
+from dltypes.promotion.calls import per_axis, resizing
+from dltypes.promotion.padding import MODES
+from dltypes.protocols.audit import Convention, Default, Pad, Window
 
 _NORMS = ("layer_norm", "batch_norm", "group_norm")
+_MODES = {own: mode for mode, own in MODES["torch"].items()}
+_PARAMETERS = {
+    "pad": "input pad mode value",
+    "fmod": "input other",
+    "conv": "input weight bias stride padding dilation",
+    "max_pool": "input kernel_size stride padding dilation ceil_mode",
+    "avg_pool": "input kernel_size stride padding ceil_mode count_include_pad divisor_override",
+}
+_WINDOWS = {f"{op}{n}d": (op, n) for op in ("conv", "max_pool", "avg_pool") for n in (1, 2, 3)}
 
 
 def default_in(
     name: str, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any
-) -> Default | None:
+) -> Convention | None:
     """torch's Python functions pass all their settings on by keyword."""
+    op, rank = _WINDOWS.get(name, (name, 0))
+    given = dict(zip(_PARAMETERS.get(op, "").split(), args, strict=False), **kwargs)
+    if rank:
+        return _window(op, rank, given)
+    if name == "pad":
+        return _pad(given)
+    if name == "fmod":
+        return Default("torch", name, namesakes.DIVIDEND, [given["input"], given["other"]])
     x = args[0] if args else kwargs.get("input")
     found: tuple[str, namesakes.Setting] | None = None
     if name == "gelu" and kwargs.get("approximate", "none") == "none":
@@ -32,16 +51,33 @@ def default_in(
     elif name in _NORMS and "eps" in kwargs:
         found = name, kwargs["eps"]
     elif name == "interpolate" and x is not None:
-        found = _resizing(x.shape[2:], result.shape[2:], kwargs)
+        found = _resize(x, result, kwargs)
     return found and Default("torch", *found)
 
 
-def _resizing(
-    old: Sequence[int], new: Sequence[int], kwargs: Mapping[str, Any]
-) -> tuple[str, str] | None:
-    sizes, mode = list(zip(old, new, strict=True)), kwargs.get("mode")
-    if mode == "nearest" and any(after % before for before, after in sizes):
-        return "nearest resize", namesakes.FLOOR
-    is_plain = mode == "bilinear" and not (kwargs.get("antialias") or kwargs.get("align_corners"))
-    shrinks = any(after < before for before, after in sizes)
-    return ("bilinear resize", namesakes.SHARP) if is_plain and shrinks else None
+def _resize(x: Any, result: Any, kwargs: Mapping[str, Any]) -> tuple[str, str] | None:
+    mode = kwargs.get("mode")
+    if mode not in ("nearest", "bilinear") or kwargs.get("align_corners"):
+        return None
+    smooths = bool(kwargs.get("antialias"))
+    return resizing(x.shape[2:], result.shape[2:], mode == "nearest", smooths, namesakes.FLOOR)
+
+
+def _pad(given: Mapping[str, Any]) -> Pad:
+    flat = [int(width) for width in given["pad"]]
+    pairs = list(zip(flat[::2], flat[1::2], strict=True))[::-1]
+    widths = ((0, 0),) * (given["input"].dim() - len(pairs)) + tuple(pairs)
+    return Pad("torch", widths, _MODES[given.get("mode", "constant")], given.get("value") or 0)
+
+
+def _window(op: str, rank: int, given: Mapping[str, Any]) -> Window | None:
+    """A padding of "same" is the other frameworks' too, at the one stride that it allows."""
+    padding = given.get("padding", 0)
+    if isinstance(padding, str) or given.get("ceil_mode") or given.get("divisor_override"):
+        return None
+    kernel = given["weight"].shape[2:] if op == "conv" else given["kernel_size"]
+    strides = given.get("stride") or (1 if op == "conv" else kernel)
+    settings = given["input"].shape[-rank:], kernel, strides, given.get("dilation", 1), padding
+    sizes, kernel, strides, dilations, padding = (per_axis(each, rank) for each in settings)
+    counts = given.get("count_include_pad", op == "avg_pool")
+    return Window("torch", op, sizes, kernel, strides, dilations, padding, counts)

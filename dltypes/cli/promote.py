@@ -66,7 +66,7 @@ def _show_one(question: diff.Question, modes: list[str], output_format: str) -> 
     values = {mode: text(array) for mode, array in witness.results.items()} if witness else {}
     inputs = witness and [text(array) for array in witness.inputs]
     outcomes = {m: o for m in modes if isinstance(o := question.outcome(m), Outcome)}
-    defaults = namesakes.defaults_of(question.op, modes)
+    defaults = dict(found.defaults)
     if output_format == "json":
         entries = {
             m: _entry(m, outcomes.get(m), found.refusals.get(m), values.get(m)) for m in modes
@@ -146,12 +146,15 @@ def _show_all(op: str, modes: list[str], mixed: DType | None, output_format: str
         for a in firsts
         for b in seconds
     }
+    defaults = namesakes.defaults_of(op, modes, (a.dtype for a in firsts))
     if output_format == "json":
         cells = [
             {"operands": list(map(str, operands)), "dtypes": [d and d.name for d in found]}
             for operands, found in table.items()
         ]
-        print_json({"version": 1, "op": op, "frameworks": modes, "cells": cells})
+        print_json(
+            {"version": 1, "op": op, "frameworks": modes, "cells": cells, "defaults": defaults}
+        )
         return
     differing = sum(len(set(found)) > 1 for found in table.values())
     verdict = f": {differing} of {len(table)} cells differ" if modes[1:] else ""
@@ -168,6 +171,7 @@ def _show_all(op: str, modes: list[str], mixed: DType | None, output_format: str
         )
     both = f"; x/y is x in {modes[0]} and y in {modes[1]}" if arity(op) == 2 and differing else ""
     click.echo(f"\n{matrix.REFUSED} is refused{both}")
+    print_section(f"by default, {op}", defaults.items())
     for mode in set(modes).intersection(DOCUMENTED_ONLY):
         click.echo(f"{mode}: {_DOCUMENTED}")
 

@@ -6,7 +6,16 @@ from collections.abc import Iterable, Sequence
 
 from dltypes.core.dtype import DTYPES, DType
 from dltypes.promotion import rules
-from dltypes.promotion.operands import COVERED, Operand, Outcome, is_within, kind_rank, number
+from dltypes.promotion.operands import (
+    BFLOAT16,
+    FLOAT8,
+    STANDARD,
+    Operand,
+    Outcome,
+    is_within,
+    kind_rank,
+    number,
+)
 from dltypes.promotion.rules.parts import ops_named
 
 _FRACTIONAL = ops_named("divide maths mean var std floor ceil round matmul")
@@ -22,8 +31,8 @@ _CASTS = {
 
 def cast_in(mode: str, dtype: DType) -> str:
     """How a cast is written in the framework."""
-    module = "ml_dtypes" if dtype.name == "bfloat16" else "np"
-    return _CASTS[mode.partition("-")[0]].format(dtype=dtype, np=module)
+    module = "ml_dtypes" if dtype in (BFLOAT16, *FLOAT8) else "np"
+    return _CASTS[rules.framework_of(mode)].format(dtype=dtype, np=module)
 
 
 def cast_first(mode: str, name: str) -> str:
@@ -50,7 +59,7 @@ def agreeing_cast(op: str, operands: Sequence[Operand], modes: Sequence[str]) ->
         is_exact = all(holds(dtype, operand) for operand in operands)
         return not is_exact, kind_rank(dtype), (dtype.bits or 0) * (1 if is_exact else -1)
 
-    for dtype in sorted((d for d in COVERED if lowest <= kind_rank(d) <= highest), key=cost):
+    for dtype in sorted((d for d in STANDARD if lowest <= kind_rank(d) <= highest), key=cost):
         found = [rules.outcome(mode, op, after_cast(operands, dtype)) for mode in modes]
         results = {result.dtype if isinstance(result, Outcome) else None for result in found}
         is_held = all(rules.held(mode, dtype) is dtype for mode in modes)

@@ -13,11 +13,12 @@ from typing import Any
 
 from dltypes.promotion.namesakes import CENTRE, COUNT, MIDDLE, SHARP, SMOOTH, Setting
 from dltypes.promotion.ops import OPS, arity
-from dltypes.protocols.audit import Call, Default, Hook, Observer
+from dltypes.protocols.audit import Call, Convention, Default, Hook, Observer, Pad, Window
 
 _DTYPE_PARAMETERS = ("dtype", "output_type", "preferred_element_type")
+_WRONG_ARGUMENTS = (AttributeError, IndexError, KeyError, TypeError, ValueError)
 # From a call's arguments by name: its topic and its setting, where that can make a difference.
-Reader = Callable[[Mapping[str, Any]], tuple[str, Setting] | None]
+Reader = Callable[[Mapping[str, Any]], tuple[str, Setting] | Convention | None]
 
 
 def code_of(function: Any) -> CodeType:
@@ -84,8 +85,14 @@ def noting_defaults(
     def noting(
         read: Reader, hook: Hook | None, frame: FrameType
     ) -> Call | Callable[[Any], None] | None:
-        if found := read(frame.f_locals):
-            observer.default(Default(framework, *found), frame)
+        try:
+            found = read(frame.f_locals)
+        except _WRONG_ARGUMENTS:
+            found = None
+        if found:
+            observer.default(
+                found if isinstance(found, Convention) else Default(framework, *found), frame
+            )
         return hook(frame) if hook else None
 
     codes = {code_of(function): read for function, read in readers.items()}
@@ -107,15 +114,48 @@ def split_by_count(shape: Sequence[int], count: Any, axis: int) -> tuple[str, st
 
 
 def resizing(
-    old: Sequence[int], new: Sequence[int], is_nearest: bool, smooths: bool
+    old: Sequence[int], new: Sequence[int], is_nearest: bool, smooths: bool, pixel: str = CENTRE
 ) -> tuple[str, str] | None:
     """At a whole factor up, all conventions agree."""
     sizes = list(zip(old, new, strict=True))
     if is_nearest:
-        return ("nearest resize", CENTRE) if any(b % a for a, b in sizes if a) else None
+        return ("nearest resize", pixel) if any(b % a for a, b in sizes if a) else None
     return (
         ("bilinear resize", SMOOTH if smooths else SHARP) if any(b < a for a, b in sizes) else None
     )
+
+
+def per_axis(value: Any, rank: int) -> tuple[int, ...]:
+    """From one number for all the spatial axes, or one for each."""
+    numbers = tuple(map(int, value)) if isinstance(value, Iterable) else (int(value),)
+    return numbers * rank if len(numbers) == 1 else numbers
+
+
+def same_window(
+    framework: str,
+    op: str,
+    shape: Sequence[int],
+    is_channels_first: bool,
+    kernel: Any,
+    strides: Any,
+    dilations: Any = None,
+) -> Window:
+    """Of a batch that is padded by SAME. A setting may have entries for batch and channels too."""
+    spatial, rank = slice(2, None) if is_channels_first else slice(1, -1), len(shape) - 2
+    settings = (
+        per_axis(1 if each is None else each, rank) for each in (kernel, strides, dilations)
+    )
+    kernel, strides, dilations = (each[spatial] if each[rank:] else each for each in settings)
+    return Window(framework, op, per_axis(tuple(shape)[spatial], rank), kernel, strides, dilations)
+
+
+def pad_by_axis(framework: str, rank: int, widths: Any, mode: Any, value: Any) -> Pad:
+    """From arguments like NumPy's."""
+    import numpy as np
+
+    pairs = np.broadcast_to(np.asarray(widths), (rank, 2)).tolist()
+    constant = 0 if value is None else np.asarray(value).item()
+    return Pad(framework, tuple(map(tuple, pairs)), str(mode).lower(), constant)
 
 
 @contextmanager
@@ -150,5 +190,5 @@ def hooking(hooks: Mapping[CodeType, Hook], observer: Observer) -> Iterator[None
 def _entered(hook: Hook, frame: FrameType) -> Call | Callable[[Any], None] | None:
     try:
         return hook(frame)
-    except (AttributeError, IndexError, KeyError, TypeError, ValueError):
+    except _WRONG_ARGUMENTS:
         return None  # A call with wrong arguments, which the framework is about to refuse.

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from dltypes.core.dtype import HALVES, DType
 from dltypes.errors import PromotionError, UsageError
 from dltypes.exchange import specs
-from dltypes.promotion import advice, rules
+from dltypes.promotion import advice, namesakes, rules
 from dltypes.promotion.operands import Operand, Outcome, Refusal
 from dltypes.promotion.ops import expression, find_op
 from dltypes.promotion.reading import read_operand
@@ -25,7 +25,8 @@ class PromotionDiff:
 
     `results` has None for a framework that refuses, and `refusals` its reason. Where values can
     differ, `witness` has one for each operand, and `values` what each framework then returns.
-    After casting the tensors to `cast`, all give one dtype.
+    After casting the tensors to `cast`, all give one dtype. `defaults` says what each framework
+    does, where calls of this name compute something else in the same dtype.
     """
 
     expression: str
@@ -34,6 +35,7 @@ class PromotionDiff:
     witness: tuple[Any, ...] | None
     values: Mapping[str, Any]
     cast: DType | None
+    defaults: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def agree(self) -> bool:
@@ -119,6 +121,7 @@ def compare(question: Question, modes: list[str]) -> tuple[PromotionDiff, Witnes
         shown and tuple(map(_plain, shown.inputs)),
         {mode: _plain(array) for mode, array in shown.results.items()} if shown else {},
         advice.agreeing_cast(question.op, question.operands, modes) if needs_cast else None,
+        namesakes.defaults_of(question.op, modes, (result.dtype for result in accepted.values())),
     )
     return diff, shown
 

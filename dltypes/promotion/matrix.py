@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from dltypes.core.dtype import DType
 from dltypes.promotion import rules
-from dltypes.promotion.operands import COVERED, Operand, Outcome, number
+from dltypes.promotion.operands import STANDARD, Operand, Outcome, number
 
 REFUSED = "-"
-TENSORS = tuple(Operand(dtype) for dtype in COVERED)
+TENSORS = tuple(Operand(dtype) for dtype in STANDARD)
 COLUMNS = (*TENSORS, number(2), number(0.5))
 
 

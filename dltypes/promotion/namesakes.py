@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple, TypeAlias
+
+from dltypes.core.dtype import DType
+from dltypes.promotion.rules import framework_of
 
 Setting: TypeAlias = str | float
 
@@ -21,6 +24,7 @@ class Topic(NamedTuple):
     text: str
     frameworks: Mapping[str, Namesake]
     is_layer: bool = False
+    applies: Callable[[DType], bool] = lambda _: True
 
 
 def _by_argument(code: str, default: Setting, arguments: Mapping[Setting, object]) -> Namesake:
@@ -171,17 +175,117 @@ TOPICS: dict[str, Topic] = {
 }
 
 
-def framework_of(mode: str) -> str:
-    return mode.partition("-")[0]
+DIVISOR, DIVIDEND = "the divisor", "the dividend"
+DOWN, TO_ZERO, UNROUNDED = "rounds down", "rounds toward zero", "keeps the fraction"
+EVEN, AWAY = "to even", "away from zero"
+EVERY_TIME, ONCE = "each time", "once"
+_SIGN = "takes the sign of {}"
+_MODULES = {"torch": "torch", "jax": "jnp", "numpy": "np", "tensorflow": "tf", "keras": "keras.ops"}
+_REMAINDERS: dict[str, dict[Setting, str]] = {
+    **{
+        name: {DIVISOR: f"{module}.remainder(x, y)", DIVIDEND: f"{module}.fmod(x, y)"}
+        for name, module in _MODULES.items()
+    },
+    "tensorflow": {DIVISOR: "tf.math.mod(x, y)", DIVIDEND: "tf.truncatemod(x, y)"},
+    "keras": {
+        DIVISOR: "keras.ops.mod(x, y)",
+        DIVIDEND: "keras.ops.sign(x) * keras.ops.mod(abs(x), abs(y))",
+    },
+    "onnx": {DIVISOR: "Mod(x, y)", DIVIDEND: "Mod<fmod=1>(x, y)"},
+}
+_FLOORED = {name: Namesake(DIVISOR, spellings) for name, spellings in _REMAINDERS.items()}
 
 
-def defaults_of(topic: str, modes: Iterable[str]) -> dict[str, str]:
-    """What the op does in each of these frameworks, if they disagree."""
-    found = TOPICS.get(topic, Topic("", {}))
-    own = {
-        name: found.frameworks[name]
-        for name in map(framework_of, modes)
-        if name in found.frameworks
-    }
-    texts = {name: found.text.format(namesake.default) for name, namesake in own.items()}
-    return texts if len(set(texts.values())) > 1 else {}
+def _rounding(module: str) -> Namesake:
+    away = f"{module}.sign(x) * {module}.floor(abs(x) + 0.5)"
+    return Namesake(EVEN, {EVEN: f"{module}.round(x)", AWAY: away})
+
+
+def _quotient(module: str) -> Namesake:
+    whole = f"{module}.sign(x) * {module}.sign(y) * (abs(x) // abs(y))"
+    return Namesake(UNROUNDED, {UNROUNDED: f"{module}.divide(x, y)", TO_ZERO: whole})
+
+
+# These part only on some values, and are named only if the call had such values.
+VALUE_TOPICS: dict[str, Topic] = {
+    "remainder": Topic(
+        _SIGN,
+        {
+            **_FLOORED,
+            # For floats, ONNX has only C's remainder.
+            "onnx": Namesake(
+                DIVIDEND,
+                {
+                    DIVIDEND: "Mod<fmod=1>(x, y)",
+                    DIVISOR: "Mod<fmod=1>(Add(Mod<fmod=1>(x, y), y), y)",
+                },
+            ),
+        },
+        applies=lambda dtype: dtype.kind == "floating",
+    ),
+    "floor_divide": Topic(
+        "{}",
+        {
+            **{name: Namesake(DOWN, {DOWN: "x // y"}) for name in _MODULES},
+            "onnx": Namesake(TO_ZERO, {TO_ZERO: "Div(x, y)", DOWN: "Div(Sub(x, Mod(x, y)), y)"}),
+        },
+        applies=lambda dtype: dtype.kind == "integer" and bool(dtype.signed),
+    ),
+    "fmod": Topic(
+        _SIGN,
+        {
+            **_FLOORED,
+            **{
+                name: Namesake(DIVIDEND, {DIVIDEND: _REMAINDERS[name][DIVIDEND]})
+                for name in ("torch", "jax", "numpy")
+            },
+        },
+    ),
+    "lax.rem": Topic(
+        _SIGN, {**_FLOORED, "jax": Namesake(DIVIDEND, {DIVIDEND: "jax.lax.rem(x, y)"})}
+    ),
+    "lax.div": Topic(
+        "{}",
+        {
+            **{name: _quotient(module) for name, module in _MODULES.items()},
+            "torch": Namesake(
+                UNROUNDED,
+                {UNROUNDED: "torch.div(x, y)", TO_ZERO: 'torch.div(x, y, rounding_mode="trunc")'},
+            ),
+            "jax": Namesake(TO_ZERO, {TO_ZERO: "jax.lax.div(x, y)"}),
+        },
+    ),
+    "lax.round": Topic(
+        "rounds a half {}",
+        {
+            **{name: _rounding(module) for name, module in _MODULES.items()},
+            "jax": Namesake(AWAY, {AWAY: "jax.lax.round(x)"}),
+            "onnx": Namesake(
+                EVEN, {EVEN: "Round(x)", AWAY: "Mul(Sign(x), Floor(Add(Abs(x), 0.5)))"}
+            ),
+        },
+    ),
+    "at[].add": Topic(
+        "adds {} at an index that repeats",
+        {
+            "jax": Namesake(EVERY_TIME, {EVERY_TIME: "x.at[i].add(y)"}),
+            "numpy": Namesake(ONCE, {ONCE: "x[i] += y", EVERY_TIME: "np.add.at(x, i, y)"}),
+            "torch": Namesake(
+                ONCE, {ONCE: "x[i] += y", EVERY_TIME: "x.index_put_((i,), y, accumulate=True)"}
+            ),
+        },
+    ),
+}
+_STRIDED = {
+    "torch": "pads both sides alike",
+    "keras": 'with a stride and "same", may pad the end more than the beginning',
+}
+
+
+def defaults_of(op: str, modes: Iterable[str], dtypes: Iterable[DType]) -> dict[str, str]:
+    """What the op does in each of these frameworks on such dtypes, if they disagree."""
+    topic = TOPICS.get(op) or VALUE_TOPICS.get(op) or Topic("", {})
+    known = {name: topic.text.format(own.default) for name, own in topic.frameworks.items()}
+    known = _STRIDED if op in ("conv", "max_pool") else known
+    texts = {name: known[name] for name in map(framework_of, modes) if name in known}
+    return texts if len(set(texts.values())) > 1 and any(map(topic.applies, dtypes)) else {}

@@ -21,9 +21,12 @@ UNSIGNED = UINT8, UINT16, UINT32, UINT64 = dtypes("uint8 uint16 uint32 uint64")
 FLOATS = FLOAT16, BFLOAT16, FLOAT32, FLOAT64 = dtypes("float16 bfloat16 float32 float64")
 COMPLEX = COMPLEX64, COMPLEX128 = dtypes("complex64 complex128")
 INTEGERS = (*SIGNED, *UNSIGNED)
-INEXACT = (*FLOATS, *COMPLEX)
-# The dtypes that have rules.
-COVERED = (BOOL, *INTEGERS, *INEXACT)
+# Those that every framework has.
+FLOAT8 = dtypes("float8_e4m3fn float8_e5m2 float8_e4m3fnuz float8_e5m2fnuz")
+INEXACT = (*FLOATS, *COMPLEX, *FLOAT8)
+# The dtypes that are for computing in, and all that have rules.
+STANDARD = (BOOL, *INTEGERS, *FLOATS, *COMPLEX)
+COVERED = (*STANDARD, *FLOAT8)
 
 _PYTHON = {bool: BOOL, int: INT64, float: FLOAT64, complex: COMPLEX128}
 _KINDS = ("bool", "integer", "floating", "complex")

@@ -14,13 +14,13 @@ import numpy as np
 
 from dltypes.core.device import parse_device
 from dltypes.core.dtype import HALVES, DType
-from dltypes.core.dtype_names import MODES
 from dltypes.errors import RunError, root_cause
 from dltypes.exchange.converter import convert
 from dltypes.exchange.specs import dtype as dtype_of
 from dltypes.promotion import rules
 from dltypes.promotion.operands import COVERED, FLOAT32, Operand, Outcome, Refusal, number
 from dltypes.promotion.ops import OPS, arity, expression
+from dltypes.promotion.rules import framework_of
 from dltypes.promotion.rules.jax import WIDEST
 from dltypes.promotion.rules.mixed import POLICIES
 from dltypes.promotion.rules.parts import SUMS
@@ -66,10 +66,6 @@ class Probed:
     mismatches: tuple[Mismatch, ...]
     # Why the probe could not be finished, if it could not.
     problem: str | None = None
-
-
-def framework_of(mode: str) -> str:
-    return mode if mode == "keras" else MODES.get(mode, mode)
 
 
 def modes_to_probe(named: Sequence[str], device: str) -> list[str]:

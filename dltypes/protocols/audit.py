@@ -16,8 +16,9 @@ from dltypes.protocols.tensors import Array
 class Call:
     """One op, with the framework's own tensors and scalars.
 
-    Besides the ops that have rules there are `cast`, for any op whose dtype the caller stated, and
-    `other`. `concat` and `matmul` may have any number of operands.
+    Besides the ops that have rules there are `cast`, for any op whose dtype the caller stated,
+    `update`, for one of some elements, and `other`.
+    `concat` and `matmul` may have any number of operands.
     """
 
     mode: str
@@ -32,11 +33,43 @@ class Call:
 
 
 class Default(NamedTuple):
-    """The setting of a call, for one of `namesakes.TOPICS`."""
+    """The setting of a call, for one of the topics in `namesakes`."""
 
     framework: str
     topic: str
     setting: str | float
+    # Where it depends on the values whether the setting matters.
+    operands: Sequence[Any] = ()
+
+
+class Pad(NamedTuple):
+    """A call that pads, in NumPy's terms."""
+
+    framework: str
+    widths: Sequence[tuple[int, int]]
+    mode: str
+    value: float = 0
+
+
+class Window(NamedTuple):
+    """A `conv`, a `max_pool` or an `avg_pool`, along its spatial axes."""
+
+    framework: str
+    op: str
+    sizes: tuple[int, ...]
+    kernel: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    # On each side. None stands for SAME.
+    padding: tuple[int, ...] | None = None
+    counts_padding: bool = False
+
+    @property
+    def extents(self) -> tuple[int, ...]:
+        return tuple((k - 1) * d + 1 for k, d in zip(self.kernel, self.dilations, strict=True))
+
+
+Convention: TypeAlias = Default | Pad | Window
 
 
 # The gradients of a loss that was multiplied by a scale.
@@ -48,7 +81,7 @@ class Observer(Protocol):
 
     def op(self, call: Call, result: Any, frame: FrameType) -> None: ...
 
-    def default(self, used: Default, frame: FrameType) -> None: ...
+    def default(self, used: Convention, frame: FrameType) -> None: ...
 
     def backward(self, gradients: Gradients, loss: DType, frame: FrameType) -> None: ...
 

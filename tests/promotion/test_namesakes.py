@@ -74,7 +74,7 @@ def defaults_found(call, to):
 def test_the_audit_names_a_default_and_no_stated_setting(topic):
     frameworks = TOPICS[topic].frameworks
     for source, here in frameworks.items():
-        if source == "numpy" or ("norm" in topic and source in ("jax", "tensorflow")):
+        if source == "numpy" or ("norm" in topic and source == "tensorflow"):
             continue
         target, there = next(each for each in frameworks.items() if each[1].default != here.default)
         (finding,) = defaults_found(call_of(topic, source, by_default(here)), target)

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 import dltypes
 from dltypes import DLTypesError, promote, promotion_diff
 from dltypes.cli import cli
-from dltypes.promotion.operands import COVERED
+from dltypes.promotion.operands import STANDARD
 from dltypes.promotion.ops import OPS
 
 
@@ -66,7 +66,7 @@ def test_a_refusal_names_its_cause_and_a_cast_that_works():
         (("int8", "np.void(2)"), {}, "is not a number"),
         (("int8", "np.object_(2)"), {}, "is not a number"),
         (("int8", "int8"), {"op": "sum"}, "sum takes one operand"),
-        (("float8_e4m3fn", "float32"), {}, "none for float8_e4m3fn"),
+        (("float4_e2m1fn", "float32"), {}, "none for float4_e2m1fn"),
         (("float", "int8"), {}, "ambiguous"),
         (("floating", "int8"), {}, "one dtype"),
         ((1, 2), {}, "no tensor"),
@@ -107,7 +107,7 @@ def test_where_all_agree_there_is_nothing_to_fix():
 @pytest.mark.parametrize("op", ["add", "divide", "less", "maximum", "matmul"])
 def test_the_cast_makes_the_frameworks_agree(op):
     casts = set()
-    for a, b in itertools.combinations(COVERED[::2], 2):
+    for a, b in itertools.combinations(STANDARD[::2], 2):
         if cast := promotion_diff(a, b, op=op, frameworks=["torch", "jax", "numpy"]).cast:
             casts.add(cast)
             assert promotion_diff(cast, cast, op=op, frameworks=["torch", "jax", "numpy"]).agree

@@ -155,7 +155,7 @@ def test_values_are_predicted_only_where_the_kernel_has_no_say():
 
 def test_doctor_probes_the_frameworks_that_are_named(run):
     result = run("doctor", "--probe", "--framework", "numpy")
-    agrees = "numpy  52,345 cells  all as the rules say" in result.stdout
+    agrees = "numpy  72,285 cells  all as the rules say" in result.stdout
     assert (result.exit_code, "numpy differs in" in result.stdout) == (1 - agrees, not agrees)
     assert agrees or IS_OLD_NUMPY
 

@@ -15,13 +15,13 @@ from dltypes.core.finding import Finding
 from dltypes.core.ports import leaves
 from dltypes.errors import root_cause
 from dltypes.exchange import specs
-from dltypes.promotion.audit import defaults, gradients, hazards, porting
+from dltypes.promotion.audit import defaults, gradients, hazards, porting, updates
 from dltypes.promotion.audit.lines import Libraries, Line, Remark, Remarks, shortened
 from dltypes.promotion.audit.observations import OpEvent, Unreadable
 from dltypes.promotion.operands import FLOAT16, UNSIGNED, Operand, number
 from dltypes.promotion.reading import of_value
 from dltypes.protocols import Array, registry
-from dltypes.protocols.audit import AuditHooks, Call, Default, Gradients
+from dltypes.protocols.audit import AuditHooks, Call, Convention, Gradients
 
 
 class Auditor:
@@ -42,10 +42,16 @@ class Auditor:
         line = line or Line(call.label or call.op, None)
         self._run(line, lambda: self._judge(call, result, line, is_direct))
 
-    def default(self, used: Default, frame: FrameType) -> None:
+    def default(self, used: Convention, frame: FrameType) -> None:
+        # Keras has conventions of its own, whichever backend it runs on.
+        if used.framework != "keras" and self._libraries.is_under(frame, "keras"):
+            return
         line, is_direct = self._libraries.caller(frame)
-        check = partial(defaults.other_default, used, self._target, is_direct)
-        self._run(line or Line(used.topic, None), check)
+        check = partial(
+            defaults.other_convention, used, self._target, is_direct, lambda x: self._read(x, x)
+        )
+        name = getattr(used, "topic", getattr(used, "op", "pad"))
+        self._run(line or Line(name, None), check)
 
     def backward(self, compute: Gradients, loss: DType, frame: FrameType) -> None:
         if self._saw_float16:
@@ -96,6 +102,9 @@ class Auditor:
         if call.op == "cast" and not is_direct and _takes_bits(operands, dtype):
             return
         event = OpEvent(call, operands, dtype, first, partial(self._read, first))
+        if call.op == "update":
+            self._run(line, partial(updates.lost_update, event))
+            return
         checks: list[Callable[[], Remark | None]] = [
             partial(hazards.narrowing, event),
             partial(hazards.merged_integers, event),
@@ -105,9 +114,8 @@ class Auditor:
         ]
         # What a library does inside is not ported line by line, but mixed precision acts there.
         if self._target != call.mode and (is_direct or event.family == "layer"):
-            checks += [
-                partial(f, event, self._target) for f in (porting.difference, porting.other_value)
-            ]
+            compared = porting.difference, porting.other_value, defaults.other_rounding
+            checks += [partial(check, event, self._target) for check in compared]
         for check in checks:
             self._run(line, check)
 

@@ -237,7 +237,7 @@ class Sums:
             np.reshape(exact(event.op, [array], **event.options), event.actual.shape)  # type: ignore[arg-type]
             for array in (event.values[0], abs(event.values[0]))
         )
-        return _inaccurate(event, f"`{event}` adds up", event.summed, true, size)
+        return inaccurate(event, f"`{event}` adds up", event.summed, true, size)
 
     def _check_running(self, event: OpEvent, line: Line) -> Remark | None:
         running = self._running.get(line)
@@ -254,10 +254,10 @@ class Sums:
             running.true, running.size = so_far, abs(so_far)
         running.true, running.size = running.true + term, running.size + abs(term)
         running.last, running.terms = event.result, running.terms + 1
-        return _inaccurate(event, "this line adds up", running.terms, running.true, running.size)
+        return inaccurate(event, "this line adds up", running.terms, running.true, running.size)
 
 
-def _inaccurate(event: OpEvent, what: str, terms: int, true: Array, size: Array) -> Remark | None:
+def inaccurate(event: OpEvent, what: str, terms: int, true: Array, size: Array) -> Remark | None:
     with np.errstate(all="ignore"):
         excess = abs(widened(event.actual) - true) - _TOLERATED_EPS * (event.dtype.eps or 0) * size
     wrong = np.isfinite(excess) & (excess > (event.dtype.smallest_normal or 0))

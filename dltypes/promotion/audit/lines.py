@@ -29,6 +29,8 @@ class Remark(NamedTuple):
     code: str
     message: str
     hint: str
+    # Of a default: the call that has it.
+    topic: str = ""
 
 
 def _module(frame: FrameType) -> str:
@@ -62,6 +64,15 @@ class Libraries:
             return frame.f_code.co_filename.startswith((sys.base_prefix, "<frozen"))
         return package in self._packages or is_ours(package)
 
+    def is_under(self, frame: FrameType, package: str) -> bool:
+        """Whether that library's code lies between the user's line and the frame."""
+        outer = frame.f_back
+        while outer is not None and outer is not self._top and self.has(outer):
+            if _module(outer).partition(".")[0] == package:
+                return True
+            outer = outer.f_back
+        return False
+
     def caller(self, frame: FrameType) -> tuple[Line | None, bool]:
         """The user's line, and whether it called the op itself and not through a library."""
         is_direct, outer = True, frame.f_back
@@ -76,16 +87,16 @@ class Libraries:
 
 
 class Remarks:
-    """A line keeps its gravest hazard, difference and default, and reports them as one."""
+    """A line keeps its gravest hazard and difference, and each default, and reports them as one."""
 
     def __init__(self) -> None:
-        self._by_line: dict[Line, dict[int, Remark]] = {}
+        self._by_line: dict[Line, dict[tuple[int, str], Remark]] = {}
 
     def add(self, line: Line, remark: Remark | None) -> None:
         if remark is not None:
             kept = self._by_line.setdefault(line, {})
             other = _DEFAULT if remark.code == "other-default" else _DIFFERENCE
-            side = _HAZARD if remark.code in _HAZARDS else other
+            side = _HAZARD if remark.code in _HAZARDS else other, remark.topic
             kept[side] = max(kept.get(side, remark), remark, key=_gravity)
 
     def findings(self) -> tuple[Finding, ...]:
@@ -97,7 +108,7 @@ def _gravity(remark: Remark) -> tuple[int, bool]:
     return SEVERITIES.index(CODES[remark.code].severity), is_checked
 
 
-def _finding(line: Line, kept: dict[int, Remark]) -> Finding:
+def _finding(line: Line, kept: dict[tuple[int, str], Remark]) -> Finding:
     remarks = sorted((kept[side] for side in sorted(kept)), key=_gravity, reverse=True)
     message = ". Also, ".join(remark.message for remark in remarks)
     # Once the source no longer widens, the target has nothing to match.

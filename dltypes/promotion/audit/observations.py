@@ -48,6 +48,8 @@ class OpEvent:
             return expression(self.call.label, *self.operands, f"dtype={self.dtype}")
         if self.op == "cast":
             return f"{self.operands[0]} to {self.dtype}" if self.operands else f"dtype={self.dtype}"
+        if self.op == "update":
+            return expression(self.call.label, *self.operands)
         if self.family in ("layer", "other"):
             return f"{self.call.label or self.op}({self.operands[0]})"
         distinct = self.operands if len(self.operands) < 3 else dict.fromkeys(self.operands)

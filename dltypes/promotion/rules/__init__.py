@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from dltypes.core.dtype import HALVES, DType
 from dltypes.errors import UsageError, did_you_mean, listing
-from dltypes.promotion.operands import COVERED, FLOAT32, Operand, Outcome, Refusal
+from dltypes.promotion.operands import BFLOAT16, COVERED, FLOAT8, FLOAT32, Operand, Outcome, Refusal
 from dltypes.promotion.ops import OPERATORS, OPS, arity
 from dltypes.promotion.rules import keras, numpy, onnx, torch
 from dltypes.promotion.rules.jax import Jax
@@ -38,6 +38,10 @@ def find_mode(name: str, mixed: DType | None = None) -> str:
     raise UsageError(f"there are no promotion rules for the framework `{name}`", hint)
 
 
+def framework_of(mode: str) -> str:
+    return mode.partition("-")[0]
+
+
 def held(mode: str, dtype: DType) -> DType:
     """The dtype of the tensor that the framework makes of data in `dtype`."""
     return _JAX[mode].held(dtype) if mode in _JAX else dtype
@@ -50,11 +54,14 @@ def uncovered(op: str, operands: tuple[Operand, ...], mixed: DType | None = None
         return f"{op} takes {('no operand', 'one operand', 'two operands')[arity(op)]}"
     for operand in operands:
         if operand.dtype not in COVERED:
-            return f"there are rules for {listing(COVERED, 15)}, and none for {operand.dtype}"
-        if operand.form == "numpy" and operand.dtype.name == "bfloat16":
+            covered = listing(COVERED, len(COVERED))
+            return f"there are rules for {covered}, and none for {operand.dtype}"
+        if operand.form == "numpy" and operand.dtype in (BFLOAT16, *FLOAT8):
             return "there are no rules for a scalar of ml_dtypes"
         if abs(operand.integer or 0) >> 63:
             return "there are no rules for an integer beyond 64 bits"
+        if mixed and operand.dtype in FLOAT8:
+            return "there are no rules for float8 under mixed precision"
     if family == "layer" and not (mixed and operands[0].dtype in (mixed, FLOAT32)):
         return f"{op} has rules under mixed precision, for float32 and the 16-bit type"
     if family in ("joining", "reduction", "index", "layer") and forms != {"tensor"}:

@@ -9,6 +9,7 @@ from dltypes.core.dtype_names import NARROWED_BY_JAX
 from dltypes.promotion.operands import (
     BOOL,
     COMPLEX128,
+    FLOAT8,
     FLOAT32,
     FLOAT64,
     INEXACT,
@@ -23,8 +24,11 @@ from dltypes.promotion.operands import (
 from dltypes.promotion.ops import OPS
 from dltypes.promotion.rules import parts
 
+# Nothing is above a float8, so it meets no other float.
+_FLOAT8_CHAINS = "\n".join(f"floating {dtype}" for dtype in FLOAT8)
 # A kind stands for its weak type.
-LATTICE = parts.Lattice("""
+LATTICE = parts.Lattice(
+    """
     bool integer int8 int16 int32 int64 floating float16 float32 float64 complex128
     integer uint8 uint16 uint32 uint64 floating
     uint8 int16
@@ -32,8 +36,11 @@ LATTICE = parts.Lattice("""
     uint32 int64
     floating bfloat16 float32 complex64 complex128
     floating complex complex64
-""")
-_STRICT = parts.Lattice("""
+"""
+    + _FLOAT8_CHAINS
+)
+_STRICT = parts.Lattice(
+    """
     bool
     integer int8
     integer int16
@@ -45,7 +52,9 @@ _STRICT = parts.Lattice("""
     floating bfloat16
     floating float32
     floating complex complex64
-""")
+"""
+    + _FLOAT8_CHAINS
+)
 WIDEST = {"integer": INT64, "floating": FLOAT64, "complex": COMPLEX128}
 _MISSING = parts.MissingKernels(
     {

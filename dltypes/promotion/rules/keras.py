@@ -6,6 +6,7 @@ from dltypes.core.dtype import DTYPES, HALVES, DType
 from dltypes.core.dtype_names import NARROWED_BY_JAX
 from dltypes.promotion.operands import (
     BOOL,
+    FLOAT8,
     FLOAT32,
     FLOAT64,
     INEXACT,
@@ -26,6 +27,7 @@ _MISSING = parts.MissingKernels(
         "maximum minimum negative sign round",
         "unsigned": "negative",
         "uint64": "sign",
+        "float8": parts.all_but("concat nonzero asarray"),
         "inexact": "bitwise bitwise_invert",
         "complex": f"floor_divide remainder {parts.ORDERINGS} maximum minimum floor ceil round "
         "max min argmax argmin argsort",
@@ -49,6 +51,7 @@ def outcome(op: str, operands: tuple[Operand, ...]) -> Outcome:
     for operand in operands if op in _WEAK_NUMBERS and common in INEXACT else ():
         tensorflow.require_convertible(operand, common)
     _MISSING.require(op, common)
+    tensorflow.require_kernels(op, [common])
     parts.require_divisor(op, operands, common)
     tensorflow.require_whole_power(op, operands, INT32 if common in UNSIGNED else common)
     if OPS[op] == "index" or (op == "matmul" and {o.dtype for o in operands} == {INT8}):
@@ -73,6 +76,10 @@ def _promoted(op: str, operands: tuple[Operand, ...]) -> DType:
     typed = [
         tensorflow.default_dtype(o) for o in operands if not (_is_weak(o) and op in _WEAK_NUMBERS)
     ]
+    if narrow := [dtype for dtype in typed if dtype in FLOAT8]:
+        if weak or len(set(typed)) > 1:
+            raise Refusal(f"does not promote {narrow[0]}")
+        return narrow[0]
     found = str(jax.LATTICE.join(*weak, *map(str, typed)))
     common = jax.WIDEST.get(found) or DTYPES[found]
     is_wide = found not in jax.WIDEST and any(dtype in NARROWED_BY_JAX for dtype in typed)

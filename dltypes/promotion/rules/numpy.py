@@ -1,4 +1,4 @@
-"""NumPy 2, with bfloat16 from ml_dtypes: the smallest type that holds both operands."""
+"""NumPy 2, with the narrow floats of ml_dtypes: the smallest type that holds both operands."""
 
 from __future__ import annotations
 
@@ -9,12 +9,14 @@ from dltypes.promotion.operands import (
     BFLOAT16,
     BOOL,
     COMPLEX64,
+    FLOAT8,
     FLOAT16,
     FLOAT32,
     FLOAT64,
     INEXACT,
     INT8,
     INT64,
+    UINT8,
     UINT64,
     UNSIGNED,
     Operand,
@@ -60,6 +62,12 @@ def promoted(*operands: Operand) -> DType:
 
 
 def _join(*found: DType) -> DType:
+    if narrow := set(found).intersection(FLOAT8):
+        # It takes in the 8-bit integers and gives way to bfloat16. With others it is a float32.
+        others = set(found) - narrow - {BOOL, INT8, UINT8}
+        if len(narrow) == 1 and others <= {BFLOAT16}:
+            return (others or narrow).pop()
+        found = (*others, FLOAT32)
     return DTYPES[str(_LATTICE.join(*map(str, found)))]
 
 
@@ -88,7 +96,7 @@ def _computes_in(op: str, operands: tuple[Operand, ...]) -> DType:
     if op == "pow" and operands[0].dtype is BOOL and operands[0].is_tensor:
         common = BOOL if operands[1].integer == 2 else common  # `x ** 2` calls `square`.
     is_float_first = op == "where" and operands[0].form == "python" and operands[0].dtype is FLOAT64
-    if common is BFLOAT16 and (op == "matmul" or is_float_first):
+    if common in (BFLOAT16, *FLOAT8) and (op == "matmul" or is_float_first):
         return FLOAT32
     if common in INEXACT:
         return common

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dltypes.core.dtype import DType
 from dltypes.promotion.operands import (
     BOOL,
+    FLOAT8,
     FLOAT32,
     INT64,
     Operand,
@@ -28,6 +29,7 @@ _MISSING = parts.MissingKernels(
         "int8 int16 uint8 uint16": "pow matmul sum prod mean var cumulative_sum",
         "int16 uint16": "max min",
         "int8 int16 int32 int64": parts.SHIFTS,
+        "float8": parts.all_but("asarray"),
         "inexact": "bitwise bitwise_invert",
         "complex": "arithmetic comparison maximum minimum matmul maths unary reduction argmax "
         "argmin argsort arange",
@@ -53,7 +55,7 @@ def outcome(op: str, operands: tuple[Operand, ...]) -> Outcome:
     common, *rest = (constant_dtype(operand, operands) for operand in operands)
     _MISSING.require(op, common)
     if op == "pow":
-        if rest[0] is BOOL or rest[0].kind == "complex":
+        if rest[0] in (BOOL, *FLOAT8) or rest[0].kind == "complex":
             raise Refusal(f"has no exponent of {rest[0]}")
         return Outcome(common, common, reads=(common, *rest))
     if set(rest) - {common}:

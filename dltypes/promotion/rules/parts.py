@@ -9,6 +9,7 @@ from dltypes.core.dtype import DTYPES, DType
 from dltypes.promotion.operands import (
     BOOL,
     COMPLEX,
+    FLOAT8,
     FLOATS,
     INEXACT,
     INTEGERS,
@@ -25,6 +26,7 @@ _GROUPS = {
     "unsigned": UNSIGNED,
     "wide-unsigned": UNSIGNED[1:],
     "floats": FLOATS,
+    "float8": FLOAT8,
     "complex": COMPLEX,
     "inexact": INEXACT,
 }
@@ -38,6 +40,11 @@ def ops_named(text: str) -> frozenset[str]:
     """From the names of ops and of their families."""
     families: Mapping[str, str] = dict(FAMILIES.items())
     return frozenset(op for word in text.split() for op in families.get(word, word).split())
+
+
+def all_but(text: str) -> str:
+    """The names of all other ops."""
+    return " ".join(OPS.keys() - ops_named(text))
 
 
 def dtypes_named(text: str) -> frozenset[DType]:

@@ -6,12 +6,14 @@ With NumPy behaviour enabled, the operators promote as NumPy does, and the funct
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from dltypes.core.dtype import HALVES, DType
 from dltypes.promotion.operands import (
     BFLOAT16,
     BOOL,
+    FLOAT8,
     FLOAT32,
     FLOAT64,
     INT32,
@@ -34,6 +36,7 @@ MISSING = parts.MissingKernels(
         "unsigned": "pow matmul abs negative sign",
         "int8 int16": "matmul",
         "float16": "nonzero",
+        "float8": parts.all_but("concat asarray"),
         "inexact": "bitwise bitwise_invert",
         "complex": f"floor_divide remainder {parts.ORDERINGS} maximum minimum floor ceil round "
         "max min argmax argmin argsort",
@@ -52,11 +55,12 @@ class TensorFlow:
         is_promoted = self.numpy_behaviour and op in OPERATORS
         found = {operand.dtype for operand in operands if operand.is_tensor}
         is_shift = op in parts.SHIFTS.split()
-        is_bool_quotient = op == "divide" and found == {BOOL} and not is_promoted
-        if (is_shift or is_bool_quotient) and operands[1].form == "numpy":
+        has_no_quotient = op == "divide" and not is_promoted and _has_no_quotient(operands[0])
+        if (is_shift or has_no_quotient) and operands[1].form == "numpy":
             return numpy.outcome(op, operands)  # Python asks the scalar, which takes over.
         if is_shift:
             raise Refusal(f"has no operator {OPERATORS[op][0]}, only tf.bitwise's functions")
+        require_kernels(op, found)
         if is_promoted:
             common = numpy.promoted(*operands)
         elif op == "multiply" and BOOL in found:
@@ -79,6 +83,17 @@ class TensorFlow:
             return Outcome(quotient, quotient, reads=(common, common))
         parts.require_divisor(op, operands, common)
         return with_accumulator(op, parts.computed_in(op, common))
+
+
+def _has_no_quotient(x: Operand) -> bool:
+    return x.is_tensor and (x.dtype is BOOL or (x.dtype in FLOAT8 and x.form == "tensor"))
+
+
+def require_kernels(op: str, found: Iterable[DType]) -> None:
+    """These dtypes can be stored, and not even cast."""
+    for dtype in found:
+        if dtype.name.endswith("fnuz") and op != "asarray":
+            raise Refusal(f"has no kernels for {dtype}")
 
 
 def _adopted(op: str, operands: tuple[Operand, ...]) -> DType:

@@ -10,6 +10,7 @@ from dltypes.core.dtype import DTYPES, HALVES, DType
 from dltypes.promotion.operands import (
     BOOL,
     COMPLEX64,
+    FLOAT8,
     FLOAT16,
     FLOAT32,
     INEXACT,
@@ -42,6 +43,7 @@ _MISSING = parts.MissingKernels(
         "complex complex32": f"floor_divide remainder {parts.ORDERINGS} maximum minimum sign "
         "floor ceil round max min argmax argmin argsort",
         "complex32": "divide pow",
+        "float8": parts.all_but("multiply equal not_equal where joining abs"),
     }
 )
 _DEFAULTS = {"bool": BOOL, "integer": INT64, "floating": FLOAT32, "complex": COMPLEX64}
@@ -61,14 +63,17 @@ def outcome(op: str, operands: tuple[Operand, ...]) -> Outcome:
     if op == "subtract" and any(operand.dtype is BOOL for operand in operands):
         raise Refusal("has no subtract for bool")
     common = _computes_in(op, operands)
-    if op == "divide" and operands[0].form == "python":
+    if common in FLOAT8 and op == "multiply":
+        if not operands[0].is_tensor or operands[1].form != "tensor":
+            raise Refusal(f"does not multiply {common} by a scalar")
+    elif op == "divide" and common not in FLOAT8 and operands[0].form == "python":
         _MISSING.require("multiply", common)  # It multiplies by the reciprocal.
     elif op != "pow" or not _is_trivial_power(*operands):
         _MISSING.require(op, common)
     parts.require_whole_power(op, operands, common)
     parts.require_divisor(op, operands, common)
     is_checked_power = op == "pow" and common not in (FLOAT32, COMPLEX64)
-    if is_checked_power or op == "full" or (op == "where" and common not in HALVES):
+    if is_checked_power or op == "full" or (op == "where" and common not in (*HALVES, *FLOAT8)):
         _require_fit(operands[op == "pow" :], common)
     if OPS[op] == "index":
         return Outcome(INT64, common)
@@ -86,14 +91,16 @@ def outcome(op: str, operands: tuple[Operand, ...]) -> Outcome:
 
 def _is_trivial_power(base: Operand, exponent: Operand) -> bool:
     """It fills or copies, and needs no kernel."""
-    return base.integer == 1 or (exponent.form == "python" and exponent.value in (0, 1))
+    is_one = base.form == "python" and base.value == 1 and base.dtype is not BOOL
+    return is_one or (exponent.form == "python" and exponent.value in (0, 1))
 
 
 def _as_number(operand: Operand) -> Operand:
     """torch reads a NumPy scalar as a Python number: as a float, where it does not know it."""
     if operand.form != "numpy":
         return operand
-    value = 2 if operand.value is None else operand.value
+    usual = 1 if operand.dtype is BOOL else 2
+    value = usual if operand.value is None else operand.value
     if operand.dtype.kind == "integer":
         return number(int(value.real))
     return number(complex(value) if operand.dtype.name == "complex128" else float(value.real))
@@ -130,6 +137,8 @@ def _outranked(lower: DType, higher: DType) -> DType:
 def _join(a: DType, b: DType) -> DType:
     if a is b:
         return a
+    if a in FLOAT8 or b in FLOAT8:
+        raise Refusal(f"does not promote {a} with {b}")
     for wide, other in ((a, b), (b, a)):
         if wide in UNSIGNED[1:]:
             if other.kind != "floating":
