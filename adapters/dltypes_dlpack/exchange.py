@@ -12,9 +12,9 @@ from dltypes.casting.buffers import numpy_dtype
 from dltypes.core.device import Device
 from dltypes.core.dtype import DTYPES, DType
 from dltypes.errors import ExchangeError
+from dltypes.exchange.capsules import UNSIGNED, export
 from dltypes.protocols import Array
 from dltypes.protocols.tensors import Description, Kernels
-from dltypes_dlpack.capsules import UNSIGNED, export
 
 NAME = "dlpack"
 IS_MUTABLE = None
@@ -46,6 +46,12 @@ def to_host(x: Any, dtype: DType) -> tuple[Array, str | None]:
 
 
 def capsule(x: Any, stream: int | None) -> Any:
+    # A producer then makes only the legacy stream wait, and such a consumer does not work on that.
+    if stream is None and export(x).device.kind == "cuda":
+        raise ExchangeError(
+            "the target names no stream, and dltypes cannot wait for this library's work",
+            'convert it to torch, JAX or CuPy first, or go through the host with device="cpu"',
+        )
     return x.__dlpack__(stream=stream)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from dltypes.core.spec import TensorSpec, tensor_spec
 from dltypes.errors import SpecError, failing_as
-from dltypes_dlpack.capsules import export
+from dltypes.exchange.capsules import export
 
 
 def spec_of(value: Any) -> TensorSpec | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Hashable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -16,6 +15,7 @@ from dltypes.core.device import CPU, Device, choose, device_named
 from dltypes.core.dtype import DTYPES, DType
 from dltypes.core.dtype_names import ONNX_CODES, parse_dtype, spelling
 from dltypes.errors import ExchangeError, UsageError, failing_as
+from dltypes.exchange.capsules import tensor_in
 from dltypes.protocols import Array
 from dltypes.protocols.tensors import Description
 
@@ -27,7 +27,7 @@ _CODES = {d: code for code, d in ONNX_CODES.items() if d.kind != "complex" and d
 _PACKED = {dtype: dtype.bits for dtype in _CODES if dtype.bits and dtype.bits < 8}
 DLPACK = frozenset(_CODES) - {STRING, *_PACKED}
 _BYTE = DTYPES["uint8"]
-# DLPack's codes for the types that NumPy does not export, and where a DLTensor has its code.
+# DLPack's codes for the types that NumPy does not export.
 _DLPACK_CODES = {
     DTYPES["bfloat16"]: 4,
     DTYPES["float8_e4m3fn"]: 10,
@@ -36,10 +36,6 @@ _DLPACK_CODES = {
     DTYPES["float8_e5m2fnuz"]: 13,
     DTYPES["float8_e8m0fnu"]: 14,
 }
-_CODE_OFFSET = ctypes.sizeof(ctypes.c_void_p) + 12
-_address_in = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
 _take_capsule = onnxruntime.capi.onnxruntime_pybind11_state.OrtValue.from_dlpack
 
 
@@ -140,7 +136,7 @@ def _capsule_of(array: Array, dtype: DType) -> Any:
     if (code := _DLPACK_CODES.get(dtype)) is None:
         return array.__dlpack__()
     result = array.view("H" if array.itemsize == 2 else "B").__dlpack__()
-    ctypes.c_uint8.from_address(_address_in(result, b"dltensor") + _CODE_OFFSET).value = code
+    tensor_in(result).code = code
     return result
 
 

@@ -24,9 +24,15 @@ if TYPE_CHECKING:
 _MAX_MISMATCHES = 20
 
 _MODULES = """numpy ml_dtypes torch jax tensorflow keras onnx onnx_ir onnxscript onnxruntime tf2onnx
-    ai_edge_litert tvm transformers""".split()
+    ai_edge_litert tvm transformers cupy""".split()
 # module: the adapter that lists its devices
-_WITH_DEVICES = {"torch": "torch", "jax": "jax", "tensorflow": "tensorflow", "onnxruntime": "onnx"}
+_WITH_DEVICES = {
+    "torch": "torch",
+    "jax": "jax",
+    "tensorflow": "tensorflow",
+    "onnxruntime": "onnx",
+    "cupy": "cupy",
+}
 
 
 @click.command("doctor")

@@ -97,6 +97,11 @@ SPELLINGS: dict[str, dict[DType, str]] = {
         dtype: "TensorProto." + _ONNX_IRREGULAR.get(dtype.name, dtype.name.replace("_", "").upper())
         for dtype in ONNX_CODES.values()
     },
+    "cupy": {
+        **_spelled("cupy.", _STANDARD),
+        DTYPES["bool"]: "cupy.bool_",
+        DTYPES["bfloat16"]: "ml_dtypes.bfloat16",
+    },
     "safetensors": {DTYPES[name]: spelling for name, spelling in _SAFETENSORS.items()},
 }
 
@@ -116,8 +121,8 @@ NARROWED_BY_JAX = {
     DTYPES["complex128"]: DTYPES["complex64"],
 }
 
-_PREFIXES = {"np": "numpy", "ml_dtypes": "numpy", "jnp": "jax", "tf": "tensorflow"}
-_WIDE_BY_DEFAULT = ("numpy", "jax-x64", "tensorflow-numpy")
+_PREFIXES = {"np": "numpy", "ml_dtypes": "numpy", "jnp": "jax", "tf": "tensorflow", "cp": "cupy"}
+_WIDE_BY_DEFAULT = ("numpy", "cupy", "jax-x64", "tensorflow-numpy")
 # name: (its reading in NumPy, its reading elsewhere)
 _AMBIGUOUS = {
     "float": ("float64", "float32"),

@@ -16,7 +16,7 @@ from dltypes.protocols import registry
 from dltypes.protocols.tensors import ExchangeAdapter
 
 _KINDS = ("floating", "integer", "complex")
-_FRAMEWORKS = ("numpy", "torch", "jax", "jax-x64", "tensorflow", "onnx")
+_FRAMEWORKS = ("numpy", "torch", "jax", "jax-x64", "tensorflow", "onnx", "cupy")
 
 # Plain dicts, since `torch.compile` warns of each `functools.cache` that it meets.
 _adapters: dict[type, ExchangeAdapter | None] = dict.fromkeys((dict, list, tuple))
@@ -89,6 +89,8 @@ def read_request(
     place = None if device is None else _read_device(device)
     if like is not None:
         target, dtype, place = _follow(like, target, dtype, place)
+    if target and place is None and (kind := registry.adapter(target.NAME).default_device):
+        place = Device(kind)
     casts = {}
     if isinstance(dtype, Mapping):
         casts = {_read_key(key): read_dtype(value, to) for key, value in dtype.items()}

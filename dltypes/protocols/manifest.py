@@ -114,6 +114,8 @@ class Manifest:
     runners: tuple[str, ...] = ()
     # Whether `provables` reads a graph without its weights.
     reads_lazily: bool = False
+    # Where its tensors go if no device is named, for a framework that has none on the host.
+    default_device: str | None = None
 
     dtypes: Part[on_tensors.DTypeAdapter] = _ABSENT
     tensors: Part[on_tensors.TensorAdapter] = _ABSENT

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 ENTRY_POINT_GROUP = "dltypes.adapters"
 # In the order in which they are asked. A safetensors file starts with a length, which can look like
 # any magic bytes, so NumPy is first; a Keras object can be TensorFlow's too, so Keras is before it.
-_BUILT_IN = "numpy torch jax keras tensorflow litert onnx tvm tensorrt transformers".split()
+_BUILT_IN = "numpy torch jax keras tensorflow litert onnx tvm tensorrt transformers cupy".split()
 # It takes the arrays that no framework's adapter does.
 DLPACK = "dlpack"
 

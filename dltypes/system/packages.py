@@ -10,6 +10,7 @@ from dltypes.errors import MissingPackageError
 # module: the distributions that provide it, the usual one first
 _DISTRIBUTIONS = {
     "ai_edge_litert": ("ai-edge-litert",),
+    "cupy": ("cupy-cuda12x", "cupy-cuda13x", "cupy-cuda11x", "cupy"),
     "google.protobuf": ("protobuf",),
     "huggingface_hub": ("huggingface-hub",),
     "jaxlib": ("jax",),

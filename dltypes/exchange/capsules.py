@@ -87,6 +87,11 @@ def export(x: Any, **options: Any) -> Exported:
         capsule = x.__dlpack__(max_version=_VERSION, **options)
     except TypeError:  # The protocol says to ask an older producer again, without a version.
         capsule = x.__dlpack__(**options)
+    return Exported(capsule, tensor_in(capsule))
+
+
+def tensor_in(capsule: Any) -> DLTensor:
+    """It points into the capsule, which must outlive it."""
     name = _name_of(capsule)
     offset = _VERSIONED_OFFSET if name == b"dltensor_versioned" else 0
-    return Exported(capsule, DLTensor.from_address(_address_in(capsule, name) + offset))
+    return DLTensor.from_address(_address_in(capsule, name) + offset)
