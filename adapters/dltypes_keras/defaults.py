@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import keras
 
-from dltypes.promotion.calls import Reader, median_by_mean, pad_by_axis, same_window, split_by_count
+from dltypes.promotion.calls import (
+    Reader,
+    median_by_mean,
+    pad_reader,
+    split_by_count,
+    window_reader,
+)
 from dltypes.promotion.namesakes import EXACT, TANH, Setting
-from dltypes.protocols.audit import Pad, Window
+from dltypes.protocols.audit import Convention
 
 _NORMS = {
     keras.layers.LayerNormalization: "layer_norm",
@@ -24,25 +29,18 @@ _WINDOWS = {
 } | {keras.layers.DepthwiseConv2D: "conv", keras.layers.SeparableConv2D: "conv"}
 
 
-def _layer(given: Mapping[str, Any]) -> tuple[str, Setting] | Window | None:
+def _layer(given: Mapping[str, Any]) -> tuple[str, Setting] | Convention | None:
     if op := _WINDOWS.get(type(layer := given["self"])):
-        return _window(op, {**layer.get_config(), "inputs": given["args"][0]})
+        return _window(op)({**layer.get_config(), "inputs": given["args"][0]})
     topic = _NORMS.get(type(layer))
     return (topic, layer.epsilon) if topic else None
 
 
-def _window(op: str, given: Mapping[str, Any]) -> Window | None:
-    if given["padding"].lower() != "same":
-        return None
-    kernel = given.get("pool_size") or given.get("kernel_size") or given["kernel"].shape[:-2]
-    is_first = (given["data_format"] or keras.config.image_data_format()) == "channels_first"
-    strides, dilations = given["strides"] or kernel, given.get("dilation_rate")
-    return same_window("keras", op, given["inputs"].shape, is_first, kernel, strides, dilations)
-
-
-def _pad(given: Mapping[str, Any]) -> Pad:
-    rank, widths = len(given["x"].shape), given["pad_width"]
-    return pad_by_axis("keras", rank, widths, given["mode"], given["constant_values"])
+def _window(op: str) -> Reader:
+    """Keras's settings fall back on its config."""
+    read = window_reader("keras", op)
+    usual = keras.config.image_data_format
+    return lambda given: read({**given, "data_format": given["data_format"] or usual()})
 
 
 READERS: dict[Any, Reader] = {
@@ -52,10 +50,10 @@ READERS: dict[Any, Reader] = {
     keras.ops.std: lambda _: ("std", "n"),
     keras.ops.median: lambda g: median_by_mean(g["x"].shape, g["axis"]),
     keras.ops.split: lambda g: split_by_count(g["x"].shape, g["indices_or_sections"], g["axis"]),
-    keras.ops.pad: _pad,
-    keras.ops.conv: partial(_window, "conv"),
-    keras.ops.depthwise_conv: partial(_window, "conv"),
-    keras.ops.max_pool: partial(_window, "max_pool"),
-    keras.ops.average_pool: partial(_window, "avg_pool"),
+    keras.ops.pad: pad_reader("keras", "x", "pad_width"),
+    keras.ops.conv: _window("conv"),
+    keras.ops.depthwise_conv: _window("conv"),
+    keras.ops.max_pool: _window("max_pool"),
+    keras.ops.average_pool: _window("avg_pool"),
     keras.layers.Layer.__call__: _layer,
 }

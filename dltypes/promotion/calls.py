@@ -149,6 +149,32 @@ def same_window(
     return Window(framework, op, per_axis(tuple(shape)[spatial], rank), kernel, strides, dilations)
 
 
+def window_reader(framework: str, op: str) -> Reader:
+    """For TensorFlow and Keras, whose functions have several names for each argument."""
+
+    def read(given: Mapping[str, Any]) -> Window | None:
+        def first(names: str) -> Any:
+            return next((given[n] for n in names.split() if given.get(n) is not None), None)
+
+        if not isinstance(given["padding"], str) or given["padding"].upper() != "SAME":
+            return None
+        weights = first("filters filter kernel")
+        kernel = first("ksize pool_size kernel_size") or weights.shape[:-2]
+        strides = first("strides stride") or (1 if op == "conv" else kernel)
+        is_first = str(given["data_format"]).startswith(("NC", "channels_first"))
+        shape, dilations = first("input inputs value").shape, first("dilations dilation_rate")
+        return same_window(framework, op, shape, is_first, kernel, strides, dilations)
+
+    return read
+
+
+def pad_reader(framework: str, x: str, widths: str) -> Reader:
+    """`x` and `widths` are the names of those parameters."""
+    return lambda given: pad_by_axis(
+        framework, len(given[x].shape), given[widths], given["mode"], given["constant_values"]
+    )
+
+
 def pad_by_axis(framework: str, rank: int, widths: Any, mode: Any, value: Any) -> Pad:
     """From arguments like NumPy's."""
     import numpy as np
