@@ -48,8 +48,6 @@ class Tracing:
     # What the caller said of the inputs in specs, and of their sizes in `require`.
     declared: Signature | None = None
     require: tuple[Constraint, ...] = ()
-    # Whether `declared` is from the model's annotations. Its notes then say what was chosen.
-    is_annotated: bool = False
     # Tensors, as the caller nested them.
     examples: Any = None
     dynamic_shapes: Any = None
@@ -64,6 +62,8 @@ class Tracing:
     # Of a Hugging Face model: its task, and whether pictures and audio get its processor's size.
     task: str | None = None
     usual_sizes: bool = False
+    # Whether `declared` is from the model's annotations. Its notes then say what was chosen.
+    is_annotated: bool = False
 
 
 class Step(NamedTuple):
