@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -61,8 +61,8 @@ def _used_by(function: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _members(value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, Mapping):
-        yield from ((str(key), member) for key, member in value.items())
+    if isinstance(value, dict):  # A subclass's own `items` may load things.
+        yield from ((str(key), member) for key, member in dict.items(value))
     elif isinstance(value, list | tuple):
         yield from (("", member) for member in value)
     elif isinstance(value, functools.partial):
@@ -71,7 +71,8 @@ def _members(value: Any) -> Iterator[tuple[str, Any]]:
         yield "", value.__self__
     elif not (isinstance(value, type) or inspect.ismodule(value)):
         yield from getattr(value, "__dict__", {}).items()
-        for name, slot in inspect.getmembers_static(type(value), inspect.ismemberdescriptor):
-            if not name.startswith("__"):
-                with suppress(AttributeError):
-                    yield name, slot.__get__(value)
+        for cls in type(value).__mro__:
+            for name, slot in vars(cls).items() if "__slots__" in vars(cls) else ():
+                if inspect.ismemberdescriptor(slot):
+                    with suppress(AttributeError):  # The slot is empty.
+                        yield name, slot.__get__(value)

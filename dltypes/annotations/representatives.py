@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -19,6 +20,8 @@ _OTHERS = [DTYPES[name] for name in ("int32", "int64", "uint8", "complex64", "bo
 def usual_dtypes(framework: str, weights: Iterable[TensorSpec]) -> list[DType]:
     """The likeliest first. A model takes the floats of its weights, and torch indexes in int64."""
     own = Counter(spec.dtype for spec in weights if spec.dtype in _FLOATS)
+    if framework == "jax" and (jax := sys.modules.get("jax")) and not jax.config.jax_enable_x64:
+        del own[DTYPES["float64"]]  # It computes with such weights in float32.
     index = [DTYPES["int64"]] if framework == "torch" else []
     return [*sorted(_FLOATS, key=lambda dtype: -own[dtype]), *index, *_OTHERS]
 

@@ -10,11 +10,10 @@ from dltypes.protocols.audit import Pad, Window
 
 Widths: TypeAlias = Sequence[tuple[int, int]]
 
-_BY_AXIS = "a pair for each axis, from the first"
 ORDERS = {
     "torch": "its widths from the last axis",
     "onnx": "all the beginnings and then all the ends",
-    **dict.fromkeys(("numpy", "jax", "tensorflow", "keras"), _BY_AXIS),
+    **dict.fromkeys(("numpy", "jax", "tensorflow", "keras"), "its widths from the first axis"),
 }
 _NUMPY = {mode: mode for mode in ("constant", "reflect", "symmetric", "edge", "wrap")}
 _TENSORFLOW = {mode: mode for mode in ("constant", "reflect", "symmetric")}

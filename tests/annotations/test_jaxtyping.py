@@ -21,6 +21,7 @@ from torch import Tensor, nn
 
 import dltypes
 from dltypes.errors import DLTypesError, MismatchError
+from dltypes.promotion.audit.entry import Request, audit_entry
 
 if TYPE_CHECKING:
     pass
@@ -153,6 +154,7 @@ class Block(nn.Module):
         return self.out(x + self.positions(places))
 
 
+@pytest.mark.full
 def test_the_hints_drive_an_export_and_are_its_contract():
     model = Block().eval()
     conversion = dltypes.convert_model(model, to="onnx")
@@ -228,7 +230,7 @@ def product(weights: PyTree[Float[Array, "..."]], x: Float[Array, "batch d"]):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: (Linen(), Linen().init(jax.random.key(0), jnp.ones((1, 5)))),
+        lambda: (Linen(), {"params": {"Dense_0": {"kernel": np.ones((5, 2)), "bias": np.ones(2)}}}),
         lambda: (Nnx(), None),
         lambda: (jax.jit(product), {"w": jnp.ones((5, 2))}),
     ],
@@ -237,6 +239,17 @@ def test_the_hints_drive_an_export_from_jax(make):
     model, params = make()
     found = dltypes.convert_model(model, to="onnx", params=params, verify=False).signature
     assert str(found.inputs["x"]) == "float32[batch, 5]"
+
+
+def spread(x: Annotated[Tensor, "floating[*lead, 3]"], counts: Annotated[Tensor, "integer"]):
+    return x.var(), counts.sum()
+
+
+@pytest.mark.parametrize("inputs", [{}, {"x": "floating[..., 3]", "counts": "integer[n]"}])
+def test_an_audit_takes_one_dtype_of_a_family(inputs, monkeypatch):
+    monkeypatch.setitem(sys.modules, "hinted", sys.modules[__name__])
+    (finding,) = audit_entry(Request("hinted:spread", "jax", inputs, None, None)).findings
+    assert "`sum(int64)`" in finding.message and "`var` divides" in finding.message
 
 
 PROJECT = """
@@ -248,13 +261,21 @@ class Model(torch.nn.Linear):
     def forward(self, x: Float[torch.Tensor, "... d"], counts: Int[torch.Tensor, "..."]):
         return super().forward(x).var(-1) / counts.sum()
 
-model = Model(7, 3).eval()
+class Head(torch.nn.Linear):
+    def forward(self, x: Float[torch.Tensor, "... d"]):
+        return super().forward(x)
+
+model, head = Model(7, 3).eval(), Head(7, 3).eval()
 """
 
 
+@pytest.mark.full
 def test_the_hints_drive_the_commands(run, tmp_path):
     (file := tmp_path / "project.py").write_text(PROJECT)
     result = run("audit", f"{file}:model", "--to", "jax", "--format", "json")
     (finding,) = json.loads(result.stdout)["findings"]
     assert "`sum(int64)` is int64 in torch" in finding["message"]
     assert "`var` divides by n - 1" in finding["message"]
+    result = run("convert", f"{file}:head", str(tmp_path / "head.onnx"), "--format", "json")
+    assert result.exit_code == 0, result.stdout
+    assert str(dltypes.signature(tmp_path / "head.onnx").inputs["x"]) == "float32[batch, 7]"

@@ -190,3 +190,13 @@ def test_overflow_is_found_where_tensorflow_makes_a_tensor_of_a_stated_dtype():
 
 def test_a_list_of_traced_values_is_no_alarm():
     audited(lambda: jax.grad(lambda x: jnp.array([x, x]).sum())(1.0), to="jax")
+
+
+def test_float8_is_judged_in_the_source_and_in_the_target():
+    def step(x):
+        x * x  # <- narrowing
+        x - x  # <- refused-op
+        abs(x)
+
+    _, refused = audited(step, jnp.full(2, 30, jnp.float8_e4m3fn), to="torch")
+    assert refused.hint.startswith("cast to float32 first")

@@ -120,7 +120,14 @@ USUAL = {
 }
 
 
-@pytest.mark.parametrize(("stride", "x"), [(1, IMAGE), (2, IMAGE), (2, IMAGE[:, :7, :5])])
+@pytest.mark.parametrize(
+    ("stride", "x"),
+    [
+        pytest.param(1, IMAGE, marks=pytest.mark.full),
+        (2, IMAGE),
+        pytest.param(2, IMAGE[:, :7, :5], marks=pytest.mark.full),
+    ],
+)
 @pytest.mark.parametrize("op", USUAL)
 def test_a_window_is_named_just_where_the_usual_ports_differ(op, stride, x):
     calls = {name: call_of(name, code.format(stride), x) for name, code in USUAL[op].items()}

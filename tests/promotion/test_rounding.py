@@ -118,9 +118,17 @@ def test_a_stated_rounding_and_a_library_s_own_are_not_named():
     audited(step, jnp.array([0.5, -2.5]), to="torch")
 
 
+def test_a_fraction_that_is_set_into_integers_is_named():
+    def step(counts):
+        counts.at[0].set(0.5)  # <- narrowing
+        counts.at[0].set(2.0)
+
+    audited(step, jnp.array([1, 2]), to="jax")
+
+
+@pytest.mark.full
 def test_an_indexed_update_that_loses_a_value_is_named():
     def step(counts, small, brain, places):
-        counts.at[0].set(0.5)  # <- narrowing
         small.at[0].set(counts[1])  # <- narrowing
         small.at[places].add(1)  # <- narrowing
         small.at[0].subtract(127).at[0].subtract(127)  # <- narrowing

@@ -88,7 +88,7 @@ def _other_pad(pad: Pad, name: str) -> Remark | None:
     if not causes:
         return None
     hint = f"write {padding.pad_call(name, pad)}"
-    return Remark("other-default", f"`pad` {', and '.join(causes)}", hint, "pad")
+    return Remark("other-default", f"`pad` {'. It also '.join(causes)}", hint, "pad")
 
 
 def _other_window(window: Window, name: str) -> Remark | None:
@@ -108,7 +108,7 @@ def _other_window(window: Window, name: str) -> Remark | None:
         return None
     rest = ", with its other arguments" if window.op == "conv" else ""
     hint = f"write {padding.window_call(name, window)}{rest}"
-    return Remark("other-default", f"`{window.op}` {', and '.join(causes)}", hint, window.op)
+    return Remark("other-default", f"`{window.op}` {'. It also '.join(causes)}", hint, window.op)
 
 
 def _misplaced(window: Window, name: str) -> str | None:

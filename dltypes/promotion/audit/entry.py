@@ -54,13 +54,15 @@ def audit_entry(request: Request) -> Report:
         for batch in audited_batches(request.data, declared, function):
             runs.run(batch)
     elif declared := declared or _annotated(function, required=True):
-        _run_on_made_up_values(declared, runs, holdings_of(function))
+        _run_on_made_up_values(declared, runs, holdings_of(function), not request.inputs)
     else:
         runs.run({})
     return _once_per_line(runs.reports, request.function)
 
 
-def _run_on_made_up_values(declared: Signature, runs: _Runs, held: Holdings) -> None:
+def _run_on_made_up_values(
+    declared: Signature, runs: _Runs, held: Holdings, is_hinted: bool
+) -> None:
     usual = representatives.usual_dtypes(runs.source, held.weights)
     typed = representatives.with_one_dtype(declared.inputs, usual, {})
     ranked = (representatives.with_one_rank(typed, {}, count) for count in (1, 2, 0))
@@ -73,8 +75,8 @@ def _run_on_made_up_values(declared: Signature, runs: _Runs, held: Holdings) -> 
             return
         except RunError as error:
             failure = failure or error
-        # The weights may fix a dim that has a name.
-        if held.weights or held.settings:
+        # The weights may fix a dim that a hint only names.
+        if is_hinted and (held.weights or held.settings):
             trial = functools.partial(runs.accepts, generator)
             if sizes := fitting.working_sizes(concrete.inputs, held, trial, {}):
                 generator.run_source(sizes)

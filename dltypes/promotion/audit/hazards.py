@@ -12,7 +12,7 @@ from dltypes.core.dtype import HALVES, DType
 from dltypes.promotion import advice
 from dltypes.promotion.audit.lines import Line, Remark
 from dltypes.promotion.audit.observations import OpEvent
-from dltypes.promotion.operands import BOOL, FLOAT16, FLOAT32, Operand, kind_rank
+from dltypes.promotion.operands import BOOL, FLOAT8, FLOAT16, FLOAT32, Operand, kind_rank
 from dltypes.promotion.rules.parts import SUMS
 from dltypes.promotion.values import converted, exact, far_apart, shown, widened
 from dltypes.protocols import Array
@@ -21,6 +21,7 @@ from dltypes.protocols import Array
 _TOLERATED_EPS = 4
 # These make an infinity of finite inputs only by overflowing.
 _GROWING = (*SUMS, *"prod var std add subtract cast mse_loss cross_entropy".split())
+_SHORT_RANGED = (FLOAT16, *FLOAT8)
 _NORMS = ("norm", "linalg_norm", "linalg_vector_norm")
 
 
@@ -46,7 +47,7 @@ def narrowing(event: OpEvent) -> Remark | None:
     dtype = event.own.common if event.family == "comparison" else event.dtype
     is_integer_sum = event.family == "reduction" and dtype.kind == "integer"
     is_narrowed = any(may_not_fit(operand, dtype) for operand in event.operands)
-    if not (is_narrowed or is_integer_sum or dtype is FLOAT16) or _is_deliberate(event):
+    if not (is_narrowed or is_integer_sum or dtype in _SHORT_RANGED) or _is_deliberate(event):
         return None
     if event.op == "concat":
         true = np.concatenate([widened(part).reshape(-1) for part in event.values])
@@ -124,15 +125,16 @@ def _wider(event: OpEvent, true: Array) -> str:
 def _unexplained_infinity(event: OpEvent) -> Remark | None:
     """For an op that is not computed again."""
     is_growing = event.op in _GROWING or event.call.label in _NORMS
-    if event.dtype is not FLOAT16 or not (is_growing or event.family in ("layer", "joining")):
+    if event.dtype not in _SHORT_RANGED or not (is_growing or event.family in ("layer", "joining")):
         return None
     # The mean of nothing, as in a loss whose targets are all ignored, is NaN in any dtype.
-    wrong = np.isinf(event.actual) if is_growing else ~np.isfinite(event.actual)
+    is_only_inf = is_growing and event.dtype.has_inf
+    wrong = np.isinf(event.actual) if is_only_inf else ~np.isfinite(event.actual)
     if not wrong.any() or not all(np.isfinite(v).all() for v in event.values):
         return None
     return Remark(
         "narrowing",
-        f"`{event}` is computed in float16, and gives an infinity or NaN for finite inputs",
+        f"`{event}` is computed in {event.dtype}, and gives an infinity or NaN for finite inputs",
         "compute it in bfloat16 or float32",
     )
 

@@ -9,7 +9,16 @@ from dltypes.promotion import advice, rules
 from dltypes.promotion.audit.hazards import may_not_fit
 from dltypes.promotion.audit.lines import Remark
 from dltypes.promotion.audit.observations import OpEvent, outcome_of
-from dltypes.promotion.operands import BOOL, COVERED, FLOAT32, INT64, Operand, Outcome, Refusal
+from dltypes.promotion.operands import (
+    BOOL,
+    COVERED,
+    FLOAT8,
+    FLOAT32,
+    INT64,
+    Operand,
+    Outcome,
+    Refusal,
+)
 from dltypes.promotion.rules.mixed import POLICIES
 from dltypes.promotion.values import converted, far_apart, predicted
 from dltypes.protocols import Array
@@ -174,6 +183,8 @@ def _fix(event: OpEvent, target: str) -> str:
             return advice.cast_first(target, rules.held(target, dtype).name) + scalar
     if isinstance(there, Outcome):
         return f"cast the result, with {advice.cast_in(target, wanted)}"
+    if any(operand.dtype in FLOAT8 for operand in event.operands):
+        return f"{advice.cast_first(target, 'float32')}, and cast the result back"
     as_tensors = [Operand(event.own.common)] * len(event.operands)
     if isinstance(outcome_of(target, event.op, as_tensors), Outcome):
         return f"pass every operand as a tensor of {event.own.common}"
