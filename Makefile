@@ -10,6 +10,9 @@ COMPILE := $(BIN)/python -W ignore -m compileall -qq -x '/tests/' $(VENV)/lib ||
 # Each process starts on its own half of the tests, and takes from the other's when it is done.
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
+GPU_PARTS := exchange streams cupy casts promotion references precision \
+	to-torch to-jax to-tensorflow to-onnx
+
 .PHONY: demo test-quick test test-full test-installs test-oldest test-gpu lint benchmark
 
 demo: $(VENV)/.demo
@@ -28,14 +31,21 @@ test-installs: $(VENV)/.dev
 	$(PYTEST) --dist load --installs tests/test_installs.py
 
 test-oldest:
-	mkdir -p .venv-oldest
-	$(PYTHON) scripts/oldest_versions.py > .venv-oldest/constraints.txt
-	$(MAKE) test VENV=.venv-oldest CONSTRAINTS=.venv-oldest/constraints.txt
+	$(MAKE) test VENV=.venv-oldest CONSTRAINTS=constraints-oldest.txt
 
-# In the caller's own environment, since constraints.txt pins the CPU builds.
+# These run in the caller's own environment, since constraints.txt pins the CPU builds.
+GPU_TESTS = PYTHONPATH="$(CURDIR):$(CURDIR)/adapters$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m pytest \
+	$(if $(filter cpu,$(DEVICE)),--twins,--gpu)
+
+# A failure in one part does not keep the others from running.
 test-gpu:
-	PYTHONPATH="$(CURDIR):$(CURDIR)/adapters$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m pytest \
-		--gpu --full -m gpu tests/gpu tests/converting/test_routes.py
+	$(MAKE) --keep-going $(GPU_PARTS:%=test-gpu-%)
+
+test-gpu-to-%:
+	$(GPU_TESTS) tests/gpu/test_routes.py -k to_$*
+
+test-gpu-%:
+	$(GPU_TESTS) tests/gpu/test_$*.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -58,7 +68,7 @@ benchmark: $(VENV)/.dev
 	$(BIN)/python benchmarks/hugging_face_cost.py
 
 # torch goes in first and alone, so that no other package's range picks a different build.
-$(VENV)/.torch: constraints.txt
+$(VENV)/.torch: $(CONSTRAINTS)
 	@$(PYTHON) -c 'import sys; sys.exit("dltypes needs Python 3.11 or newer: set PYTHON=" * (sys.version_info < (3, 11)) or None)'
 	$(PYTHON) -m venv $(VENV)
 	$(INSTALL) $(shell grep '^torch==' $(CONSTRAINTS))

@@ -38,7 +38,8 @@ for profile, examples in (("quick", 200), ("full", 3000)):
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="whole suites, and real models")
     parser.addoption("--installs", action="store_true", help="also install each extra alone")
-    parser.addoption("--gpu", action="store_true", help="also the cases that need a CUDA device")
+    parser.addoption("--gpu", action="store_true", help="only the cases that need a CUDA device")
+    parser.addoption("--twins", action="store_true", help="only those cases' twins on the CPU")
     parser.addoption("--rewrite-lists", type=Path, help="used by scripts/refusal_lists.py")
 
 
@@ -75,16 +76,21 @@ def pytest_collection(session):
         raise pytest.UsageError(f"no framework can use CUDA here, so nothing was tested{reasons}")
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
-        for name in ("full", "installs"):
-            if item.get_closest_marker(name) and not config.getoption(f"--{name}"):
-                return False
-        if (marker := item.get_closest_marker("gpu")) is None:
-            return True
-        if not config.getoption("--gpu"):
+        mark = item.get_closest_marker
+        if config.getoption("--gpu"):
+            return has_what_it_needs(mark("gpu"), cuda.absent())
+        if config.getoption("--twins"):
+            return has_what_it_needs(mark("twin"), {})
+        unasked = [name for name in ("full", "installs") if not config.getoption(f"--{name}")]
+        return not any(map(mark, ["gpu", "repeated", *unasked]))
+
+    def has_what_it_needs(marker, without_cuda):
+        if marker is None:
             return False
-        config.stash[LEFT_OUT].update(lacks := cuda.lacking(marker, cuda.absent()))
+        config.stash[LEFT_OUT].update(lacks := cuda.lacking(marker, without_cuda))
         return not lacks
 
     wanted = {item: is_wanted(item) for item in items}
@@ -104,8 +110,15 @@ def pytest_terminal_summary(terminalreporter, config):
         for name in cuda.PACKAGES:
             reason = cuda.absent().get(name)
             terminalreporter.line(f"{name}: left out: {reason}" if reason else f"{name}: has CUDA")
-        for need, count in config.stash[LEFT_OUT].items():
-            terminalreporter.line(f"not run, for want of {need}: {count} cases")
+    for need, count in config.stash[LEFT_OUT].items():
+        terminalreporter.line(f"not run, for want of {need}: {count} cases")
+
+
+def pytest_sessionfinish(session, exitstatus):
+    """A part of the GPU suite may have nothing for the frameworks that are here, and says so."""
+    is_part = session.config.stash[LEFT_OUT] or session.config.getoption("--twins")
+    if exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and is_part:
+        session.exitstatus = pytest.ExitCode.OK
 
 
 @pytest.fixture(scope="session")
@@ -121,6 +134,6 @@ def refusals(pytestconfig):
 
 @pytest.fixture(scope="session", autouse=True)
 def workers(pytestconfig):
-    is_cold = pytestconfig.getoption("--full") or pytestconfig.getoption("--gpu")
+    is_cold = any(map(pytestconfig.getoption, ("--full", "--gpu", "--twins")))
     with nullcontext() if is_cold else forked_workers():
         yield

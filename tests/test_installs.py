@@ -3,7 +3,6 @@
 What the extra is for must work there, and all else must name the package that it lacks.
 """
 
-import runpy
 import shlex
 import shutil
 import subprocess
@@ -72,8 +71,7 @@ def folder(files, tmp_path):
         'version = 1\nrequire = ["batch <= 8", "seq <= 64"]\n'
         '[inputs]\nids = "int64[batch, seq]"\nmask = "int64[batch, seq]"\n'
     )
-    oldest = runpy.run_path(str(ROOT / "scripts" / "oldest_versions.py"))["constraints"]()
-    (tmp_path / "oldest.txt").write_text(oldest)
+    shutil.copy(ROOT / "constraints-oldest.txt", tmp_path / "oldest.txt")
     venv.create(tmp_path / "env", with_pip=True)
     yield tmp_path
     shutil.rmtree(tmp_path / "env")

@@ -1,13 +1,26 @@
 import json
 import subprocess
 import sys
+import tomllib
 import venv
 import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from dltypes.system.packages import OLDEST
 
 ROOT = Path(__file__).parents[1]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+BOUNDS = {
+    canonicalize_name(requirement.name): Version(bound.version)
+    for group in (PROJECT["dependencies"], *PROJECT["optional-dependencies"].values())
+    for requirement in map(Requirement, group)
+    for bound in requirement.specifier
+}
 
 
 @pytest.fixture(scope="module")
@@ -25,6 +38,17 @@ def test_the_wheel_has_each_adapter_as_a_typed_top_level_package(wheel):
     names = zipfile.ZipFile(wheel).namelist()
     assert {name.split("/")[0] for name in names if ".dist-info" not in name} == packages
     assert {f"{package}/py.typed" for package in packages} <= set(names)
+
+
+def test_the_oldest_environment_is_at_each_declared_bound():
+    lines = (ROOT / "constraints-oldest.txt").read_text().split()
+    pinned = {name: Version(version) for name, version in (line.split("==") for line in lines)}
+    assert {name: pinned.get(name) for name in BOUNDS} == BOUNDS
+
+
+def test_an_older_framework_is_refused_at_the_declared_bound():
+    for module, oldest in OLDEST.items():
+        assert BOUNDS[module] == Version(oldest)
 
 
 @pytest.mark.full

@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import jaxprs_in_params
 
 from dltypes.core.device import parse_device
 from dltypes.core.dtype import DType
@@ -49,7 +48,8 @@ def run(op: str, operands: Sequence[Any], mixed: DType | None) -> tuple[Any, boo
 
 def _execute(jaxpr: Any) -> None:
     for equation in jaxpr.eqns:
-        if inner := list(jaxprs_in_params(equation.params)):
+        parameters = jax.tree.leaves(list(equation.params.values()))
+        if inner := [getattr(each, "jaxpr", each) for each in parameters if hasattr(each, "eqns")]:
             for part in inner:
                 _execute(part)
             continue

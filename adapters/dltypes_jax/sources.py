@@ -121,8 +121,11 @@ def _flat_call(exported: Any) -> Callable[[Sequence[Array]], Sequence[Any]]:
 
     def call(arrays: Sequence[Array]) -> Sequence[Any]:
         args, kwargs = exported.in_tree.unflatten(arrays)
-        # The module's types are fixed, so all that this does is keep 64-bit arguments whole.
-        with jax.enable_x64(True):
+        # The module's precision is fixed, and on a GPU the default one is TF32.
+        with failing_as(UsageError, "an export is run on the CPU", "add cpu to JAX_PLATFORMS"):
+            host = jax.local_devices(backend="cpu")[0]
+        # Its types are fixed too, so all that x64 does is keep 64-bit arguments whole.
+        with jax.enable_x64(True), jax.default_device(host):
             return list(jax.tree.leaves(function(*args, **kwargs)))
 
     return call

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
-from jax._src.interpreters.mlir import make_ir_context
-from jaxlib import _jax
+from jax.interpreters.mlir import make_ir_context
 from jaxlib.mlir import ir as mlir
 from jaxlib.mlir.dialects import stablehlo
 
@@ -72,7 +71,9 @@ class Op:
     @property
     def label(self) -> str:
         """JAX's name stack, such as `jit(f)/Dense_0/dot_general`."""
-        return str(getattr(self.location, "name_str", ""))
+        # In older releases every location has the attribute, and reading it may crash.
+        has_name = getattr(self.location, "is_a_name", lambda: True)()
+        return str(getattr(self.location, "name_str", "")) if has_name else ""
 
     @property
     def source(self) -> str | None:
@@ -92,8 +93,11 @@ class Region:
 class Module:
     def __init__(self, serialized: bytes) -> None:
         hint = "if a newer JAX wrote it, upgrade jax and jaxlib"
-        with failing_as(RunError, "the StableHLO module cannot be read", hint), make_ir_context():
-            self._module = _jax.mlir.deserialize_portable_artifact(bytes(serialized))
+        with (
+            failing_as(RunError, "the StableHLO module cannot be read", hint),
+            make_ir_context() as context,
+        ):
+            self._module = stablehlo.deserialize_portable_artifact(context, bytes(serialized))
         self._numbers: dict[Any, int] = {}
         self._read: dict[str, Region] = {}
         self._functions = {
@@ -125,8 +129,7 @@ class Module:
         if op.name == "stablehlo.constant" and types[0].element.startswith("complex"):
             # The bindings have no class for this attribute.
             attributes["value"] = _array(op.get_asm(use_local_scope=True), types[0])
-        for key in () if attributes else op.attributes:
-            attribute = op.attributes[key]
+        for key, attribute in () if attributes else _named(op.attributes):
             if key.endswith("dimension_numbers"):
                 attributes |= _fields(attribute)
             else:
@@ -155,6 +158,11 @@ def _type(text: str) -> Type:
     return Type(found[2], _DTYPES.get(found[2]), shape)
 
 
+def _named(attributes: Any) -> list[tuple[str, Any]]:
+    """By index, since what iterating yields depends on the release."""
+    return [(attributes[i].name, attributes[i].attr) for i in range(len(attributes))]
+
+
 def _fields(attribute: Any) -> dict[str, Any]:
     for name, fields in _RECORDS.items():
         if (kind := getattr(stablehlo, name)).isinstance(attribute):
@@ -170,7 +178,7 @@ def _attribute(attribute: Any) -> Any:
     if isinstance(attribute, mlir.ArrayAttr):
         return [_attribute(item) for item in attribute]
     if isinstance(attribute, mlir.DictAttr):
-        return {attribute[i].name: _attribute(attribute[i].attr) for i in range(len(attribute))}
+        return {name: _attribute(each) for name, each in _named(attribute)}
     if isinstance(attribute, mlir.StringAttr):
         return attribute.value_bytes.decode(errors="replace")
     for kind in (

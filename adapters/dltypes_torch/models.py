@@ -101,7 +101,9 @@ def tree_of(spec: Any) -> Tree:
     if spec.is_leaf():
         return Tree()
     context = list(getattr(spec.context, "_fields", ())) or spec.context
-    return Tree([tree_of(child) for child in spec.children()], context)
+    # The first name replaced the second in torch 2.10.
+    children = spec.children() if hasattr(spec, "children") else spec.children_specs
+    return Tree([tree_of(child) for child in children], context)
 
 
 def _leaf(argument: Any, values: dict[str, Any], is_output: bool) -> Leaf:

@@ -21,6 +21,7 @@ from dltypes.symbolic.dim import Expr
 from dltypes_torch.isolation import own_random_state, quietly, restoring
 from dltypes_torch.precise import InFloat64, widened
 from dltypes_torch.tensors import from_numpy, spec_of, to_numpy
+from dltypes_torch.tf32 import without_tf32
 
 _EXAMPLE_SIZE = 32
 
@@ -76,7 +77,12 @@ class ScriptSource(Runnable):
 
     def _call(self, tensors: tuple[Any, ...]) -> Any:
         try:
-            with torch.no_grad(), own_random_state(), restoring(self._module, parameters=False):
+            with (
+                torch.no_grad(),
+                own_random_state(),
+                without_tf32(on_gpu=False),
+                restoring(self._module, parameters=False),
+            ):
                 return self._module(*tensors)
         except Exception as error:
             # TorchScript puts its own stack in front of the reason.

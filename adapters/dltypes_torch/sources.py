@@ -22,7 +22,8 @@ from dltypes_torch.loading import load_program
 from dltypes_torch.models import program_signature
 from dltypes_torch.precise import InFloat64, widened
 from dltypes_torch.scripts import ScriptSource, load_script
-from dltypes_torch.tensors import from_numpy, to_numpy, without_tf32
+from dltypes_torch.tensors import from_numpy, to_numpy
+from dltypes_torch.tf32 import WithoutTF32
 from dltypes_torch.tracing import trace
 
 if TYPE_CHECKING:
@@ -96,7 +97,8 @@ class TorchSource(Runnable):
         if not examples or not self._real_examples:
             return {}
         args, kwargs = examples
-        in_order = {key: kwargs[key] for key in self._program.call_spec.in_spec.child(1).context}
+        spec = self._program.call_spec.in_spec
+        in_order = {key: kwargs[key] for key in spec.unflatten([None] * spec.num_leaves)[1]}
         return {
             name: to_numpy(value)
             for (name, _), value in zip(
@@ -158,10 +160,9 @@ class TorchSource(Runnable):
             torch.no_grad(),
             quietly(),
             own_random_state(),
-            without_tf32(torch.cuda.is_initialized()),
             restoring(self._module, parameters=bool(self._written)),
-            # As in tracing, this turns off fused paths, which zero what is masked out.
-            torch.overrides.BaseTorchFunctionMode(),
+            # As in tracing, a mode also turns off fused paths, which zero what is masked out.
+            WithoutTF32(torch.cuda.is_initialized()),
         ):
             yield
 

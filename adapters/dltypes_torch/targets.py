@@ -27,7 +27,8 @@ from dltypes_torch.exchange import find
 from dltypes_torch.guards import state_limits
 from dltypes_torch.isolation import quietly
 from dltypes_torch.primitives import TorchPrimitives
-from dltypes_torch.tensors import from_numpy, to_numpy, without_tf32
+from dltypes_torch.tensors import from_numpy, to_numpy
+from dltypes_torch.tf32 import without_tf32
 
 DTYPES = ORDINARY | FLOAT8
 
@@ -119,7 +120,7 @@ class TorchModel:
     def _trace(self) -> None:
         self._exported = _export(self._interpreted, self._signature, self._device)
         with quietly():
-            unlifted = self._exported.module(check_guards=False)
+            unlifted = self._exported.module()
             # As a plain module, it can be put in train or eval mode.
             self.model = torch.fx.GraphModule(unlifted, unlifted.graph)
 

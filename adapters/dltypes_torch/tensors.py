@@ -1,7 +1,5 @@
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -79,18 +77,3 @@ def from_numpy(array: Array, device: Any) -> Any:
     in_order = array if array.dtype.isnative else array.byteswap()
     tensor.reshape(-1).view(torch.uint8).numpy()[:] = in_order.flatten().view(np.uint8)
     return tensor.to(device)
-
-
-@contextmanager
-def without_tf32(on_gpu: bool) -> Iterator[None]:
-    """By default cuDNN rounds float32 operands to 10 bits, which no comparison would survive."""
-    cudnn = torch.backends.cudnn
-    switches = [cudnn.conv, cudnn.rnn, torch.backends.cuda.matmul] if on_gpu else []
-    before = [switch.fp32_precision for switch in switches]
-    try:
-        for switch in switches:
-            switch.fp32_precision = "ieee"
-        yield
-    finally:
-        for switch, precision in zip(switches, before, strict=True):
-            switch.fp32_precision = precision

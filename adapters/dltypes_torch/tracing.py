@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
-from torch.export import _patches
 from torch.utils import _pytree as pytree
 
 from dltypes.core.ports import nest, require_inputs
@@ -22,6 +20,7 @@ from dltypes.errors import RunError, SpecError, UsageError, listing, root_cause
 from dltypes.protocols import Tracing
 from dltypes.symbolic.constraint import bounds
 from dltypes_torch.isolation import quietly, restoring
+from dltypes_torch.recurrence import dynamic_recurrence, keeping_flat_weights
 from dltypes_torch.tensors import from_numpy
 
 # Example sizes are multiples of one of these. Strided nets need the first; short tables, the last.
@@ -29,16 +28,6 @@ _STEPS = (32, 4, 2)
 _FROZEN = re.compile(
     r"You marked L\['(\w+)'\]\.size\(\)\[(\d+)\] as dynamic but your code specialized"
 )
-
-
-@contextmanager
-def dynamic_recurrence() -> Iterator[None]:
-    """Without these, tracing unrolls an LSTM or GRU and so fixes its length."""
-    with (
-        _patches.register_lstm_while_loop_decomposition(),
-        _patches.register_gru_while_loop_decomposition(),
-    ):
-        yield
 
 
 def trace(module: torch.nn.Module, tracing: Tracing) -> Any:
@@ -107,7 +96,12 @@ def _export(
 
     args, kwargs = pytree.tree_map_only(torch.Tensor, distinct, (args, kwargs))
     try:
-        with quietly(), dynamic_recurrence(), restoring(module, parameters=False):
+        with (
+            quietly(),
+            dynamic_recurrence(),
+            restoring(module, parameters=False),
+            keeping_flat_weights(module),
+        ):
             return torch.export.export(
                 module, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False
             )

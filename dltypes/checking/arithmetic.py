@@ -53,7 +53,7 @@ def judge_arithmetic(
     size = (parameter_totals(model) or {}).get("bytes") or 0
     if is_asked:
         packages.require(RUNNERS, "running a model")
-    elif absent := [module for module in RUNNERS if not packages.is_installed(module)]:
+    elif absent := [module for module in RUNNERS if not packages.is_usable(module)]:
         return _unchecked("that takes ONNX Runtime", packages.missing(absent, "it").hint)
     elif size > MAX_READ:
         return _unchecked(f"its weights are over {MAX_READ >> 30} GiB", _PASS_DATA)

@@ -102,7 +102,7 @@ def _by_running(
     context: Sequence[Clause],
     data: Any,
 ) -> dict[Clause, Judged]:
-    if absent := [module for module in RUNNERS if not packages.is_installed(module)]:
+    if absent := [module for module in RUNNERS if not packages.is_usable(module)]:
         hint = packages.missing(absent, "it").hint
         return {clause: unproved(clause, "that takes ONNX Runtime", hint) for clause in clauses}
     from dltypes.behaviour.verdicts import Tests

@@ -120,7 +120,7 @@ def outline_of(source: Any, proof: Proof, known: Sequence[Finding]) -> Outline |
     """None where the runtime cannot be asked, or not quickly."""
     count, _ = proof.analysis.coverage or (0, 0)
     is_incomplete = any(finding.code == "missing-weights" for finding in known)
-    if is_incomplete or count > MAX_NODES or not packages.is_installed("onnxruntime"):
+    if is_incomplete or count > MAX_NODES or not packages.is_usable("onnxruntime"):
         return None
     with open_graph(source) as opened:
         assert opened is not None

@@ -30,7 +30,7 @@ def refusals(
 
     signature = proof.signature
     ports = (*signature.inputs.values(), *signature.outputs.values())
-    can_run = packages.is_installed("onnxruntime") and not any(spec.sequence for spec in ports)
+    can_run = packages.is_usable("onnxruntime") and not any(spec.sequence for spec in ports)
     tracing = Tracing(_declared(signature, contract))
     target = named_target(to)
     with temporary_folder() as folder:

@@ -85,7 +85,7 @@ def prove_translated(
         hint = "run the model at the smallest and largest sizes that you need"
         is_mendable = not isinstance(error, RunError) and error.hint
         findings.append(Finding("graph-unchecked", message, error.hint if is_mendable else hint))
-    can_run = not is_large and all(map(packages.is_installed, adapter.runners))
+    can_run = not is_large and all(map(packages.is_usable, adapter.runners))
     try:
         runner = NativeRunner(opened) if opened and can_run else None
     except DLTypesError:
@@ -100,11 +100,10 @@ def _reason(error: DLTypesError) -> str:
 
 def _require(adapter: Manifest) -> None:
     needed = dict.fromkeys((*adapter.exporters, "onnx", "onnx_ir"))
-    if absent := [module for module in needed if not packages.is_installed(module)]:
+    if absent := [module for module in needed if not packages.is_usable(module)]:
         error = packages.missing(absent, "proving its graph")
-        raise MissingPackageError(
-            error.message, f"install dltypes with the extra `{adapter.extra}`"
-        )
+        hint = f"install dltypes with the extra `{adapter.extra}`"
+        raise MissingPackageError(error.message, hint)
 
 
 def _open(

@@ -110,7 +110,9 @@ def _examine(module: str) -> dict[str, Any]:
         entry["problem"] = (
             f"{' and '.join(found)} overwrite each other: uninstall both, install one"
         )
-    if adapter := _WITH_DEVICES.get(module):
+    if packages.outdated(module):
+        entry["problem"] = f"too old: dltypes needs {packages.OLDEST[module]} or newer"
+    elif adapter := _WITH_DEVICES.get(module):
         try:
             # In a process of its own: a broken install may abort, and a good one claims the GPU.
             with Worker(module) as worker:

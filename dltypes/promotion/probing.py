@@ -76,8 +76,7 @@ def modes_to_probe(named: Sequence[str], device: str) -> list[str]:
     return list(dict.fromkeys(named)) or [
         mode
         for mode in rules.RULES
-        if all(map(packages.is_installed, _NEEDS[framework_of(mode)]))
-        and (is_cpu or mode != "numpy")
+        if all(map(packages.is_usable, _NEEDS[framework_of(mode)])) and (is_cpu or mode != "numpy")
     ]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
@@ -9,8 +10,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, NoReturn, Protocol, TypeAlias, TypeVar
 
-from dltypes.errors import UsageError
-from dltypes.system.packages import missing
+from dltypes.errors import MissingPackageError, UsageError
+from dltypes.system import packages
 
 if TYPE_CHECKING:
     from dltypes.core.signature import Signature
@@ -45,12 +46,27 @@ class Submodules:
         self._package = package
 
     def __getattr__(self, name: str) -> ModuleType:
+        purpose = f"working with {self._package.removeprefix('dltypes_')}"
         try:
-            setattr(self, name, module := import_module(f"{self._package}.{name}"))
-        except ModuleNotFoundError as error:
-            purpose = f"working with {self._package.removeprefix('dltypes_')}"
-            raise missing([str(error.name).partition(".")[0]], purpose) from error
+            module = import_module(f"{self._package}.{name}")
+        except (ImportError, AttributeError) as error:
+            raise _unimportable(error, purpose) from error
+        used = {each.__name__ for each in vars(module).values() if isinstance(each, ModuleType)}
+        if old := [each for each in sorted(used) if packages.outdated(each)]:
+            raise packages.missing(old, purpose)
+        setattr(self, name, module)
         return module
+
+
+def _unimportable(error: ImportError | AttributeError, purpose: str) -> MissingPackageError:
+    if isinstance(error, ModuleNotFoundError):
+        package = str(error.name).partition(".")[0]
+        if not packages.is_installed(package):
+            return packages.missing([package], purpose)
+    if old := [each for each in packages.OLDEST if each in sys.modules and packages.outdated(each)]:
+        return packages.missing(old, purpose)
+    hint = "run `dltypes doctor`; if the framework itself loads, upgrade dltypes"
+    return MissingPackageError(f"{purpose} fails with the installed packages: {error}", hint)
 
 
 class Reader(Protocol):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import importlib.util
+import re
+import sys
 from collections.abc import Iterable
 
 from dltypes.errors import MissingPackageError
@@ -19,6 +21,24 @@ _DISTRIBUTIONS = {
     "tensorflow": ("tensorflow", "tensorflow-cpu", "tf-nightly"),
     "tvm": ("apache-tvm",),
 }
+# The bounds in pyproject.toml. A framework is often installed first, where pip never sees them.
+OLDEST = {"torch": "2.8", "jax": "0.8", "tensorflow": "2.19", "onnx": "1.18", "onnxruntime": "1.22"}
+
+
+def is_usable(module: str) -> bool:
+    return is_installed(module) and not outdated(module)
+
+
+def outdated(module: str) -> str | None:
+    """The version that is here, if it is older than dltypes supports."""
+    if module not in OLDEST:
+        return None
+    found = str(getattr(sys.modules.get(module), "__version__", None) or version(module) or "")
+    return found if found and _release(found) < _release(OLDEST[module]) else None
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:2]]
 
 
 def is_installed(module: str) -> bool:
@@ -41,15 +61,26 @@ def version(module: str) -> str | None:
 
 
 def require(modules: Iterable[str], purpose: str) -> None:
-    """Refuse, with the command that installs them, unless all the modules are there."""
-    if absent := [module for module in dict.fromkeys(modules) if not is_installed(module)]:
+    """Refuse, with the command that installs them, unless all the modules are usable."""
+    if absent := [module for module in dict.fromkeys(modules) if not is_usable(module)]:
         raise missing(absent, purpose)
 
 
 def missing(modules: Iterable[str], purpose: str) -> MissingPackageError:
-    names = [_DISTRIBUTIONS.get(module, (module,))[0] for module in modules]
-    verb = "is" if len(names) == 1 else "are"
+    """For modules that are absent or outdated."""
+    absent, needs, requirements = [], [], []
+    for module in modules:
+        name = _DISTRIBUTIONS.get(module, (module,))[0]
+        if is_installed(module) and (found := outdated(module)):
+            name = next(iter(versions(module)), name)  # Another build would overwrite this one.
+            needs.append(f"{name} {OLDEST[module]} or newer, but {found} is installed")
+            requirements.append(f'"{name}>={OLDEST[module]}"')
+        else:
+            absent.append(name)
+    if absent:
+        verb = "is" if len(absent) == 1 else "are"
+        needs.append(f"{', '.join(absent)}, which {verb} not installed")
     return MissingPackageError(
-        f"{purpose} needs {', '.join(names)}, which {verb} not installed",
-        f"run `pip install {' '.join(names)}`",
+        f"{purpose} needs {', and '.join(needs)}",
+        f"run `pip install {' '.join([*requirements, *absent])}`",
     )

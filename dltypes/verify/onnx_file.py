@@ -20,7 +20,7 @@ class OnnxFile(Runnable):
     """With `same_noise`, its random nodes draw the same numbers in each run."""
 
     def __init__(self, path: Path, device: Device = CPU, same_noise: bool = False) -> None:
-        if not packages.is_installed("onnxruntime"):
+        if not packages.is_usable("onnxruntime"):
             raise RunError("ONNX Runtime is not installed")
         self._path, self._device, self._seed = path, device, 0 if same_noise else None
         self._session: Session | None = None

@@ -58,9 +58,9 @@ def absent():
 
 def lacking(marker, without_cuda):
     """What a case needs and does not have. A bare marker is for torch."""
-    return [f"CUDA in {name}" for name in marker.args or ["torch"] if name in without_cuda] + [
-        f"the package {name}" for name in marker.kwargs.get("needs", ()) if not find_spec(name)
-    ]
+    frameworks = [name for name in marker.args or ["torch"] if name in without_cuda]
+    packages = dict.fromkeys(name for name in marker.kwargs.get("needs", ()) if not find_spec(name))
+    return [f"CUDA in {name}" for name in frameworks] + [f"the package {name}" for name in packages]
 
 
 def on_cuda(*frameworks, values=(), needs=()):
@@ -69,12 +69,15 @@ def on_cuda(*frameworks, values=(), needs=()):
 
 
 def on_both(cases, needs=(), marks=()):
-    """Each case of frameworks on CUDA, and with the same body on the CPU, which gets `marks`."""
-    return [
-        param
-        for case in cases
-        for param in (
-            pytest.param(*case, "cpu", marks=marks),
-            on_cuda(*case, values=["cuda"], needs=needs),
-        )
-    ]
+    """Each case of frameworks on CUDA, and its twin: the same body on the CPU, with `marks`."""
+
+    def twin(case):
+        mark = pytest.mark.twin(needs=(*(PACKAGES[name] for name in case), *needs))
+        return pytest.param(*case, "cpu", marks=[mark, *marks])
+
+    return [p for case in cases for p in (twin(case), on_cuda(*case, values=["cuda"], needs=needs))]
+
+
+def with_twins(cases, needs=()):
+    """Where another suite has the CPU's cases, so that the twins run only with --twins."""
+    return on_both(cases, needs, [pytest.mark.repeated])

@@ -85,3 +85,29 @@ def computed(framework, case, dtype, x, w, device):
     if framework == "torch":
         return in_torch(case, dtype, x, w, device)
     return in_onnx(graph(case, dtype, w), {"given": x}, device)
+
+
+def transformer(fault):
+    """A block in plain ops, sound in float32. `fault` says where it leaves float16's range."""
+
+    class Block(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.qkv, self.up, self.down = (
+                torch.nn.Linear(*sizes) for sizes in ((32, 96), (32, 64), (64, 32))
+            )
+            self.register_buffer("hidden", torch.ones(12, 12).triu(1))
+            self.register_buffer("lowest", torch.tensor(-1e9 if fault == "mask" else -1e4))
+
+        def forward(self, x):
+            h = x * (500 if fault == "norm" else 2)
+            h = h * torch.rsqrt((h * h).mean(-1, keepdim=True) + 1e-4)
+            q, k, v = self.qkv(h).chunk(3, -1)
+            gain = 200 if fault == "scores" else 1
+            scores = (q * gain) @ (k * gain).mT / (gain * 6) / gain
+            x = x + (scores + self.hidden * self.lowest).softmax(-1) @ v
+            gain = 60_000 if fault == "mlp" else 1
+            return x + self.down(self.up(x).relu() * gain) / gain
+
+    torch.manual_seed(0)
+    return Block().eval()

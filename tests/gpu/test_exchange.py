@@ -3,11 +3,9 @@
 import numpy as np
 import pytest
 
-from dltypes import DLTypesError, convert, quantize, spec
-from tests.exchange.casting import check_pairs
+from dltypes import DLTypesError, convert
 from tests.exchange.crossing import PAIRS, carried, check_within, send
-from tests.exchange.quantized import KERNEL_CASES, check_kernels
-from tests.gpu.cuda import PACKAGES, on_both, on_cuda
+from tests.gpu.cuda import PACKAGES, on_both, on_cuda, with_twins
 from tests.support import matrix
 from tests.support.tensors import (
     assert_same_bits,
@@ -23,7 +21,6 @@ from tests.support.tensors import (
 )
 
 EACH = [(name,) for name in PACKAGES]
-WITH_KERNELS = [on_cuda(name) for name in ("torch", "jax", "tensorflow")]
 GRID = np.arange(6, dtype=np.float32).reshape(2, 3)
 
 
@@ -31,10 +28,10 @@ def pairs(source):
     return on_both(pair for pair in PAIRS if pair[0] == source)
 
 
-@pytest.mark.parametrize(("source", "target"), [on_cuda(*pair) for pair in PAIRS])
-def test_the_bits_arrive_on_the_same_gpu(source, target):
+@pytest.mark.parametrize(("source", "target", "device"), with_twins(PAIRS))
+def test_the_bits_arrive_on_the_same_device(source, target, device):
     for name in carried(source, target):
-        matrix.check_dtype(source, target, name, "cuda")
+        matrix.check_dtype(source, target, name, device)
 
 
 @pytest.mark.parametrize(("framework", "device"), on_both(EACH))
@@ -49,22 +46,10 @@ def test_the_bits_reach_the_device_and_return(framework, device):
             assert device_of(convert(there, device="cpu")) == "cpu", name
 
 
-@pytest.mark.parametrize("framework", [on_cuda(name) for name in PACKAGES])
-def test_within_a_framework_a_copy_stays_on_the_gpu(framework):
+@pytest.mark.parametrize(("framework", "device"), with_twins(EACH))
+def test_within_a_framework_a_copy_stays_on_the_device(framework, device):
     for name in carried(framework, framework):
-        check_within(framework, name, "cuda")
-
-
-@pytest.mark.parametrize("framework", WITH_KERNELS)
-def test_casts_give_the_same_bits_as_on_a_cpu(framework, sample_size):
-    check_pairs(framework, "cuda", sample_size)
-
-
-@pytest.mark.parametrize("framework", WITH_KERNELS)
-@pytest.mark.parametrize(("definition", "dtype", "axis"), KERNEL_CASES)
-def test_quantizing_gives_the_same_bits_as_on_a_cpu(definition, dtype, axis, framework):
-    check_kernels(definition, dtype, axis, framework, "cuda")
-    assert device_of(quantize(make(framework, GRID, "cuda"), spec("int32", scale=1))) == "cuda"
+        check_within(framework, name, device)
 
 
 @pytest.mark.parametrize(("source", "target", "device"), on_both(PAIRS))

@@ -79,7 +79,7 @@ def test_the_verdict_is_what_the_device_does(
 
 
 @pytest.mark.parametrize(("dtype", "cosine"), [("float16", 0.9999), ("bfloat16", 0.999)])
-@pytest.mark.parametrize(("to", "device"), on_both([("onnx",)], NEEDS, pytest.mark.full))
+@pytest.mark.parametrize(("to", "device"), on_both([("onnx",)], NEEDS, [pytest.mark.full]))
 def test_a_narrow_onnx_file_holds_on_the_device(to, device, dtype, cosine, nets, run, tmp_path):
     model, unseen = nets.rms_net(300), {"x": nets.normal(20, 48, seed=5)}
     onnx.save(model, source := tmp_path / "m.onnx")
@@ -95,7 +95,7 @@ def test_a_narrow_onnx_file_holds_on_the_device(to, device, dtype, cosine, nets,
 
 
 @pytest.mark.parametrize(
-    ("to", "device"), on_both([("torch",), ("jax",), ("tensorflow",)], NEEDS, pytest.mark.full)
+    ("to", "device"), on_both([("torch",), ("jax",), ("tensorflow",)], NEEDS, [pytest.mark.full])
 )
 def test_a_float16_model_holds_in_each_framework_on_the_device(to, device, nets):
     model, unseen = nets.rms_net(300), nets.normal(20, 48, seed=5)
@@ -104,3 +104,23 @@ def test_a_float16_model_holds_in_each_framework_on_the_device(to, device, nets)
     (real,) = result.model(make(to, unseen, device))
     assert device_of(real) == device
     assert nets.worst_cosine(nets.ran(model, {"x": unseen})[0], read(real)) >= 0.9999
+
+
+@pytest.mark.parametrize(
+    ("framework", "device"), on_both([("torch",)], (*NEEDS, "onnxscript"), [pytest.mark.full])
+)
+@pytest.mark.parametrize("fault", [None, "norm", "scores", "mask", "mlp"])
+def test_check_says_whether_a_transformer_survives_half(
+    fault, framework, device, nets, run, tmp_path
+):
+    model, x = halves.transformer(fault), nets.normal(16, 12, 32)
+    exported = convert_model(model, to="onnx", inputs={"x": make("torch", x)})
+    onnx.save(exported.model, path := tmp_path / "m.onnx")
+    np.savez(data := tmp_path / "x.npz", x=x)
+    verdict = run("check", path, "--dtype", "float16", "--data", data)
+    right = read(model(make("torch", x)).detach())
+    real = read(model.to(device).half()(make("torch", x, device).half()).detach().float())
+    survives = np.isfinite(real).all() and nets.worst_cosine(right, real) > 0.999
+    assert survives == (fault is None)
+    assert verdict.exit_code == (0 if survives else 1), verdict.output
+    assert survives or "precision-" in verdict.output

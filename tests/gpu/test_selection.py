@@ -15,13 +15,13 @@ def without_frameworks(*options):
     hide = f"import sys; sys.modules.update(dict.fromkeys({HIDDEN}))"
     code = f"{hide}; import pytest; sys.exit(pytest.main())"
     command = [sys.executable, "-c", code, "-q", "-p", "no:cacheprovider", *options]
-    command += ["tests/gpu", "tests/converting/test_routes.py"]
+    command += ["tests/gpu"]
     root = Path(__file__).parents[2]
     return subprocess.run(command, cwd=root, capture_output=True, text=True, check=False)
 
 
 def test_no_cuda_at_all_is_a_failure_that_names_each_framework():
-    result = without_frameworks("--gpu", "-m", "gpu")
+    result = without_frameworks("--gpu")
     assert result.returncode == pytest.ExitCode.USAGE_ERROR
     assert "no framework can use CUDA" in result.stderr
     assert all(f"{name}: not installed" in result.stderr for name in PACKAGES)

@@ -121,7 +121,7 @@ def write(net, framework, folder):
     if framework in ("torch", "onnx"):
         import torch
 
-        from dltypes_torch.tracing import dynamic_recurrence
+        from dltypes_torch.recurrence import dynamic_recurrence
 
         model = in_torch(net)
         with torch.no_grad():

@@ -9,10 +9,12 @@ from __future__ import annotations
 import copy
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
+from torch.onnx._internal.exporter import _dispatching
 
 from dltypes.errors import RunError, root_cause
 from dltypes_torch.export.decompositions import with_ours
@@ -21,8 +23,10 @@ from dltypes_torch.export.scalars import restore_python_numbers
 from dltypes_torch.export.translations import TRANSLATIONS, grouped_matmul
 from dltypes_torch.graphs import all_nodes
 from dltypes_torch.isolation import quietly
-from dltypes_torch.tracing import dynamic_recurrence
+from dltypes_torch.recurrence import dynamic_recurrence
 
+# With every release of torch. It is also the newest that the exporter for TorchScript writes.
+OPSET = 20
 _NO_FUNCTION = re.compile(r"No ONNX function found for <?(?:OpOverload\(op=')?([\w. -]+)")
 
 
@@ -34,10 +38,11 @@ def export_program(program: Any) -> Any:
         program.run_decompositions(with_ours(table))
     )
     try:
-        with quietly(), dynamic_recurrence(), _only_symbols_have_ranges(program):
+        with quietly(), dynamic_recurrence(), _only_symbols_have_ranges(program), _ours_first():
             exported = torch.onnx.export(
                 ours,
                 dynamo=True,
+                opset_version=OPSET,
                 verbose=False,
                 optimize=False,
                 custom_translation_table=_translations(),
@@ -63,6 +68,15 @@ def _translations() -> dict[Any, Any]:
     """transformers has an op of its own for experts, once it has been imported."""
     experts = getattr(torch.ops.transformers, "grouped_mm_fallback", None)
     return TRANSLATIONS | ({experts.default: grouped_matmul} if experts else {})
+
+
+def _ours_first() -> AbstractContextManager[object]:
+    """Older releases choose among translations by their parameters' names, and pass ours over."""
+
+    def first(_: Any, translations: Any) -> tuple[Any, str]:
+        return translations[0].onnx_function, ""
+
+    return mock.patch.object(_dispatching, "get_matching_overload", first, create=True)
 
 
 def _refusal(error: BaseException) -> RunError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,7 +10,7 @@ from unittest import mock
 
 import numpy as np
 import onnx_ir as ir
-from torch.onnx._internal.torchscript_exporter import utils
+import torch
 
 from dltypes.ir.rewriter import Rewrite, Rule
 
@@ -114,6 +115,8 @@ def mistranslated_ops(module: Any) -> Iterator[set[str]]:
     """Collects them during an export. Only then are the dtypes known, and on every branch."""
     # This one is dropped before anything is translated.
     found = {"embedding_renorm"} if module.inlined_graph.findNode(_RENORM, True) else set()
+    # The module in which it is defined moved in torch 2.9.
+    utils = sys.modules[torch.onnx.register_custom_op_symbolic.__module__]
     translate = utils._run_symbolic_function
 
     def recording(graph: Any, block: Any, node: Any, inputs: Any, *rest: Any, **named: Any) -> Any:

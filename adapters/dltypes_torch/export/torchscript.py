@@ -16,13 +16,11 @@ from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
 from dltypes.errors import RunError, listing, root_cause
 from dltypes.ir.rewriter import apply_rules
-from dltypes_torch.export import export_program
+from dltypes_torch.export import OPSET, export_program
 from dltypes_torch.export.mistranslated import MENDED, mistranslated_ops
 from dltypes_torch.isolation import quietly
-from dltypes_torch.tracing import dynamic_recurrence
+from dltypes_torch.recurrence import dynamic_recurrence
 
-# The newest that the older exporter writes.
-_OPSET = 20
 _AS_A_PROGRAM = "export the original module as a .pt2"
 _UPSAMPLE = re.compile(r"aten\.(upsample_\w+\dd)\.default")
 
@@ -50,7 +48,7 @@ def export_as_it_is(
                     str(path),
                     input_names=list(dynamic_axes),
                     dynamic_axes=dynamic_axes,
-                    opset_version=_OPSET,
+                    opset_version=OPSET,
                     dynamo=False,
                 )
         except Exception as error:
