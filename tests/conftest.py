@@ -15,6 +15,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.gpu import cuda
+from tests.support import releases
 from tests.support.fork_server import forked_workers
 from tests.support.refusals import Lists
 from tests.support.torch_exporter import speed_up_the_exporter
@@ -80,6 +81,9 @@ def pytest_collection(session):
 def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
         mark = item.get_closest_marker
+        if too_old := releases.lacking(item.iter_markers("since")):
+            config.stash[LEFT_OUT].update(too_old)
+            return False
         if config.getoption("--gpu"):
             return has_what_it_needs(mark("gpu"), cuda.absent())
         if config.getoption("--twins"):
@@ -114,9 +118,16 @@ def pytest_terminal_summary(terminalreporter, config):
         terminalreporter.line(f"not run, for want of {need}: {count} cases")
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node):
+    """Under xdist only the workers collect, and each finds the same."""
+    node.config.stash[LEFT_OUT] |= Counter(getattr(node, "workeroutput", {}).get("left out", {}))
+
+
 def pytest_sessionfinish(session, exitstatus):
-    """A part of the GPU suite may have nothing for the frameworks that are here, and says so."""
-    is_part = session.config.stash[LEFT_OUT] or session.config.getoption("--twins")
+    getattr(session.config, "workeroutput", {})["left out"] = dict(session.config.stash[LEFT_OUT])
+    # A part of the GPU suite may have nothing for the frameworks that are here, and says so.
+    is_part = any(map(session.config.getoption, ("--gpu", "--twins")))
     if exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and is_part:
         session.exitstatus = pytest.ExitCode.OK
 

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 import tomllib
@@ -49,6 +50,16 @@ def test_the_oldest_environment_is_at_each_declared_bound():
 def test_an_older_framework_is_refused_at_the_declared_bound():
     for module, oldest in OLDEST.items():
         assert BOUNDS[module] == Version(oldest)
+
+
+def test_no_test_needs_a_newer_release_than_the_pinned_one():
+    """Or `make test` would leave it out."""
+    pinned = dict(line.split("==") for line in (ROOT / "constraints.txt").read_text().split())
+    pinned = {canonicalize_name(name): Version(version) for name, version in pinned.items()}
+    sources = "".join(path.read_text() for path in (ROOT / "tests").rglob("*.py"))
+    needs = re.findall(r'(?:since|at_least)\(\s*"([\w-]+)",\s*"([\d.]+)"', sources)
+    assert needs
+    assert [n for n in needs if Version(n[1]) > pinned[canonicalize_name(n[0])]] == []
 
 
 @pytest.mark.full

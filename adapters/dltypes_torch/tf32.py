@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from typing import Any
 
 import torch
@@ -35,7 +34,8 @@ def without_tf32(on_gpu: bool) -> Iterator[None]:
         newer = [cuda.matmul, getattr(mkldnn, "matmul", None)]
         stack.enter_context(_switched(*products, "highest", newer))
         if on_gpu:
-            older = partial(getattr, cudnn, "allow_tf32"), partial(setattr, cudnn, "allow_tf32")
+            # Assigning to the attribute raises once `torch.backends` has frozen its flags.
+            older = torch._C._get_cudnn_allow_tf32, torch._C._set_cudnn_allow_tf32
             newer = [getattr(cudnn, name, None) for name in ("conv", "rnn")]
             stack.enter_context(_switched(*older, False, newer))
         yield

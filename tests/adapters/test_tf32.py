@@ -44,11 +44,13 @@ def uses_tf32(older, newer):
 @pytest.fixture(autouse=True)
 def restored():
     (allowed, precision), newer = switches()
-    yield
-    cudnn.allow_tf32 = allowed
-    torch.set_float32_matmul_precision(precision)
-    for switch, value in zip(NEWER, newer, strict=True):
-        switch.fp32_precision = value
+    # Importing torch's database of ops freezes the flags.
+    with torch.backends.__allow_nonbracketed_mutation():
+        yield
+        cudnn.allow_tf32 = allowed
+        torch.set_float32_matmul_precision(precision)
+        for switch, value in zip(NEWER, newer, strict=True):
+            switch.fp32_precision = value
 
 
 @pytest.mark.parametrize("setting", SETTINGS)

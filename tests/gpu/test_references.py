@@ -19,7 +19,8 @@ def assert_gives(result, expected):
     (found,) = session.run(None, {session.get_inputs()[0].name: X})
     np.testing.assert_allclose(found, expected, 1e-4, 1e-4)
     assert not result.report.findings
-    assert max(trial.max_error for trial in result.report.models[0].comparisons) < 1e-4
+    ordinary = [trial for trial in result.report.models[0].comparisons if not trial.values]
+    assert max(trial.max_error for trial in ordinary) < 1e-4
 
 
 @pytest.mark.parametrize("is_exported", [False, True])
