@@ -81,9 +81,6 @@ def pytest_collection(session):
 def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
         mark = item.get_closest_marker
-        if too_old := releases.lacking(item.iter_markers("since")):
-            config.stash[LEFT_OUT].update(too_old)
-            return False
         if config.getoption("--gpu"):
             return has_what_it_needs(mark("gpu"), cuda.absent())
         if config.getoption("--twins"):
@@ -91,13 +88,17 @@ def pytest_collection_modifyitems(config, items):
         unasked = [name for name in ("full", "installs") if not config.getoption(f"--{name}")]
         return not any(map(mark, ["gpu", "repeated", *unasked]))
 
+    def is_new_enough(item):
+        config.stash[LEFT_OUT].update(lacks := releases.lacking(item.iter_markers("since")))
+        return not lacks
+
     def has_what_it_needs(marker, without_cuda):
         if marker is None:
             return False
         config.stash[LEFT_OUT].update(lacks := cuda.lacking(marker, without_cuda))
         return not lacks
 
-    wanted = {item: is_wanted(item) for item in items}
+    wanted = {item: is_wanted(item) and is_new_enough(item) for item in items}
     config.hook.pytest_deselected(items=[item for item in items if not wanted[item]])
     items[:] = filter(wanted.get, items)
 

@@ -19,6 +19,10 @@ from dltypes.lowering.program import Program
 from dltypes.protocols import Array
 
 # By default, a GPU rounds float32 operands to TF32.
+# It moved in JAX 0.10.
+_Undecided: type[Exception] = getattr(jax.errors, "InconclusiveDimensionOperation", None) or (
+    jax.core.InconclusiveDimensionOperation
+)
 _PRECISION = lax.Precision.HIGHEST
 _UNARY = {"erf": lax.erf, "sigmoid": jax.nn.sigmoid}
 _SCATTERS = {"none": "set", "mul": "multiply"}
@@ -122,7 +126,7 @@ class JaxPrimitives:
     def is_at_least(self, a: Size, b: Size) -> bool:
         try:
             return bool(a >= b)
-        except jax.errors.InconclusiveDimensionOperation:
+        except _Undecided:
             return False
 
     def smaller(self, a: Size, b: Size) -> Size:
@@ -194,7 +198,7 @@ class JaxPrimitives:
     def reshape(self, x: jax.Array, shape: Sequence[Size]) -> jax.Array:
         try:
             return jnp.reshape(x, shape)
-        except jax.errors.InconclusiveDimensionOperation:
+        except _Undecided:
             wanted = self._of_equal_size(x.shape, shape)
             if wanted is None:
                 cause = f"JAX cannot prove that {x.shape} has as many elements as {tuple(shape)}"
@@ -223,7 +227,7 @@ class JaxPrimitives:
     def broadcast(self, x: jax.Array, shape: Sequence[Size]) -> jax.Array:
         try:
             return jnp.broadcast_to(self._restated(x, shape), shape)
-        except jax.errors.InconclusiveDimensionOperation:
+        except _Undecided:
             cause = "JAX cannot prove that a size which it computes is not negative"
             raise Unsupported(f"{cause}; fix the dims that it comes from with --input") from None
 

@@ -6,20 +6,15 @@ logging as it is imported. These are the functions that it calls.
 
 from __future__ import annotations
 
-from importlib.util import find_spec
-
 import numpy as np
 from onnxruntime.capi import _pybind_state as kernels
+from onnxruntime.quantization.neural_compressor import weight_only
 
 from dltypes.protocols import Array
 from dltypes.protocols.precision import Blocks
 
 _DAMPING = 0.01
 _ON_THE_GRID = 1e-3
-
-
-def has_methods() -> bool:
-    return find_spec("onnxruntime.quantization.neural_compressor") is not None
 
 
 def round_to_nearest(matrix: Array, bits: int, size: int) -> Blocks:
@@ -37,8 +32,6 @@ def round_to_nearest(matrix: Array, bits: int, size: int) -> Blocks:
 
 
 def k_quant(matrix: Array, bits: int, size: int) -> Blocks:
-    from onnxruntime.quantization.neural_compressor import weight_only
-
     with np.errstate(all="ignore"):
         codes, scales, zeros = weight_only.quant_tensor_k_quant_cpu(matrix.T, bits, size)
     grid = (matrix.shape[1], -1)
@@ -51,8 +44,6 @@ def k_quant(matrix: Array, bits: int, size: int) -> Blocks:
 
 def gptq(matrix: Array, bits: int, size: int, hessian: Array) -> Blocks:
     """The blocks that matter most go first, and within each its rows that matter most."""
-    from onnxruntime.quantization.neural_compressor import weight_only
-
     energies = np.diag(hessian).reshape(-1, size)
     within = np.argsort(-energies, axis=1) + np.arange(0, energies.size, size)[:, None]
     order = within[np.argsort(-energies.max(1))].ravel()

@@ -113,7 +113,7 @@ def quantize_static(
         reduce_range=False,
         weight_qType=tools.QuantType.QUInt8,
         activation_qType=tools.QuantType.QUInt8,
-        tensors_range=tools.TensorsData(tools.CalibrationMethod.MinMax, bounds),
+        tensors_range=tools.calibrate.TensorsData(tools.CalibrationMethod.MinMax, bounds),
         nodes_to_quantize=list(nodes),
         nodes_to_exclude=[],
         op_types_to_quantize=list(op_types),

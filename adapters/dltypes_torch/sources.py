@@ -171,13 +171,17 @@ class TorchSource(Runnable):
 
         if not self.signature.outputs:
             raise RunError("the model returns no tensor", "return what it computes from `forward`")
-        exported = export_program(self._program)
+        hint = "export in eval mode, or pass the state in as an input and return the new state"
+        try:
+            exported = export_program(self._program)
+        except RunError as error:
+            if self._written:  # Older releases cannot export that, and say so obscurely.
+                raise RunError(_updates(self._written), hint) from error
+            raise
         self._translated = exported.exported_program
         buffers = exported.exported_program.graph_signature.buffers_to_mutate.values()
         if written := [*buffers, *self._written]:
-            message = f"the model updates {listing(written)} on every call, which ONNX cannot do"
-            hint = "export in eval mode, or pass the state in as an input and return the new state"
-            self.findings.append(Finding("lost-state", message, hint, written[0]))
+            self.findings.append(Finding("lost-state", _updates(written), hint, written[0]))
         model: ir.Model = exported.model
         return model
 
@@ -189,3 +193,7 @@ class TorchSource(Runnable):
             return traced
         is_tensor = isinstance(traced, torch.Tensor)
         return from_numpy(feeds[name], traced.device) if is_tensor else feeds[name].item()
+
+
+def _updates(names: list[str]) -> str:
+    return f"the model updates {listing(names)} on every call, which ONNX cannot do"

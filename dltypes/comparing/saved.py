@@ -134,8 +134,10 @@ def _single(file: Path) -> dict[str, Column]:
         return {file.stem: array.astype(array.dtype.newbyteorder("="), copy=False)}
     import onnx
 
+    from dltypes.ir.arrays import to_array
+
     with failing_as(FileError, f"{file}: it is not an ONNX tensor", _SAVE):
         tensor = onnx.TensorProto.FromString(file.read_bytes())
         if tensor.data_location == tensor.EXTERNAL:
             raise ValueError("its values are in another file")
-        return {tensor.name or file.stem: onnx.numpy_helper.to_array(tensor)}
+        return {tensor.name or file.stem: to_array(tensor)}

@@ -12,6 +12,7 @@ from dltypes.exchange import specs
 from dltypes.precision.options import Narrowing
 from dltypes.protocols.deployments import TENSORRT
 from dltypes.protocols.manifest import Target
+from dltypes.system import packages
 
 
 def narrowing_from(
@@ -55,6 +56,8 @@ def require_fit(narrowing: Narrowing, target: Target, has_data: bool, runtime: s
     if name == "int4" and (target.name != "onnx" or runtime == TENSORRT):
         message = "int4 is written in ONNX Runtime's own ops, which no other runtime has"
         raise UsageError(message, "choose int8, or write an ONNX file for ONNX Runtime")
+    if name == "int4":  # Its quantizers and its lookup in packed bytes came then.
+        packages.require_release("onnxruntime", "1.23", "int4")
     if target.name != "tflite":
         return
     if name == "bfloat16":

@@ -28,8 +28,12 @@ _TYPES = {
 }
 _BACKENDS = {"onnx": "onnxruntime", "savedmodel": "tensorflow"}
 _DEFAULT_BATCH = 8
-_LIST_WITHOUT_COLON = re.compile(
-    r"""("(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|#.*)|(?<=\w)\s*+\["""
+_GAP = r"(?:\s|#.*)*+"
+# A string or a comment; the start of a list, with its field's name; or a bracket or a comma.
+_TOKEN = re.compile(
+    rf"""(?:"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|#.*)"""
+    rf"|\b(?P<field>\w++)(?P<gap>\s*+:?\s*+)\[(?P<messages>(?={_GAP}[{{<\]]))?"
+    r"|(?P<mark>[][{}<>,])"
 )
 # The fields of model_config.proto that say what a model is fed. The parser skips all others.
 _MESSAGES = {
@@ -71,15 +75,33 @@ def _config_class() -> Any:
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("Config"))
 
 
+def _without_lists_of_messages(text: str) -> str:
+    """Write `a [{}, {}]` as `a {} a {}`. Older parsers cannot skip the first, and newer ones only
+    after a colon."""
+    fields: list[str] = [""]  # For each open bracket, the name of the list that is being undone.
+
+    def rewritten(found: re.Match[str]) -> str:
+        field, mark, inside = found["field"], found["mark"], fields[-1]
+        if field:
+            is_undone = found["messages"] is not None
+            fields.append(field if is_undone else "")
+            return found["gap"].replace(":", "") if is_undone else found[0]
+        if mark in ("[", "{", "<"):
+            fields.append("")
+            return f"{inside} {mark}" if inside else mark
+        if mark in ("]", "}", ">") and len(fields) > 1:
+            fields.pop()
+        return " " if inside and mark in (",", "]") else found[0]
+
+    return _TOKEN.sub(rewritten, text)
+
+
 def read_config(path: Path) -> Signature:
     """What the model is fed: with the batch dim that Triton adds, and after any `reshape`."""
     config = _config_class()()
     from google.protobuf import text_format
 
-    # The colon before a list of messages is optional, but the parser cannot skip one without it.
-    text = _LIST_WITHOUT_COLON.sub(
-        lambda found: found[1] or f":{found[0]}", read_text(path, "config")
-    )
+    text = _without_lists_of_messages(read_text(path, "config"))
     try:
         text_format.Parse(text, config, allow_unknown_field=True)
     except text_format.ParseError as error:

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, helper, numpy_helper
+from onnx import AttributeProto, helper
 
+from dltypes.ir.arrays import to_array
 from dltypes.lowering.primitives import Unsupported
 from dltypes.protocols import Array
 
@@ -55,7 +56,7 @@ class Node:
         if attribute.type == AttributeProto.GRAPH:
             return graph_of(value, self.context)
         if attribute.type == AttributeProto.TENSOR:
-            return numpy_helper.to_array(value, self.context.folder)
+            return to_array(value, self.context.folder)
         if attribute.type == AttributeProto.STRINGS:
             return [text.decode(errors="replace") for text in value]
         return value.decode(errors="replace") if isinstance(value, bytes) else value
@@ -116,7 +117,7 @@ class Graph:
 def graph_of(proto: onnx.GraphProto, context: Context, *, with_constants: bool = True) -> Graph:
     stored = {tensor.name: tensor for tensor in proto.initializer}
     constants = {
-        name: numpy_helper.to_array(tensor, context.folder)
+        name: to_array(tensor, context.folder)
         for name, tensor in (stored.items() if with_constants else ())
     }
     inputs = [value.name for value in proto.input if value.name not in stored]

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
 
 from dltypes.core.dtype import DTYPES, DType
 from dltypes.core.dtype_names import ONNX_CODES
@@ -19,6 +18,7 @@ from dltypes.errors import DLTypesError, UsageError, listing, root_cause
 from dltypes.formats.blob import beside, open_blob
 from dltypes.formats.onnx.outline import without_raw_data
 from dltypes.formats.protobuf import Message
+from dltypes.ir.arrays import element_type, to_array
 from dltypes.lowering import ops, preflight, ranges  # noqa: F401  (`ops` fills the table)
 from dltypes.lowering.fusion import with_fusions
 from dltypes.lowering.graph import Context, Node, domain_name, graph_of
@@ -104,14 +104,14 @@ class Program:
             file = beside(self._path.parent, info.get("location", ""))
             place = file, int(info.get("offset", 0)), dtype.nbytes(tensor.dims)
         if place is None:
-            return numpy_helper.to_array(tensor)
+            return to_array(tensor)
         data = np.fromfile(place[0], np.uint8, place[2], offset=place[1])
         if dtype and (dtype.bits or 0) >= 8:
             return np.asarray(data.view(dtype.to("numpy")).reshape(tensor.dims))
         packed = onnx.TensorProto(
             data_type=tensor.data_type, dims=tensor.dims, raw_data=data.tobytes()
         )
-        return numpy_helper.to_array(packed)
+        return to_array(packed)
 
     def weights(self) -> Iterator[tuple[str, Array, bool]]:
         """Read the weights one at a time, each with whether it can be trained."""
@@ -139,10 +139,7 @@ class Program:
         found = [replace(each, missing_op=titles[str(each.where)]) for each in found]
         places = list(self.dtypes.items())
         places += [(n.name, dtype) for n in nodes for dtype in preflight.dtypes_made(n)]
-        places += [
-            (n, ONNX_CODES.get(onnx.helper.np_dtype_to_tensor_dtype(a.dtype)))
-            for n, a in self.graph.constants.items()
-        ]
+        places += [(n, ONNX_CODES.get(element_type(a))) for n, a in self.graph.constants.items()]
         for dtype in dict.fromkeys(d for _, d in places if d and d not in dtypes):
             names = [*dict.fromkeys(name for name, own in places if own is dtype)]
             message = f"{dtype} has no lowering into {framework}, and is used at {listing(names)}"

@@ -42,9 +42,6 @@ class BlockQuantizers(Protocol):
 
     def round_to_nearest(self, matrix: Array, bits: int, size: int) -> Blocks: ...
 
-    def has_methods(self) -> bool:
-        """Whether the installed release has the two methods below."""
-
     def k_quant(self, matrix: Array, bits: int, size: int) -> Blocks: ...
 
     def gptq(self, matrix: Array, bits: int, size: int, hessian: Array) -> Blocks: ...

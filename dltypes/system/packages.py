@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib.util
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from dltypes.errors import MissingPackageError
 
@@ -29,12 +29,12 @@ def is_usable(module: str) -> bool:
     return is_installed(module) and not outdated(module)
 
 
-def outdated(module: str) -> str | None:
-    """The version that is here, if it is older than dltypes supports."""
-    if module not in OLDEST:
+def outdated(module: str, needed: str | None = None) -> str | None:
+    """The version that is here, if it is older than that, or else than dltypes supports."""
+    if not (needed := needed or OLDEST.get(module)):
         return None
     found = str(getattr(sys.modules.get(module), "__version__", None) or version(module) or "")
-    return found if found and _release(found) < _release(OLDEST[module]) else None
+    return found if found and _release(found) < _release(needed) else None
 
 
 def _release(version: str) -> list[int]:
@@ -66,15 +66,22 @@ def require(modules: Iterable[str], purpose: str) -> None:
         raise missing(absent, purpose)
 
 
-def missing(modules: Iterable[str], purpose: str) -> MissingPackageError:
+def require_release(module: str, needed: str, purpose: str) -> None:
+    if outdated(module, needed):
+        raise missing([module], purpose, OLDEST | {module: needed})
+
+
+def missing(
+    modules: Iterable[str], purpose: str, oldest: Mapping[str, str] = OLDEST
+) -> MissingPackageError:
     """For modules that are absent or outdated."""
     absent, needs, requirements = [], [], []
     for module in modules:
         name = _DISTRIBUTIONS.get(module, (module,))[0]
-        if is_installed(module) and (found := outdated(module)):
+        if is_installed(module) and (found := outdated(module, oldest.get(module))):
             name = next(iter(versions(module)), name)  # Another build would overwrite this one.
-            needs.append(f"{name} {OLDEST[module]} or newer, but {found} is installed")
-            requirements.append(f'"{name}>={OLDEST[module]}"')
+            needs.append(f"{name} {oldest[module]} or newer, but {found} is installed")
+            requirements.append(f'"{name}>={oldest[module]}"')
         else:
             absent.append(name)
     if absent:

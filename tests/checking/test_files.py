@@ -24,7 +24,7 @@ def test_a_program_with_a_limit_does_not_stand_in_for_an_export_that_declares_no
     (finding,) = check(files("pt2"), against=signature(files("onnx"))).findings
     assert (finding.code, finding.witness["seq"]) == ("dim-range", 65)
     inputs = [torch.ones(spec(text).shape, dtype=torch.int64) for text in finding.example.values()]
-    with pytest.raises(AssertionError, match="Guard failed"):
+    with pytest.raises((AssertionError, RuntimeError), match="Guard failed|to be <= 64"):
         torch.export.load(files("pt2")).module()(*inputs)
 
 

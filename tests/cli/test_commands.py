@@ -10,6 +10,7 @@ from dltypes.core.codes import CODES
 from dltypes.core.dtype import DTYPES
 from tests.support import graphs
 from tests.support.models import WRITERS
+from tests.support.releases import since
 
 EVERYTHING = """numpy ml_dtypes torch jax jaxlib tensorflow keras onnx onnx_ir onnxruntime google
     h5py safetensors flatbuffers sympy rich""".split()
@@ -26,6 +27,7 @@ def test_inspect_and_check_need_no_framework(kind, files, run, run_without, vali
     assert validate("report", json.loads(result.stdout))["ok"]
 
 
+@since("torch", "2.9", "files that name tied weights")
 def test_inspect_shows_inputs_outputs_ranges_and_parameters(files, run):
     lines = [" ".join(line.split()) for line in run("inspect", files("pt2")).stdout.splitlines()]
     count = 50 * 8 + 64 * 8 + 50
@@ -129,12 +131,14 @@ def test_every_code_in_use_is_documented_and_every_documented_one_is_in_use():
 
 
 def test_doctor_shows_versions_and_devices(run):
+    import jax
+
     packages = {
         p["name"]: p for p in json.loads(run("doctor", "--format", "json").stdout)["packages"]
     }
     for name, device in {
         "torch": "cpu",
-        "jax": "cpu:0",
+        "jax": str(jax.devices("cpu")[0]),
         "onnxruntime": "CPUExecutionProvider",
     }.items():
         assert (packages[name]["version"], packages[name]["problem"]) == (

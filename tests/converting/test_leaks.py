@@ -34,7 +34,7 @@ def leaks(path):
 def exported(tmp_path_factory):
     """As torch's own exporter writes it."""
     path = tmp_path_factory.mktemp("theirs") / "m.onnx"
-    torch.onnx.export(Net().eval(), (torch.ones(3, 4),), verbose=False).save(path)
+    torch.onnx.export(Net().eval(), (torch.ones(3, 4),), dynamo=True, verbose=False).save(path)
     assert len(leaks(path)) >= 2
     return path
 

@@ -9,6 +9,7 @@ from torch.export import Dim
 
 from dltypes import ConversionError, DLTypesError, convert_model
 from tests.support.models import encoder, encoder_program, module, texts
+from tests.support.releases import at_least
 from tests.support.reports import codes
 
 TOKENS = dict.fromkeys(["ids", "mask"], "int64[batch, seq]")
@@ -237,7 +238,9 @@ def test_eval_mode_is_entered_and_left_through_the_modules_own_train():
 def test_a_model_that_rewrites_its_parameters_is_refused_and_left_alone():
     model = torch.nn.Embedding(5, 3, max_norm=0.5).eval()
     before = model.weight.detach().clone()
-    assert refusal(model, to="onnx", inputs=["i64[n]"]).code == "lost-state"
+    finding = refusal(model, to="onnx", inputs=["i64[n]"])
+    assert finding.code == ("lost-state" if at_least("torch", "2.9") else "export-failed")
+    assert "updates `weight` on every call" in finding.message
     assert torch.equal(model.weight, before)
 
 

@@ -322,6 +322,7 @@ def test_what_keras_exports_and_what_dltypes_saves_convert_back(name, tmp_path):
     assert_close(in_onnx(result.model, x=x), model(x))
 
 
+@since("tensorflow", "2.20", "what JAX 0.8 writes")
 def test_what_jax2tf_wrote_converts(tmp_path):
     import jax
     from jax.experimental import jax2tf
@@ -339,6 +340,7 @@ def test_what_jax2tf_wrote_converts(tmp_path):
 def test_a_live_model_on_another_backend_is_told_to_go_through_a_file():
     code = """
 import dltypes, keras
+from tests.support.releases import since
 try:
     dltypes.convert_model(keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)]), to="onnx")
 except dltypes.DLTypesError as error:

@@ -11,6 +11,7 @@ from dltypes import DLTypesError, check, dtype, signature
 from dltypes.formats.protobuf import encoded
 from tests.support.graphs import FLOAT, parsed, save, value
 from tests.support.models import texts
+from tests.support.releases import tensor_proto
 
 
 def assert_agrees_with_onnx(path):
@@ -57,7 +58,7 @@ def test_an_initializer_that_is_listed_as_an_input_is_not_one(tmp_path):
         [value("x", FLOAT, [2]), value("w", FLOAT, [2])],
         [value("y", FLOAT, [2])],
         [helper.make_node("Add", ["x", "w"], ["y"])],
-        [numpy_helper.from_array(np.ones(2, "f"), "w")],
+        [tensor_proto(np.ones(2, "f"), "w")],
     )
     assert list(signature(path).inputs) == [
         i.name for i in onnxruntime.InferenceSession(path).get_inputs()
@@ -98,13 +99,13 @@ def test_unknown_rank_scalars_sequences_optionals_and_maps(tmp_path):
 
 
 def test_packed_sparse_and_subgraph_weights_are_counted(tmp_path):
-    packed = numpy_helper.from_array(np.ones(5, dtype("int4").to("numpy")), "w")
+    packed = tensor_proto(np.ones(5, dtype("int4").to("numpy")), "w")
     branch = helper.make_graph([], "branch", [], [], [packed])
     node = helper.make_node("If", ["c"], [], then_branch=branch, else_branch=branch)
     model = onnx.load(save(tmp_path / "m.onnx", [], [], [node]))
     values, indices = (
-        numpy_helper.from_array(np.ones(1, "f"), "s"),
-        numpy_helper.from_array(np.array([0])),
+        tensor_proto(np.ones(1, "f"), "s"),
+        tensor_proto(np.array([0])),
     )
     model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [2, 3]))
     onnx.save(model, tmp_path / "m.onnx")

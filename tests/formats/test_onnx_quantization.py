@@ -13,12 +13,13 @@ from onnxruntime import quantization
 import dltypes
 from dltypes import Quantization, check, dequantize, quantize, signature
 from tests.support.graphs import parsed
+from tests.support.releases import tensor_proto
 
 RNG = np.random.default_rng(0)
 
 
 def constant(name, values, dtype):
-    return numpy_helper.from_array(np.array(values, dltypes.dtype(dtype).to("numpy")), name)
+    return tensor_proto(np.array(values, dltypes.dtype(dtype).to("numpy")), name)
 
 
 def with_constants(model, *constants):
@@ -85,7 +86,7 @@ def test_weights_from_onnx_runtimes_quantizer_dequantize_to_the_originals(form, 
     stored = {t.name: numpy_helper.to_array(t) for t in onnx.load(path).graph.initializer}
     model = onnx.load(path)
     for tensor in model.graph.initializer:  # Only raw data is moved to another file.
-        tensor.CopyFrom(numpy_helper.from_array(stored[tensor.name], tensor.name))
+        tensor.CopyFrom(tensor_proto(stored[tensor.name], tensor.name))
     onnx.save(model, path, save_as_external_data=True, location="w", size_threshold=0)
     for axis, (name, original) in enumerate(originals.items()):
         spec = signature(path).parameters[f"{name}_quantized"]

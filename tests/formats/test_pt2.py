@@ -82,7 +82,7 @@ GUARDED = {
 def test_limits_hold_exactly_where_the_program_runs(kind, deferred, tmp_path):
     examples, marks = (torch.ones(8), torch.ones(3)), torch.export.ShapesCollection()
     marks[examples[0]], marks[examples[1]] = {0: Dim.DYNAMIC}, {0: Dim.DYNAMIC(max=6)}
-    options = {"prefer_deferred_runtime_asserts_over_guards": deferred}
+    options = {"prefer_deferred_runtime_asserts_over_guards": True} if deferred else {}
     path = save_program(tmp_path / "m.pt2", module(GUARDED[kind]), examples, marks, **options)
     ours, program = signature(path), torch.export.load(path).module()
     assert not ours.provenance.unread_limits

@@ -12,6 +12,7 @@ from torch.export import Dim
 from dltypes import DLTypesError
 from dltypes.formats.torch.screen import screen
 from tests.support.models import module, save_program
+from tests.support.releases import at_least, since
 
 
 class Touch:
@@ -57,6 +58,9 @@ def with_pickled_inputs(marker):
 
 def with_pickled_weight(marker):
     def change(members, _):
+        if not at_least("torch", "2.9"):  # All the weights are in one pickle.
+            members["data/weights/model.pt"] = pickled(Touch(marker))
+            return
         config = json.loads(members["data/weights/model_weights_config.json"])
         payload = config["config"]["head.bias"]
         payload["use_pickle"] = True
@@ -80,7 +84,13 @@ def with_guard(marker):
 
 
 @pytest.mark.parametrize(
-    "payload", [with_pickled_inputs, with_pickled_weight, with_expression, with_guard]
+    "payload",
+    [
+        with_pickled_inputs,
+        with_pickled_weight,
+        with_expression,
+        pytest.param(with_guard, marks=since("torch", "2.9", "guards in a file")),
+    ],
 )
 def test_code_that_torch_would_run_is_refused(payload, files, tmp_path, run):
     marker = tmp_path / "ran"
@@ -117,8 +127,10 @@ CHANGES = {
         {"data/sample_inputs/model.pt": pickled((({'"+str(1)+"': 1},), {}))}
     ),
     "import": lambda _, p: call(p).update(out_spec=json.dumps(ENUM_TREE)),
-    "guard string": lambda _, p: p["guards_code"].append("L['\"+str(1)+\"'] == 1"),
-    "guard call": lambda _, p: p["guards_code"].append("L['ids'].numpy().tofile('x').size()"),
+    "guard string": lambda _, p: p.setdefault("guards_code", []).append("L['\"+str(1)+\"'] == 1"),
+    "guard call": lambda _, p: p.setdefault("guards_code", []).append(
+        "L['ids'].numpy().tofile('x').size()"
+    ),
     "library": lambda m, _: m.update({"data/aotinductor/model/model.so": b""}),
     "object": lambda m, _: m.update({"data/constants/opaque_obj_0": b""}),
     "twin member": lambda m, _: m.update({"data/sample_inputs/MODEL.pt": b""}),
@@ -152,7 +164,15 @@ ORDINARY = {
 }
 
 
-@pytest.mark.parametrize("kind", ORDINARY)
+@pytest.mark.parametrize(
+    "kind",
+    [
+        pytest.param(kind, marks=since("torch", "2.9", "exporting vmap"))
+        if kind == "vmap"
+        else kind
+        for kind in ORDINARY
+    ],
+)
 def test_ordinary_exports_pass(kind, tmp_path):
     model = module(ORDINARY[kind], table=torch.ones(3))
     path = save_program(tmp_path / "m.pt2", model, (torch.ones(8, 4),), ({0: Dim.AUTO},))

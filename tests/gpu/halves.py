@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tests.support.releases import tensor_proto
 from tests.support.tensors import numpy_dtype, onnx, onnxruntime, torch
 
 CODES = {"float32": 1, "float16": 10, "bfloat16": 16}
@@ -52,7 +53,7 @@ def graph(case, dtype, w):
     )
     weights = {"w": w.astype(numpy_dtype(dtype))} | ({"last": [-1]} if "last" in nodes else {})
     for name, array in weights.items():
-        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), name))
+        model.graph.initializer.append(tensor_proto(np.asarray(array), name))
     return model
 
 

@@ -90,7 +90,7 @@ def exported(module, inputs, dynamo):
     if dynamo:
         shapes = [axes for _, axes in inputs.values()]
         return torch.onnx.export(
-            module.eval(), examples, dynamic_shapes=shapes, verbose=False
+            module.eval(), examples, dynamic_shapes=shapes, dynamo=True, verbose=False
         ).model_proto
     axes = {name: names for name, (_, names) in inputs.items()}
     options = {"input_names": list(inputs), "dynamic_axes": axes, "dynamo": False}

@@ -1,7 +1,9 @@
 """Small whole models in ONNX Runtime's own ops."""
 
 import numpy as np
-from onnx import numpy_helper, parser
+from onnx import parser
+
+from tests.support.releases import tensor_proto
 
 WIDTH, HEADS, SHARED, HEAD, INNER, WORDS = 64, 4, 2, 16, 80, 50
 _SKIP_NORM = "com.microsoft.SkipSimplifiedLayerNormalization"
@@ -57,7 +59,7 @@ def _float_decoder(layers):
     weights |= {"words": random.standard_normal((WORDS, WIDTH))}
     weights |= {"head": random.standard_normal((WIDTH, WORDS)) / 8}
     for name, array in weights.items():
-        model.graph.initializer.append(numpy_helper.from_array(array.astype(np.float32), name))
+        model.graph.initializer.append(tensor_proto(array.astype(np.float32), name))
     for node in model.graph.node:
         node.name = f"{node.op_type}_{node.output[0]}"
     return model

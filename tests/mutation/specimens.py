@@ -6,6 +6,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from tests.support.graphs import OPSET
+from tests.support.releases import tensor_proto
+
 
 @dataclass(frozen=True)
 class Specimen:
@@ -14,7 +17,7 @@ class Specimen:
     nodes: tuple
     tensors: dict
     constants: frozenset
-    opset: int = 23
+    opset: int = OPSET
 
     @property
     def op(self):
@@ -30,16 +33,16 @@ class Specimen:
         inputs = [
             helper.make_tensor_value_info(
                 name,
-                helper.np_dtype_to_tensor_dtype(x.dtype),
+                tensor_proto(x).data_type,
                 [dim(name, axis, size) for axis, size in enumerate(x.shape)],
             )
             for name, x in self.feeds.items()
         ]
-        weights = [numpy_helper.from_array(self.tensors[n], n) for n in sorted(self.constants)]
+        weights = [tensor_proto(self.tensors[n], n) for n in sorted(self.constants)]
         outputs = [onnx.ValueInfoProto(name=name) for name in self.nodes[-1].output if name]
         graph = helper.make_graph(self.nodes, "specimen", inputs, outputs, weights)
         opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=12)
+        return helper.make_model(graph, opset_imports=opsets, ir_version=12 if OPSET > 22 else 10)
 
     def __str__(self):
         def shown(name):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import numpy_helper, parser
+from onnx import parser
 from onnx.reference import ReferenceEvaluator
 
 from dltypes import dtype as dtype_of
@@ -13,6 +13,7 @@ from dltypes import precision, signature
 from dltypes.converting.precision_options import narrowing_from
 from dltypes.precision.options import GraphFile
 from dltypes.verify.samples import hold_out, split
+from tests.support.releases import tensor_proto
 
 
 def _loaded(model, data, folder):
@@ -64,7 +65,7 @@ def model_of(text, opset=18, **weights):
             fan_in = value[0] if len(value) == 2 else np.prod(value[1:])
             value = (random.standard_normal(value) / np.sqrt(fan_in)).astype(np.float32)
         array = np.array(value, np.float32) if type(value) is float else np.asarray(value)
-        model.graph.initializer.append(numpy_helper.from_array(array, name))
+        model.graph.initializer.append(tensor_proto(array, name))
     for graph in graphs(model.graph):
         for node in graph.node:
             node.name = f"{node.op_type}_{node.output[0]}"

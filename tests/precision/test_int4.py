@@ -13,6 +13,8 @@ from dltypes.precision.int4.rounding import GPTQ, K_QUANT, NEAREST, rounded, val
 from tests.precision.nets import conv_net, model_of, narrowed, normal, ran, worst_cosine
 from tests.support.releases import since
 
+pytestmark = since("onnxruntime", "1.23", "int4")
+
 
 def ops_of(model):
     return Counter(node.op_type for node in model.graph.node)
@@ -95,16 +97,7 @@ def test_a_gemm_with_a_partial_block_keeps_its_factors(rows, transposed, tmp_pat
     assert np.linalg.norm(want - have) < 0.12 * np.linalg.norm(want)
 
 
-@pytest.mark.parametrize(
-    "method",
-    [
-        NEAREST,
-        *(
-            pytest.param(method, marks=since("onnxruntime", "1.23", method))
-            for method in (K_QUANT, GPTQ)
-        ),
-    ],
-)
+@pytest.mark.parametrize("method", [NEAREST, K_QUANT, GPTQ])
 @pytest.mark.parametrize("block", [16, 32, 128])
 def test_each_method_stays_near_odd_blocks(method, block):
     matrix = normal(256, 8)

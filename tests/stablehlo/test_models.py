@@ -15,6 +15,7 @@ from dltypes.core.finding import ConversionError
 from dltypes.errors import RunError, UsageError
 from dltypes_stablehlo import Input, Weight, translate
 from tests.stablehlo.differential import assert_same, normal, runner
+from tests.support.releases import since
 
 KEY = jax.random.key(0)
 
@@ -223,6 +224,7 @@ def test_a_mistake_is_named_with_its_fix(function, options, error, words):
         dltypes.convert_model(function, to="onnx", verify=False, **options)
 
 
+@since("tensorflow", "2.20", "what JAX 0.8 writes")
 def test_the_module_that_jax2tf_writes_is_translated_without_copying_weights():
     import tensorflow as tf
     from jax.experimental import jax2tf

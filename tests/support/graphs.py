@@ -7,6 +7,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from tests.support.releases import at_least
+
+OPSET = 23 if at_least("onnxruntime", "1.23") else 22
 FLOAT, INT64 = TensorProto.FLOAT, TensorProto.INT64
 value = helper.make_tensor_value_info
 
@@ -21,7 +24,7 @@ def save(path, *args, **kwargs):
     return path
 
 
-def parsed(inputs, body, outputs=None, opset=23):
+def parsed(inputs, body, outputs=None, opset=OPSET):
     """From ONNX's text syntax, with shorthand for constants: `3`, `0.5`, `[1, 2]`, and `W(2, 3)`
     for a float weight. Unless `outputs` declares them, the last node's are the graph's."""
     weights = []

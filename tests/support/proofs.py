@@ -71,7 +71,7 @@ def assert_types(specs, arrays, sizes, note=""):
 def assert_exact(model, grid, from_zero=(), whole=True):
     """`grid` has the sizes to try for each symbol, or for all. Returns the proof."""
     proof = prove(model, from_zero)
-    note = "\n".join(map(onnx.printer.to_text, model.graph.node[:30]))
+    note = "\n".join(map(onnx.helper.printable_node, model.graph.node[:30]))
     note = f"{proof.signature.constraints} {proof.findings}\n{note}"
     assert proof.is_whole or not whole, note
     names = proof.signature.symbols

@@ -100,7 +100,9 @@ def _shifted(x: Tensor, amount: Operand, direction: str) -> Tensor:
     word = _unsigned(x.bits)
     count = cast(x.like(amount), word)
     fits = count < x.bits
-    moved = apply("BitShift", cast(x, word), where(fits, count, 0), direction=direction)
+    wide = _unsigned(32) if x.bits == 16 else word  # Older ONNX Runtimes shift no uint16.
+    operands = cast(cast(x, word), wide), cast(where(fits, count, 0), wide)
+    moved = cast(apply("BitShift", *operands, direction=direction), word)
     return cast(where(fits, moved, 0), x.dtype)
 
 

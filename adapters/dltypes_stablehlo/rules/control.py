@@ -40,11 +40,13 @@ def composite(step: Step, *operands: Tensor) -> Tensor | list[Tensor]:
     return step.walk.run(step.walk.module.function(step["decomposition"]), operands)
 
 
-@rule("@mhlo.erf", elementwise=True)
-def older_erf(step: Step, x: Tensor) -> Tensor:
+@rule(*(name.replace("chlo", "@mhlo") for name in FLOAT32_ONLY), elementwise=True)
+def older_function(step: Step, x: Tensor) -> Tensor:
+    """Older releases of JAX write a custom call, which has no definition to fall back on."""
+    name = step.op.name.removeprefix("@")
     if x.dtype == FLOAT64:
-        raise Unsupported("`mhlo.erf` of float64", "export it with a newer JAX, or in float32")
-    return apply("Erf", x)
+        raise Unsupported(f"`{name}` of float64", "export it with a newer JAX, or in float32")
+    return apply(FLOAT32_ONLY[name.replace("mhlo", "chlo")], x)
 
 
 @rule("map")

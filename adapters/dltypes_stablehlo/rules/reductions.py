@@ -17,6 +17,7 @@ from dltypes_stablehlo.tensor import (
     INT64,
     DType,
     Tensor,
+    apply,
     broadcast,
     carrier,
     cast,
@@ -77,8 +78,11 @@ def reduced(op: str, x: Tensor, axes: Sequence[int]) -> Tensor:
     shape, listed = [x.shape[axis] for axis in others(x.rank, *axes)], x.builder.sizes(axes)
     if all(x.shape[axis] == 1 for axis in axes):
         return reshape(x, shape)
-    if x.dtype == BOOL:  # Over no elements, the integers' extremes must map to the right truth.
-        return emit(f"Reduce{op}", [cast(x, INT32)], shape, listed, keepdims=0) > 0
+    if x.dtype == BOOL:
+        # Older ONNX Runtimes give no positive number for the least of no integers.
+        wanted = x if op == "Max" else apply("Not", x)
+        has_any = emit("ReduceMax", [cast(wanted, INT32)], shape, listed, keepdims=0) > 0
+        return has_any if op == "Max" else apply("Not", has_any)
     if x.dtype == np.uint64 and op != "Add":
         return cast(reduced(op, in_order(x), axes), x.dtype) ^ 1 << 63
     name = {"Add": "ReduceSum", "Mul": "ReduceProd"}.get(op, f"Reduce{op}")

@@ -34,8 +34,8 @@ def export_program(program: Any) -> Any:
     """An `ONNXProgram`. Raises RunError."""
     # The exporter takes no table of decompositions, and hands its own to this method.
     ours = copy.copy(program)
-    ours.run_decompositions = lambda table: _without_views(
-        program.run_decompositions(with_ours(table))
+    ours.run_decompositions = lambda table: _only_tensors_out(
+        _without_views(program.run_decompositions(with_ours(table)))
     )
     try:
         with quietly(), dynamic_recurrence(), _only_symbols_have_ranges(program), _ours_first():
@@ -61,6 +61,15 @@ def _without_views(program: Any) -> Any:
     for node in all_nodes(program):
         if node.target is aten.view.default and not node.meta["val"].is_complex():
             node.target = aten.reshape.default
+    return program
+
+
+def _only_tensors_out(program: Any) -> Any:
+    """A None or a string is no output, and older exporters fail on one."""
+    node, specs = program.graph.output_node(), program.graph_signature.output_specs
+    pairs = zip(node.args[0], specs, strict=True)
+    kept = [(x, spec) for x, spec in pairs if x is not None and not isinstance(x, str)]
+    node.args, specs[:] = (tuple(x for x, _ in kept),), [spec for _, spec in kept]
     return program
 
 

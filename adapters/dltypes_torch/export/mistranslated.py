@@ -115,8 +115,9 @@ def mistranslated_ops(module: Any) -> Iterator[set[str]]:
     """Collects them during an export. Only then are the dtypes known, and on every branch."""
     # This one is dropped before anything is translated.
     found = {"embedding_renorm"} if module.inlined_graph.findNode(_RENORM, True) else set()
-    # The module in which it is defined moved in torch 2.9.
-    utils = sys.modules[torch.onnx.register_custom_op_symbolic.__module__]
+    # The exporter looks it up in `torch.onnx` until torch 2.8, and later where it is defined.
+    homes = torch.onnx, sys.modules[torch.onnx.register_custom_op_symbolic.__module__]
+    utils = next(home for home in homes if hasattr(home, "_run_symbolic_function"))
     translate = utils._run_symbolic_function
 
     def recording(graph: Any, block: Any, node: Any, inputs: Any, *rest: Any, **named: Any) -> Any:

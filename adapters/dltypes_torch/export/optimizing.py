@@ -31,6 +31,7 @@ _NEUTRAL = {"Add": (0, (0, 1)), "Sub": (0, (1,)), "Mul": (1, (0, 1)), "Div": (1,
 
 def optimize(model: ir.Model) -> None:
     passes.InlinePass()(model)
+    passes.NameFixPass()(model)  # An older exporter may give a value the name of a weight.
     rewrite = rewriter.RewritePass([getattr(rules, f"{name}_rule") for name in _SOUND_RULES])
     for _ in range(_ROUNDS):
         optimizer.fold_constants(model, onnx_shape_inference=True, should_fold=_should_fold)

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import helper, inliner, numpy_helper
+import onnx_ir as ir
+from onnx import helper, inliner
 
 from dltypes.comparing.onnx_files import without_weights
 from dltypes.core.differences import Place
@@ -16,6 +17,7 @@ from dltypes.errors import RunError
 from dltypes.formats.blob import beside
 from dltypes.formats.onnx.graph import Node, read_graph_model
 from dltypes.formats.protobuf import Message
+from dltypes.ir.arrays import to_array
 from dltypes.protocols import Array
 
 # These only move values about, so what they return is not a tensor of its own.
@@ -112,16 +114,16 @@ class Graph:
 
     def array(self, tensor: onnx.TensorProto) -> Array:
         if tensor.data_location != tensor.EXTERNAL:
-            return numpy_helper.to_array(tensor)
+            return to_array(tensor)
         place = {entry.key: entry.value for entry in tensor.external_data}
-        dtype = np.dtype(helper.tensor_dtype_to_np_dtype(tensor.data_type))
+        dtype = ir.DataType(tensor.data_type).numpy()
         file, offset = beside(self._folder, place["location"]), int(place.get("offset") or 0)
         if dtype.isbuiltin == 1:
             count = int(np.prod(tensor.dims, dtype=np.int64))
             return np.fromfile(file, dtype, count, offset=offset).reshape(tensor.dims)
         data = np.fromfile(file, np.uint8, int(place.get("length") or -1), offset=offset).tobytes()
         whole = onnx.TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=data)
-        return numpy_helper.to_array(whole)
+        return to_array(whole)
 
     def taking(self, branches: Mapping[Step, bool]) -> Graph:
         """With each of these `If` nodes replaced by the nodes of one branch."""

@@ -10,10 +10,11 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from dltypes.ir.arrays import element_type, from_array
 from dltypes.comparing.layers.graph import renamed
 from dltypes.comparing.layers.layouts import Layout, Shape
 from dltypes.comparing.layers.regions import Region
-from dltypes.comparing.layers.stepping import element_type
+from dltypes.comparing.layers.stepping import 
 from dltypes.core.ports import unique_name
 from dltypes.errors import RunError
 from dltypes.ir.anonymize import scrub
@@ -114,7 +115,7 @@ class _Writer:
                 raise RunError(f"`{name}` is a sequence")
             if (size := size + value.nbytes) > MAX_EMBEDDED_BYTES:
                 raise RunError("the layer's weights are too large for one file")
-            graph.initializer.append(numpy_helper.from_array(np.array(value), name))
+            graph.initializer.append(from_array(np.asarray(value), name))
         for step in region.steps:
             node = renamed(step.proto, self.names)
             for index, name in enumerate(step.proto.output):
@@ -137,5 +138,5 @@ class _Writer:
         if own == shape:
             return name
         dims = unique_name("dltypes_shape", self._taken, "_")
-        self._graph.initializer.append(numpy_helper.from_array(np.array(shape, np.int64), dims))
+        self._graph.initializer.append(from_array(np.array(shape, np.int64), dims))
         return self.add("Reshape", [name, dims])

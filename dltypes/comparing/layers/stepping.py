@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from dltypes.comparing.layers.graph import Graph, Step, renamed, subgraphs
 from dltypes.errors import RunError
+from dltypes.ir.arrays import element_type, from_array
 from dltypes.protocols import Array, Feeds, Session, registry
 
 # Bytes. A smaller tensor stays in memory, and a session that has seen a larger one is not kept.
@@ -111,7 +112,7 @@ def _run(model: onnx.ModelProto, node: onnx.NodeProto, values: Mapping[str, Any]
     feeds, size = {}, 0
     for name, x in values.items():
         if isinstance(x, np.ndarray) and not _is_plain(x):
-            graph.initializer.append(numpy_helper.from_array(np.array(x), name))
+            graph.initializer.append(from_array(x, name))
             size += _LARGE
         else:
             graph.input.append(_declared(name, x))
@@ -130,12 +131,6 @@ def _run(model: onnx.ModelProto, node: onnx.NodeProto, values: Mapping[str, Any]
 
 def _is_plain(x: Array) -> bool:
     return x.dtype.kind in "OU" or (x.dtype.kind in "biufc" and x.dtype.type.__module__ == "numpy")
-
-
-def element_type(x: Array) -> int:
-    if x.dtype.kind in "OU":
-        return int(onnx.TensorProto.STRING)
-    return int(helper.np_dtype_to_tensor_dtype(np.dtype(x.dtype.type)))
 
 
 def _declared(name: str, value: Any) -> onnx.ValueInfoProto:

@@ -51,8 +51,6 @@ def local_errors(
         return _squares(wrong if inputs is None else inputs @ wrong)
 
     methods = [NEAREST, K_QUANT, *([] if inputs is None or hessian is None else [GPTQ])]
-    if not registry.adapter("onnx").block_quantizers().has_methods():
-        methods = [NEAREST]
     errors = {setting: error(setting) for setting in (first._replace(method=m) for m in methods)}
     best = min(errors, key=errors.__getitem__)
     for block in _blocks(matrix):
