@@ -297,7 +297,11 @@ class TorchPrimitives:
             return [spare.clone(), *(_differentiable(x, spare) for x in results)]
 
         kinds, spare = [x.dtype for x in state], self._anchor.new_zeros((), dtype=torch.float32)
-        first = [spare, *_own(list(map(_as_float, state)))]
+        # torch 2.8 loses gradients unless the first state follows from all that the steps read.
+        for x in (*sequences, *lifted):
+            if isinstance(x, torch.Tensor) and x.is_floating_point():
+                spare = spare + x[None][:0].sum().float()
+        first = [spare, *(_differentiable(x, spare) for x in state)]
         results = torch.ops.higher_order.scan(step, first, sequences, lifted)[1:]
         results = list(map(_from_float, results, dtypes))
         return results[:held], results[held:]

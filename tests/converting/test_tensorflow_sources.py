@@ -13,6 +13,7 @@ import tensorflow as tf
 from keras import layers
 
 import dltypes
+from tests.support.releases import since
 
 ROWS = tf.TensorSpec([None, 4], name="x")
 
@@ -340,7 +341,6 @@ def test_what_jax2tf_wrote_converts(tmp_path):
 def test_a_live_model_on_another_backend_is_told_to_go_through_a_file():
     code = """
 import dltypes, keras
-from tests.support.releases import since
 try:
     dltypes.convert_model(keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)]), to="onnx")
 except dltypes.DLTypesError as error:

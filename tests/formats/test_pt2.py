@@ -10,6 +10,7 @@ from dltypes.core.spec import with_symbols
 from dltypes.symbolic.dim import evaluate
 from tests.support.containers import Pair, Result
 from tests.support.models import module, save_program, texts
+from tests.support.releases import since
 
 
 def test_a_program_reads_as_torch_loads_it(files):
@@ -77,7 +78,11 @@ GUARDED = {
 }
 
 
-@pytest.mark.parametrize("deferred", [False, True], ids=["guards", "assertions"])
+@pytest.mark.parametrize(
+    "deferred",
+    [False, pytest.param(True, marks=since("torch", "2.9", "deferred assertions"))],
+    ids=["guards", "assertions"],
+)
 @pytest.mark.parametrize("kind", GUARDED)
 def test_limits_hold_exactly_where_the_program_runs(kind, deferred, tmp_path):
     examples, marks = (torch.ones(8), torch.ones(3)), torch.export.ShapesCollection()

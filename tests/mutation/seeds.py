@@ -9,10 +9,10 @@ import onnx
 
 from tests.mutation import contrib
 from tests.mutation.specimens import Specimen, of_model
-from tests.support.graphs import parsed
+from tests.support.graphs import OPSET, parsed
 from tests.support.node_cases import as_array, node_cases
 
-_NEWEST_OPSET = 28
+_NEWEST_OPSET = 28 if OPSET > 22 else OPSET
 _MAX_ELEMENTS = 5000
 _DTYPES = "float32 float16 int64 int32 int8 uint8 bool".split()
 _POOL = "<kernel_shape=[2, 2], strides=[2, 2]>"

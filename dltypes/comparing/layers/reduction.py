@@ -8,16 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
-from dltypes.ir.arrays import element_type, from_array
 from dltypes.comparing.layers.graph import renamed
 from dltypes.comparing.layers.layouts import Layout, Shape
 from dltypes.comparing.layers.regions import Region
-from dltypes.comparing.layers.stepping import 
 from dltypes.core.ports import unique_name
 from dltypes.errors import RunError
 from dltypes.ir.anonymize import scrub
+from dltypes.ir.arrays import element_type, from_array
 from dltypes.ir.serialize import MAX_EMBEDDED_BYTES
 from dltypes.protocols import Array
 
