@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from safetensors.torch import save_file
 
+from tests.support.releases import at_least
+
 F8 = torch.float8_e4m3fn
 LAYERS = {}
 
@@ -204,14 +206,20 @@ def in_words(codes, bits):
     return torch.from_numpy(np.frombuffer(data, "<i4").reshape(len(codes), -1).copy())
 
 
-@layer("awq")
-def awq():
+def unpack_awq(*words):
+    if not at_least("compressed_tensors", "0.21"):  # It has no reader of AWQ.
+        shifts = 4 * torch.tensor([0, 4, 1, 5, 2, 6, 3, 7])
+        return [(x[..., None] >> shifts).flatten(1) for x in words]
     from compressed_tensors.entrypoints.convert.converters.autoawq import AutoAWQConverter as Oracle
 
+    return Oracle.reverse_awq_order(*Oracle.unpack_awq(*words, 4), 4)
+
+
+@layer("awq")
+def awq():
     codes, zeros = (torch.randint(-(2**31), 2**31, (n, 9), dtype=torch.int32) for n in (96, 3))
     scales = (torch.rand(3, 72) + 0.1).half()
-    plain = Oracle.reverse_awq_order(*Oracle.unpack_awq(codes, zeros, 4), 4)
-    q, z = ((x & 15).float() for x in plain)
+    q, z = ((x & 15).float() for x in unpack_awq(codes, zeros))
     weight = ((q - z.repeat_interleave(32, 0)) * scales.float().repeat_interleave(32, 0)).T
     config = quantized_as(
         quant_method="awq", bits=4, group_size=32, zero_point=True, version="gemm"

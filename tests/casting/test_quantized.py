@@ -11,7 +11,8 @@ from safetensors.torch import load_file, save_file
 
 import dltypes
 from dltypes.casting import streaming
-from tests.casting.quantized import F8, LAYERS, block_fp8, gptq, quantized_as
+from tests.casting.quantized import F8, LAYERS, block_fp8, gptq, in_words, quantized_as
+from tests.support.releases import since
 
 SOURCE = Path("in")
 
@@ -46,7 +47,13 @@ def assert_equal(actual, expected):
     torch.testing.assert_close(actual, expected, atol=0, rtol=0, check_stride=False)
 
 
-@pytest.mark.parametrize("name", LAYERS)
+NEEDS = {
+    f"compressed-tensors {kind}": since("compressed_tensors", "0.21", feature)
+    for kind, feature in (("mxfp4", "decompressing MXFP4"), ("fp8 block", "partial blocks"))
+}
+
+
+@pytest.mark.parametrize("name", [pytest.param(n, marks=NEEDS.get(n, ())) for n in LAYERS])
 def test_a_layer_has_its_library_s_values(name, decoded, monkeypatch, validate):
     layer = LAYERS[name]()
     layer.save(SOURCE)
@@ -62,6 +69,38 @@ def test_a_layer_has_its_library_s_values(name, decoded, monkeypatch, validate):
     document = validate("signature", signature.to_dict())["parameters"]
     assert document["bytes"] == 12 + sum(x.nbytes for x in layer.tensors.values())
     assert dltypes.check(SOURCE).findings == ()
+
+
+def in_padded_words(bits, columns):
+    """A layer as compressed-tensors 0.15 writes it."""
+    layer, lanes = LAYERS[f"compressed-tensors int{bits} group"](), 32 // bits
+    codes, zeros = torch.randint(2**bits, (44, columns)), torch.randint(2**bits, (44, 5))
+    zeros = zeros[:, : -(-columns // 32)]
+    scales = layer.tensors["l.weight_scale"][:, : zeros.shape[1]]
+
+    def packed(x):
+        return torch.cat([in_words(run, bits) for run in x.split(lanes, 1)], 1)
+
+    tensors = {
+        "l.weight_packed": packed(codes),
+        "l.weight_zero_point": packed(zeros.T).T,
+        "l.weight_scale": scales,
+        "l.weight_shape": torch.tensor(codes.shape),
+    }
+    group = torch.arange(columns) // 32
+    return layer._replace(tensors=tensors, weight=(codes - zeros[:, group]) * scales[:, group])
+
+
+@pytest.mark.parametrize("bits", [3, 5, 6, 7])
+def test_the_padded_words_of_an_older_compressed_tensors_are_read(bits, decoded, monkeypatch):
+    layer = in_padded_words(bits, 160)
+    monkeypatch.setattr(streaming, "PIECE_ELEMENTS", 500)
+    assert_equal(decoded(layer.save(SOURCE))["l.weight"], layer.weight)
+
+
+def test_rows_that_may_be_packed_in_either_way_are_refused(refused):
+    in_padded_words(3, 30).save(SOURCE)
+    assert "pack in two ways" in refused()
 
 
 @pytest.mark.parametrize("shape", [(4, 4), (128, 128)], ids=["computed", "by table"])

@@ -42,8 +42,8 @@ class Matrix:
             return _unpacked(rows, field)[:, : self._columns]
         if field.packed_axis == 1:
             return _unpacked(self._words[start:stop], field)[:, : self._columns]
-        bits, word = field.dtype.bits or 0, 8 * self._words.itemsize
-        first = start - start % ALIGNED_ROWS
+        bits, word = field.dtype.bits or 1, field.filled_bits
+        first = start - start % (word // bits if field.pads_words else ALIGNED_ROWS)
         words = self._words[first * bits // word : -(-stop * bits // word)]
         return np.ascontiguousarray(_unpacked(words.T, field)[:, start - first : stop - first].T)
 
@@ -86,6 +86,10 @@ def _unpacked(words: Array, field: Field) -> Array:
     if bits >= 8:
         return data.view(f"u{bits // 8}")
     rows, mask = len(data), (1 << bits) - 1
+    if field.pads_words:
+        shifts = np.arange(0, field.filled_bits, bits, dtype=np.uint32)
+        codes = (data.view(np.uint32)[:, :, None] >> shifts & mask).astype(np.uint8)
+        return codes.reshape(rows, codes.shape[1] * len(shifts))
     if 8 % bits == 0:
         # A wider integer for each byte, with a number in each of its own bytes.
         wide = data.astype(f"u{8 // bits}")

@@ -118,6 +118,21 @@ def _block(arguments: Settings, shape: tuple[int, ...]) -> tuple[int, int] | Non
     return None
 
 
+def _as_written(dense: Field, columns: int) -> Field:
+    """Older releases of the library start a new word for a number that does not fit in the last.
+
+    Nothing says so but the length of a row, which differs for every multiple of 32 columns.
+    """
+    padded = replace(dense, pads_words=True)
+    words = padded.stored_shape(1, columns)[1]
+    if padded.filled_bits == dense.filled_bits or dense.tensor.shape[-1] != words:
+        return dense
+    if dense.stored_shape(1, columns)[1] == words:
+        rows = f"rows of {columns} numbers of {dense.dtype.bits} bits"
+        raise UnknownScheme(f"compressed-tensors' {rows}, which its releases pack in two ways")
+    return padded
+
+
 def _in_words(
     tensors: Tensors,
     arguments: Settings,
@@ -135,7 +150,7 @@ def _in_words(
         raise Misfit("scheme-mismatch", name, f"`{note.name}` is no shape of `{codes.name}`")
     layout = f"{math.prod(note.shape)}{'i' if note.dtype.bits == 32 else 'q'}"
     shape = stored_shape(Blob.of(note.read(0, note.nbytes)).unpack(layout, 0), f"`{name}`")
-    packed = Field(codes, integers(bits), bias=-(1 << bits - 1))
+    packed = _as_written(Field(codes, integers(bits), bias=-(1 << bits - 1)), shape[-1])
     zero_points = Field.of(zeros) if zeros else None
     if zeros and zeros.dtype.name == "int32":
         zero_points = replace(packed, tensor=zeros, packed_axis=0)

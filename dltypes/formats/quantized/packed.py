@@ -45,6 +45,8 @@ class Field:
     bias: int = 0
     wraps: bool = False
     is_tiled: bool = False
+    # Whether a word's last bits stay empty, so that no number lies across two words.
+    pads_words: bool = False
     # Whether the tensor's own shape says nothing, so that only its size counts.
     is_flat: bool = False
 
@@ -56,13 +58,19 @@ class Field:
     def is_row_major(self) -> bool:
         return not (self.is_transposed or self.is_tiled) and self.packed_axis == 1
 
+    @property
+    def filled_bits(self) -> int:
+        """How many bits of each word hold numbers."""
+        word = self.tensor.dtype.bits or 8
+        return word - word % (self.dtype.bits or 1) if self.pads_words else word
+
     def stored_shape(self, rows: int, columns: int) -> tuple[int, int]:
         """In the tensor's own elements."""
         sizes = [rows, columns]
         if self.is_tiled:
             sizes = [-(-size // tile) * tile for size, tile in zip(sizes, TILE, strict=True)]
         bits = sizes[self.packed_axis] * (self.dtype.bits or 0)
-        sizes[self.packed_axis] = -(-bits // (self.tensor.dtype.bits or 8))
+        sizes[self.packed_axis] = -(-bits // self.filled_bits)
         return (sizes[1], sizes[0]) if self.is_transposed else (sizes[0], sizes[1])
 
 
