@@ -44,6 +44,7 @@ _SYNONYMS = {
     "power": "pow",
     "absolute": "abs",
     "invert": "bitwise_invert",
+    "bitwise_not": "bitwise_invert",
     "left_shift": "bitwise_left_shift",
     "right_shift": "bitwise_right_shift",
 }

@@ -4,7 +4,8 @@ where that has no kernel, ONNX's reference evaluator."""
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from contextlib import suppress
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from onnx import helper, parser
 from onnx.reference import ReferenceEvaluator
 
 from dltypes.core.dtype import DType
-from dltypes.core.dtype_names import from_array_dtype
+from dltypes.core.dtype_names import ONNX_CODES, from_array_dtype
 from dltypes.errors import UsageError
 from dltypes.promotion.operands import Operand, number
 from dltypes.promotion.rules.onnx import OPSET, constant_dtype
@@ -29,7 +30,7 @@ _BINARY = """add:Add subtract:Sub multiply:Mul divide:Div remainder:Mod pow:Pow 
     bitwise_and:BitwiseAnd bitwise_or:BitwiseOr bitwise_xor:BitwiseXor maximum:Max minimum:Min
     matmul:MatMul concat:Concat<axis=0> bitwise_left_shift:BitShift<direction="LEFT">
     bitwise_right_shift:BitShift<direction="RIGHT">"""
-_TWO = "n = Constant<value_ints=[2]>() "
+_TWO = "n = Constant<value=int64[1]{2}>() "
 _VARIANCE = "m = ReduceMean(a) d = Sub(a, m) s = Mul(d, d) v = ReduceMean(s) "
 _GRAPHS = {
     **{
@@ -61,6 +62,7 @@ _BY_KIND = {
     ("bitwise_xor", "bool"): "y = Xor(a, b)",
     ("bitwise_invert", "bool"): "y = Not(a)",
 }
+_OLDEST_OPSET = 22  # Every supported release has it.
 _providers = ["CPUExecutionProvider"]
 
 
@@ -101,11 +103,25 @@ def _compute(op: str, *values: Any) -> Array:
     return result
 
 
+def _model(graph: str, opset: int) -> onnx.ModelProto:
+    ir_version = helper.find_min_ir_version_for([helper.make_opsetid("", opset)])
+    return parser.parse_model(f'<ir_version: {ir_version}, opset_import: ["": {opset}]> g {graph}')
+
+
+@cache
+def _opset() -> int:
+    """That of the rules, or else the newest that both onnx and ONNX Runtime have."""
+    for opset in range(min(OPSET, onnx.defs.onnx_opset_version()), _OLDEST_OPSET, -1):
+        model = _model("(float a) => (float y) {y = Abs(a)}", opset)
+        with suppress(onnxruntime.capi.onnxruntime_pybind11_state.Fail):
+            onnxruntime.InferenceSession(model.SerializeToString(), None, ["CPUExecutionProvider"])
+            return opset
+    return _OLDEST_OPSET
+
+
 @lru_cache(maxsize=64)
 def _runner(nodes: str, types: tuple[_Type, ...]) -> Any:
-    model = parser.parse_model(
-        f'<ir_version: 13, opset_import: ["": {OPSET}]> g () => () {{{nodes}}}'
-    )
+    model = _model(f"() => () {{{nodes}}}", _opset())
     model.graph.input.extend(
         helper.make_tensor_value_info(name, *kind) for name, kind in zip("ab", types, strict=False)
     )
@@ -121,4 +137,22 @@ def _runner(nodes: str, types: tuple[_Type, ...]) -> Any:
             return onnxruntime.InferenceSession(message, options, _providers, enable_fallback=0)
         except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
             pass
-    return ReferenceEvaluator(model)
+    knows_ml_dtypes = helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16).name == "bfloat16"
+    return ReferenceEvaluator(model) if knows_ml_dtypes else _InFloat32(model)
+
+
+class _InFloat32(NamedTuple):
+    """The evaluator of onnx 1.18 fails on narrow floats. Each node's result is rounded instead."""
+
+    model: onnx.ModelProto
+
+    def run(self, outputs: None, feeds: dict[str, Array]) -> list[Array]:
+        graph, values = self.model.graph, dict(feeds)
+        codes = {info.name: info.type.tensor_type.elem_type for info in graph.value_info}
+        for node in graph.node:
+            inputs = {name: values[name] for name in node.input}
+            narrow = {n: x.astype("f4") for n, x in inputs.items() if x.dtype.isbuiltin == 2}
+            results = ReferenceEvaluator(node, opsets={"": _opset()}).run(None, inputs | narrow)
+            for name, result in zip(node.output, results, strict=True):
+                values[name] = np.asarray(result).astype(ONNX_CODES[codes[name]].to("numpy"))
+        return [values["y"]]

@@ -3,6 +3,7 @@
 import json
 import random
 from collections import Counter
+from dataclasses import astuple
 
 import numpy as np
 import pytest
@@ -15,9 +16,11 @@ from dltypes.errors import RunError
 from dltypes.promotion import probing, rules, witness
 from dltypes.promotion.operands import COVERED, Operand, Outcome, Refusal, number
 from dltypes.promotion.ops import OPS
+from dltypes.promotion.rules.onnx import constant_dtype
 from dltypes.promotion.values import predicted, widened
 from dltypes.system.worker import Worker
 from dltypes_torch import probe as torch_probe
+from tests.support.releases import at_least
 
 # Each JAX process spends half a minute compiling.
 MODES = [pytest.param(m, marks=[pytest.mark.full] * m.startswith("jax-")) for m in rules.RULES]
@@ -32,16 +35,39 @@ CELLS_PER_OP = {"jax": 6, "keras": 30, "tensorflow-numpy": 30}
 IS_OLD_NUMPY = np.lib.NumpyVersion(np.__version__) < "2.4.0"
 
 
+def is_known_of_an_older_release(mode, cell, stated, real):
+    """The other departures that the docs list. `stated` and `real` are as `describe` gives them."""
+    if mode.startswith("torch") and not at_least("torch", "2.13"):
+        is_unsigned = stated in ("uint16", "uint32", "uint64")
+        return cell.startswith("where(") and is_unsigned and '"where_cpu" not implemented' in real
+    if mode.startswith("jax") and not at_least("jax", "0.10"):
+        return " // " in cell and stated == f"weak-{real}" and real.startswith("float")
+    if mode == "onnx" and not at_least("onnxruntime", "1.24"):  # TopK takes it from opset 24.
+        return "bfloat16" in cell and cell.startswith("argsort(") and "unsupported type" in real
+    return False
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_the_rules_equal_the_real_op(mode, sample_size):
     sample = sample_size(CELLS_PER_OP.get(mode, 100), None)
     probed = probing.probe(mode, sample=sample)
     changed = ("**", "floor(", "ceil(") if mode == "numpy" and IS_OLD_NUMPY else ()
     mismatches = [m for m in probed.mismatches if not any(op in m.cell for op in changed)]
+    mismatches = [m for m in mismatches if not is_known_of_an_older_release(mode, *astuple(m))]
     assert (probed.problem, mismatches) == (None, [])
     sizes = Counter((cell.op, cell.mixed) for cell in probing.cells(mode)).values()
     assert probed.cells + probed.skipped == sum(min(n, sample or n) for n in sizes)
     assert sample or probed.cells > 50_000
+
+
+def divides_an_integer_by_zero(cell):
+    """A number takes the tensor's dtype in ONNX, and may wrap to 0 in it."""
+    if cell.op not in ("divide", "floor_divide", "remainder") or cell.operands[1].is_tensor:
+        return False
+    divisor = cell.operands[1]
+    held = constant_dtype(divisor, cell.operands)
+    with np.errstate(all="ignore"):
+        return held.kind == "integer" and np.array(divisor.value).astype(held.name) == 0
 
 
 @pytest.mark.parametrize("mode", [mode for mode in KERNELS if "jax" not in mode.values[0]])
@@ -54,11 +80,20 @@ def test_the_rules_hold_for_numbers_that_kernels_single_out(mode):
         for operands in (*pairs, *zip(numbers))
         if not rules.uncovered(op, operands)
     ]
+    if mode == "onnx" and not at_least("onnxruntime", "1.30"):
+        cells = [cell for cell in cells if not divides_an_integer_by_zero(cell)]
+        with Worker(mode) as worker, pytest.raises(RunError, match="SIGFPE"):  # As 1.22 does.
+            by_zero = probing.Cell("divide", (Operand(dtype("int32")), number(0)))
+            worker.call(probing.run_cells, mode, [by_zero])
     with Worker(mode) as worker:
         worker.call(probing.enter, mode, "cpu")
         real = worker.call(probing.run_cells, mode, cells)
-    found = {str(cell): getattr(r, "dtype", None) for cell, r in zip(cells, real, strict=True)}
-    assert {str(c): getattr(rules.outcome(mode, *c), "dtype", None) for c in cells} == found
+    wrong = []
+    for cell, theirs in zip(cells, real, strict=True):
+        ours = rules.outcome(mode, *cell)
+        if getattr(ours, "dtype", None) is not getattr(theirs, "dtype", None):
+            wrong.append((str(cell), probing.describe(ours), probing.describe(theirs)))
+    assert [each for each in wrong if not is_known_of_an_older_release(mode, *each)] == []
 
 
 @pytest.mark.parametrize("mixed", HALVES)
@@ -71,6 +106,8 @@ def test_cuda_autocast_agrees_with_torch_on_tensors_that_have_no_device_behind_t
         if cell.mixed is mixed and len(set(cell.operands)) == 1 and cell.operands[0] in inputs
     ]
     needs_a_device = set("asarray nonzero linear conv embedding batch_norm cross_entropy".split())
+    if torch.backends.cuda.is_built():  # Such a build asks the device which kernel to take.
+        needs_a_device.add("attention")
     wrong, compared = [], set()
     with FakeTensorMode(), torch.device("cuda"), torch.no_grad():
         before = torch.get_autocast_dtype("cuda")
@@ -100,6 +137,9 @@ def test_a_cell_that_is_said_to_abort_does(mode, sample_size):
     for cell in random.Random(0).sample(fatal, sample_size(mode == "tensorflow", 4)):
         with Worker(mode) as worker:
             worker.call(probing.enter, mode, "cpu")
+            if not at_least("tensorflow", "2.20"):  # 2.19 raises or computes, and goes on.
+                assert len(worker.call(probing.run_cells, mode, [cell])) == 1
+                continue
             with pytest.raises(RunError, match="SIGABRT"):
                 worker.call(probing.run_cells, mode, [cell])
     assert fatal

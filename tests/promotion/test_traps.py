@@ -17,6 +17,7 @@ import dltypes
 from dltypes import DLTypesError, promote
 from dltypes_onnx import probe as onnx_probe
 from tests.support.audits import audited
+from tests.support.releases import at_least
 
 MAKERS = {"numpy": np.asarray, "torch": lambda a: dltypes.convert(np.asarray(a), "torch"),
           "jax": jnp.asarray, "tensorflow": tf.constant}  # fmt: skip
@@ -25,6 +26,8 @@ SUMS = {"numpy": np.sum, "torch": torch.sum, "jax": jnp.sum, "tensorflow": tf.re
 MEANS = {"numpy": np.mean, "jax": jnp.mean, "tensorflow": tf.reduce_mean}
 BFLOAT16 = np.ones(1, ml_dtypes.bfloat16)
 INF, NAN = math.inf, math.nan
+# ONNX Runtime 1.22 wraps an integer sum, and 1.30 saturates it.
+ONNX_SUM = 2**31 - 1 if at_least("onnxruntime", "1.30") else 0
 
 
 @pytest.mark.parametrize(
@@ -38,7 +41,7 @@ INF, NAN = math.inf, math.nan
         ("multiply", (np.float16([0]), -1e9), {"torch": ("float16", 0), "numpy jax tensorflow onnx": ("float16", NAN)}),
         ("multiply", (np.int32([3]), np.float32(0.5)), {"tensorflow": ("int32", 0), "torch jax": ("float32", 1.5)}),
         ("multiply", (BFLOAT16, np.sqrt(2)), {"torch tensorflow": ("bfloat16", 1.4140625), "jax": ("float32", np.float32(2**0.5)), "numpy": ("float64", 2**0.5)}),
-        ("sum", (np.int32([2**30] * 4),), {"jax tensorflow": ("int32", 0), "onnx": ("int32", 2**31 - 1), "numpy torch": ("int64", 2**32)}),
+        ("sum", (np.int32([2**30] * 4),), {"jax tensorflow": ("int32", 0), "onnx": ("int32", ONNX_SUM), "numpy torch": ("int64", 2**32)}),
         ("mean", (np.int32([1, 2]),), {"tensorflow onnx": ("int32", 1), "jax": ("float32", 1.5), "numpy": ("float64", 1.5)}),
     ],
 )  # fmt: skip
