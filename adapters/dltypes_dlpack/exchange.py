@@ -12,7 +12,7 @@ from dltypes.casting.buffers import numpy_dtype
 from dltypes.core.device import Device
 from dltypes.core.dtype import DTYPES, DType
 from dltypes.errors import ExchangeError
-from dltypes.exchange.capsules import UNSIGNED, export
+from dltypes.exchange.capsules import export
 from dltypes.protocols import Array
 from dltypes.protocols.tensors import Description, Kernels
 
@@ -35,14 +35,9 @@ def identity(x: Any) -> Hashable:
 
 def to_host(x: Any, dtype: DType) -> tuple[Array, str | None]:
     exported, native = export(x), numpy_dtype(dtype)
-    if native.isbuiltin == 1:
-        return np.from_dlpack(exported), None
-    code, exported.tensor.code = exported.tensor.code, UNSIGNED
-    try:
-        bits = np.from_dlpack(exported)
-    finally:  # A producer may hand out the same description again.
-        exported.tensor.code = code
-    return bits.view(native), None
+    if 0 in exported.shape:  # It may have no address.
+        return np.empty(exported.shape, native), None
+    return np.asarray(exported).view(native), None  # The array keeps the capsule alive.
 
 
 def capsule(x: Any, stream: int | None) -> Any:

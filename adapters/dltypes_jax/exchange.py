@@ -64,6 +64,7 @@ def require(dtype: DType) -> None:
         spelling(dtype, NAME)
         if dtype.bits == 6:
             raise ExchangeError(f"XLA has no arrays of {dtype}", 'pass dtype="float8_e4m3fn"')
+        dtype.to(NAME)  # An older release may lack it.
 
 
 def in_mode(mode: str) -> AbstractContextManager[Any]:

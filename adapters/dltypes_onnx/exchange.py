@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -13,9 +13,9 @@ from dltypes.casting import buffers
 from dltypes.casting.rules import STRING
 from dltypes.core.device import CPU, Device, choose, device_named
 from dltypes.core.dtype import DTYPES, DType
-from dltypes.core.dtype_names import ONNX_CODES, parse_dtype, spelling
+from dltypes.core.dtype_names import ONNX_CODES, parse_dtype, spelling, too_old
 from dltypes.errors import ExchangeError, UsageError, failing_as
-from dltypes.exchange.capsules import tensor_in
+from dltypes.exchange.capsules import BOOL, FLOAT8_CODES, import_as_unsigned, labelled
 from dltypes.protocols import Array
 from dltypes.protocols.tensors import Description
 
@@ -23,20 +23,36 @@ NAME = "onnx"
 IS_MUTABLE = True
 KERNELS = None
 
-_CODES = {d: code for code, d in ONNX_CODES.items() if d.kind != "complex" and d.bits != 6}
-_PACKED = {dtype: dtype.bits for dtype in _CODES if dtype.bits and dtype.bits < 8}
-DLPACK = frozenset(_CODES) - {STRING, *_PACKED}
-_BYTE = DTYPES["uint8"]
-# DLPack's codes for the types that NumPy does not export.
-_DLPACK_CODES = {
-    DTYPES["bfloat16"]: 4,
-    DTYPES["float8_e4m3fn"]: 10,
-    DTYPES["float8_e4m3fnuz"]: 11,
-    DTYPES["float8_e5m2"]: 12,
-    DTYPES["float8_e5m2fnuz"]: 13,
-    DTYPES["float8_e8m0fnu"]: 14,
-}
+_BYTE, _BOOL = DTYPES["uint8"], DTYPES["bool"]
+_new = OrtValue.ortvalue_from_shape_and_type
+# The wrapper has had DLPack for fewer releases than the class within it.
 _take_capsule = onnxruntime.capi.onnxruntime_pybind11_state.OrtValue.from_dlpack
+
+
+def _works(function: Callable[..., Any], *arguments: Any) -> bool:
+    try:
+        function(*arguments)
+    except Exception:  # Its errors have no base class of their own.
+        return False
+    return True
+
+
+# What the newest release holds, and what the installed one says that it can do.
+_KNOWN = {d: code for code, d in ONNX_CODES.items() if d.kind != "complex" and d.bits != 6}
+_CODES = {d: code for d, code in _KNOWN.items() if d is STRING or _works(_new, [1], code)}
+_PACKED = {dtype: dtype.bits for dtype in _CODES if dtype.bits and dtype.bits < 8}
+DLPACK_IF_UPGRADED = frozenset(
+    dtype
+    for dtype in FLOAT8_CODES.keys() & _CODES.keys()
+    if not _works(_new([1], _CODES[dtype])._ortvalue.__dlpack__)
+)
+DLPACK = frozenset(_CODES) - {STRING, *_PACKED, *DLPACK_IF_UPGRADED}
+_TAKES_BOOL = _works(
+    _take_capsule, buffers.aligned_empty([1], buffers.numpy_dtype(_BOOL)).__dlpack__()
+)
+_COPIES_VALUES = _works(_new([1], _CODES[_BYTE]).update_inplace, _new([1], _CODES[_BYTE]))
+# DLPack's codes for the types that NumPy does not export.
+_DLPACK_CODES = {DTYPES["bfloat16"]: 4, **FLOAT8_CODES}
 
 
 def describe(value: Any) -> Description | None:
@@ -73,6 +89,8 @@ def identity(x: Any) -> Hashable:
 def require(dtype: DType) -> None:
     if dtype not in _CODES:
         spelling(dtype, NAME)
+        if dtype in _KNOWN:
+            raise too_old("ONNX Runtime", dtype)
         hint = 'pass dtype="float8_e4m3fn"'
         if dtype.element:
             hint = f"keep the real and imaginary parts as two {dtype.element} tensors"
@@ -103,16 +121,21 @@ def to_host(x: Any, dtype: DType) -> tuple[Array, str | None]:
         return x.numpy(), "ONNX Runtime stores strings in a form of its own"
     inner = x._ortvalue
     if dtype in _PACKED:
-        data = buffers.view_at(inner.data_ptr(), (inner.tensor_size_in_bytes(),), _BYTE, x)
-        array = buffers.unpacked(data, _PACKED[dtype], inner.shape())
+        array = buffers.unpacked(_bytes_of(x, dtype), _PACKED[dtype], inner.shape())
         return array.view(buffers.numpy_dtype(dtype)), f"ONNX Runtime packs {dtype}"
     # Its own `numpy()` lacks most narrow floats, and may let go of memory that the value borrows.
     return buffers.view_at(inner.data_ptr(), inner.shape(), dtype, x), None
 
 
+def _bytes_of(x: Any, dtype: DType) -> Array:
+    return buffers.view_at(x.data_ptr(), (dtype.nbytes(x.shape()),), _BYTE, x)
+
+
 def obstacle(array: Array, dtype: DType) -> str | None:
     if dtype is STRING or dtype in _PACKED:
         return f"ONNX Runtime stores {dtype} in a form of its own"
+    if dtype in DLPACK_IF_UPGRADED:
+        return f"the installed ONNX Runtime cannot share {dtype}, and an upgrade would"
     return buffers.obstacle(array)
 
 
@@ -121,27 +144,25 @@ def from_host(array: Array, dtype: DType, device: Device | None) -> Any:
         from dltypes_onnx import single_ops
 
         return single_ops.strings(array)
-    if dtype not in _PACKED:
+    if dtype in DLPACK:
         # With `ortvalue_from_numpy`, only the Python wrapper would hold on to the memory, and what
         # its `numpy()` returns would dangle once that is gone.
-        return OrtValue(_take_capsule(_capsule_of(array, dtype)))
+        return _from_array(array if array.flags.writeable else buffers.unlocked(array), dtype)
     result = _empty(array.shape, dtype, CPU)
-    data = buffers.packed(array, _PACKED[dtype])
-    buffers.view_at(result.data_ptr(), data.shape, _BYTE, result)[:] = data
+    data = buffers.packed(array, _PACKED[dtype]) if dtype in _PACKED else array.view("B").ravel()
+    _bytes_of(result, dtype)[:] = data
     return result
 
 
-def _capsule_of(array: Array, dtype: DType) -> Any:
-    array = array if array.flags.writeable else buffers.unlocked(array)
+def _from_array(array: Array, dtype: DType) -> Any:
     if (code := _DLPACK_CODES.get(dtype)) is None:
-        return array.__dlpack__()
-    result = array.view("H" if array.itemsize == 2 else "B").__dlpack__()
-    tensor_in(result).code = code
-    return result
+        return from_dlpack(array, dtype)
+    bits = array.view("H" if array.itemsize == 2 else "B")
+    return OrtValue(_take_capsule(labelled(bits.__dlpack__(), code)))
 
 
 def _empty(shape: Any, dtype: DType, device: Device) -> Any:
-    return OrtValue.ortvalue_from_shape_and_type(list(shape), _CODES[dtype], *device)
+    return _new(list(shape), _CODES[dtype], *device)
 
 
 def compact(x: Any) -> tuple[Any, str | None]:
@@ -151,11 +172,15 @@ def compact(x: Any) -> tuple[Any, str | None]:
 
 
 def capsule(x: Any, stream: int | None) -> Any:
-    return x.__dlpack__()  # A run waits for its stream before it returns.
+    result = x._ortvalue.__dlpack__()  # A run waits for its stream before it returns.
+    # An older release labels bool as uint8.
+    return labelled(result, BOOL) if x.element_type() == _CODES[_BOOL] else result
 
 
 def from_dlpack(producer: Any, dtype: DType) -> Any:
-    return OrtValue.from_dlpack(producer)
+    if dtype is _BOOL and not _TAKES_BOOL:  # It takes uint8 then, with a flag.
+        return OrtValue(import_as_unsigned(lambda p: _take_capsule(p.__dlpack__(), True), producer))
+    return OrtValue(_take_capsule(producer.__dlpack__()))
 
 
 def synchronize(x: Any) -> None:
@@ -163,10 +188,24 @@ def synchronize(x: Any) -> None:
 
 
 def move(x: Any, device: Device, non_blocking: bool) -> Any:
-    result = _empty(x.shape(), ONNX_CODES[x.element_type()], device)
-    if 0 not in x.shape():
+    dtype, place = ONNX_CODES[x.element_type()], _device_of(x._ortvalue)
+    if not (_COPIES_VALUES or place == device == CPU or 0 in x.shape()):
+        return _move_in_session(x, dtype, place, device)
+    result = _empty(x.shape(), dtype, device)
+    if place == device == CPU:
+        _bytes_of(result, dtype)[:] = _bytes_of(x, dtype)
+    elif 0 not in x.shape():
         result.update_inplace(x)
     return result
+
+
+def _move_in_session(x: Any, dtype: DType, place: Device, device: Device) -> Any:
+    from dltypes_onnx import single_ops
+
+    if dtype in _PACKED:
+        message = f"the installed ONNX Runtime cannot copy {dtype} from {place} to {device}"
+        raise ExchangeError(message, "upgrade it")
+    return single_ops.copy(x, place if device == CPU else device, device)
 
 
 def copy(x: Any, dtype: DType) -> Any:

@@ -14,8 +14,8 @@ from dltypes.core.dtype import DType
 from dltypes.protocols import Array
 from dltypes_onnx.sessions import CPU_PROVIDER, CUDA_PROVIDER, silent_options
 
-# The first whose Cast has every dtype down to 2 bits.
-_OPSET, _IR_VERSION = 25, 13
+# An opset and an IR version: those that every supported runtime loads, and those of later dtypes.
+_VERSIONS, _LATER_VERSIONS = (21, 10), (25, 13)
 
 
 def strings(array: Array) -> Any:
@@ -27,7 +27,15 @@ def strings(array: Array) -> Any:
 
 
 def cast(x: Any, dtype: DType, device: Device) -> Any:
-    session = _cast_session(x.element_type(), dtype.to("onnx"), device)
+    return _run(_cast_session(x.element_type(), dtype.to("onnx"), device), x, device)
+
+
+def copy(x: Any, runner: Device, device: Device) -> Any:
+    """For a release that copies between devices only in a session, which runs on `runner`."""
+    return _run(_copy_session(x.element_type(), runner), x, device)
+
+
+def _run(session: Any, x: Any, device: Device) -> Any:
     binding = session.io_binding()
     binding.bind_ortvalue_input("x", x)
     binding.bind_output("y", *device)
@@ -42,12 +50,20 @@ def _cast_session(source: int, target: int, device: Device) -> Any:
     return _session(node, [helper.make_tensor_value_info("x", source, None)], target, device)
 
 
+@lru_cache(maxsize=16)
+def _copy_session(code: int, device: Device) -> Any:
+    node = helper.make_node("Identity", ["x"], ["y"])
+    return _session(node, [helper.make_tensor_value_info("x", code, None)], code, device)
+
+
 def _session(node: Any, inputs: list[Any], result: int, device: Device) -> Any:
     outputs = [helper.make_tensor_value_info("y", result, None)]
+    last = max(value.type.tensor_type.elem_type for value in (*inputs, *outputs))
+    opset, ir_version = _VERSIONS if last <= TensorProto.INT4 else _LATER_VERSIONS
     model = helper.make_model(
         helper.make_graph([node], node.op_type, inputs, outputs),
-        opset_imports=[helper.make_opsetid("", _OPSET)],
-        ir_version=_IR_VERSION,
+        opset_imports=[helper.make_opsetid("", opset)],
+        ir_version=ir_version,
     )
     options = silent_options()
     options.enable_cpu_mem_arena = False  # An arena would keep what a result frees.

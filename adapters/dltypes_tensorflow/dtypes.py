@@ -5,11 +5,14 @@ from typing import Any
 import tensorflow as tf
 
 from dltypes.core.dtype import DType
-from dltypes.core.dtype_names import TENSORFLOW_CODES, code_of, from_code
+from dltypes.core.dtype_names import TENSORFLOW_CODES, code_of, from_code, too_old
 
 
 def to_native(dtype: DType) -> Any:
-    return tf.as_dtype(code_of(dtype, TENSORFLOW_CODES, "tensorflow"))
+    try:
+        return tf.as_dtype(code_of(dtype, TENSORFLOW_CODES, "tensorflow"))
+    except TypeError:
+        raise too_old("tensorflow", dtype) from None
 
 
 def from_native(value: Any) -> DType | None:

@@ -16,12 +16,12 @@ from dltypes.casting import buffers
 from dltypes.casting.rules import STRING
 from dltypes.core.device import CPU, Device, choose, device_named, parse_device
 from dltypes.core.dtype import DType
-from dltypes.core.dtype_names import TENSORFLOW_CODES, spelling
+from dltypes.core.dtype_names import TENSORFLOW_CODES
 from dltypes.errors import ExchangeError
 from dltypes.protocols import Array
 from dltypes.protocols.tensors import Description, Kernels
 from dltypes_tensorflow import kernels
-from dltypes_tensorflow.dtypes import from_native
+from dltypes_tensorflow.dtypes import from_native, to_native
 
 NAME = "tensorflow"
 IS_MUTABLE = False
@@ -54,8 +54,8 @@ def identity(x: Any) -> Hashable:
 
 
 def require(dtype: DType) -> None:
-    if dtype not in _CODES:
-        spelling(dtype, NAME)
+    if dtype not in DLPACK:
+        to_native(dtype)
 
 
 def in_mode(mode: str) -> AbstractContextManager[Any]:

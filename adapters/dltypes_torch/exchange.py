@@ -13,6 +13,7 @@ from dltypes.core.device import CPU, Device, choose, device_named
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import SPELLINGS, spelling
 from dltypes.errors import ExchangeError, UsageError
+from dltypes.exchange.capsules import FLOAT8_CODES, import_as_unsigned, labelled
 from dltypes.protocols import Array
 from dltypes.protocols.tensors import Description, Kernels
 from dltypes_torch import kernels
@@ -24,7 +25,8 @@ KERNELS: Kernels = kernels
 DLPACK = frozenset(filter(kernels.has, SPELLINGS[NAME]))
 
 _DTYPES = {getattr(torch, d.name): FLOAT4 if d.lanes > 1 else d for d in SPELLINGS[NAME]}
-_NATIVE = {dtype: native for native, dtype in _DTYPES.items()}
+# By name, since the `torch.compile` of 2.8 cannot look up an object of ours.
+_NATIVE = {dtype.name: native for native, dtype in _DTYPES.items()}
 _IN_NUMPY = named(
     "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 "
     "complex128"
@@ -55,12 +57,14 @@ def describe(value: Any) -> Description | None:
 
 
 def identity(x: torch.Tensor) -> Hashable:
+    if _is_compiling():  # The compiler tells tensors apart as keys, and in 2.8 it gives no `id`.
+        return x  # type: ignore[no-any-return]
     is_plain = not (x.requires_grad or x.is_nested) and kernels.is_readable(x)
     return view_of(x) if is_plain and not _is_transforming() else id(x)
 
 
 def require(dtype: DType) -> None:
-    if dtype not in _NATIVE:
+    if dtype.name not in _NATIVE:
         spelling(dtype, NAME)
 
 
@@ -147,7 +151,7 @@ def from_host(array: Array, dtype: DType, device: Device | None) -> Any:
             )
         array = buffers.packed(array, 4).reshape(*array.shape[:-1], array.shape[-1] // 2)
     carried = buffers.unlocked(array.view(_CARRIERS[8 * array.itemsize][1]))
-    return _from_numpy(carried).view(_NATIVE[dtype])
+    return _from_numpy(carried).view(_NATIVE[dtype.name])
 
 
 def compact(x: torch.Tensor) -> tuple[Any, str | None]:
@@ -164,10 +168,14 @@ def capsule(x: torch.Tensor, stream: int | None) -> Any:
         synchronize(x)
     # torch exports only from the current device.
     with torch.cuda.device(x.device) if x.is_cuda else nullcontext():
+        if code := FLOAT8_CODES.get(_DTYPES[x.dtype]):  # torch 2.8 has no float8 in DLPack.
+            return labelled(x.view(torch.uint8).__dlpack__(stream=stream), code)
         return x.__dlpack__(stream=stream)
 
 
 def from_dlpack(producer: Any, dtype: DType) -> Any:
+    if dtype in FLOAT8_CODES:
+        return import_as_unsigned(torch.from_dlpack, producer).view(_NATIVE[dtype.name])
     return torch.from_dlpack(producer)
 
 

@@ -20,8 +20,9 @@ from dltypes_torch.tensors import to_numpy
 DIRECT_FROM_FLOAT64: frozenset[DType] = frozenset()
 SKIPS_ROUNDING = False
 
+# By name, since the `torch.compile` of 2.8 cannot look up an object of ours.
 _NATIVE = {
-    dtype: getattr(torch, dtype.name)
+    dtype.name: getattr(torch, dtype.name)
     for dtype in named(
         """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64
         complex32 complex64 complex128 float8_e4m3fn float8_e5m2 float8_e4m3fnuz float8_e5m2fnuz
@@ -37,7 +38,7 @@ detach, copy = torch.detach, torch.clone
 
 
 def has(dtype: DType) -> bool:
-    return dtype in _NATIVE
+    return dtype.name in _NATIVE
 
 
 def can_view(dtype: DType) -> bool:
@@ -69,8 +70,21 @@ def _is_recording() -> bool:
 
 def computing_on(x: torch.Tensor) -> AbstractContextManager[Any]:
     if torch.compiler.is_compiling():
-        return nullcontext(x)
+        return _Giving(x)
     return nullcontext(x.resolve_conj().resolve_neg())
+
+
+class _Giving:
+    """The `torch.compile` of 2.8 drops the value of a `nullcontext`."""
+
+    def __init__(self, x: torch.Tensor) -> None:
+        self.x = x
+
+    def __enter__(self) -> torch.Tensor:
+        return self.x
+
+    def __exit__(self, *_: object) -> None:
+        return None
 
 
 def fuse(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -78,7 +92,7 @@ def fuse(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def cast(x: torch.Tensor, dtype: DType) -> torch.Tensor:
-    return x.to(_NATIVE[dtype])
+    return x.to(_NATIVE[dtype.name])
 
 
 def view(x: torch.Tensor, dtype: DType) -> torch.Tensor:
@@ -86,7 +100,28 @@ def view(x: torch.Tensor, dtype: DType) -> torch.Tensor:
         raise ExchangeError(
             "`torch.jit.trace` cannot record this cast", 'use `torch.export`, or casting="native"'
         )
-    return x.detach().view(_NATIVE[dtype])
+    try:
+        return x.detach().view(_NATIVE[dtype.name])
+    except RuntimeError:
+        if not torch._C._are_functorch_transforms_active():
+            raise
+    return _BatchedView.apply(x.detach(), _NATIVE[dtype.name])
+
+
+class _BatchedView(torch.autograd.Function):  # type: ignore[misc]
+    """The `vmap` of torch 2.8 has no rule for a view as another dtype."""
+
+    @staticmethod
+    def forward(x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+        return x.view(dtype)
+
+    @staticmethod
+    def setup_context(context: Any, inputs: Any, output: Any) -> None:
+        context.mark_non_differentiable(output)
+
+    @staticmethod
+    def vmap(info: Any, axes: Any, x: torch.Tensor, dtype: torch.dtype) -> Any:
+        return _BatchedView.apply(x, dtype), axes[0]
 
 
 class _WithGradient(torch.autograd.Function):  # type: ignore[misc]

@@ -56,9 +56,15 @@ def build(kind: str, shape: tuple[int, ...], values: Any, *indices: Any) -> Any:
     # torch trusts its indices, and reads outside the tensor where one is wrong.
     options = {"device": values.device, "check_invariants": not values.is_meta}
     if kind == "csr":
+        indices = tuple(map(_with_unit_stride, indices))
         return torch.sparse_csr_tensor(*indices, values, shape, **options)
     coordinates = indices[0].T.contiguous()
     return torch.sparse_coo_tensor(coordinates, values, shape, is_coalesced=True, **options)
+
+
+def _with_unit_stride(x: torch.Tensor) -> torch.Tensor:
+    """An empty array of NumPy has a stride of 0, which torch 2.8 refuses in an index."""
+    return x if x.stride() == (1,) else x.clone(memory_format=torch.contiguous_format)
 
 
 def how_to_densify(x: torch.Tensor) -> str:

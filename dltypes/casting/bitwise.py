@@ -26,6 +26,10 @@ class Number(NamedTuple):
     nan: Any
     infinite: Any
 
+    def resized(self, significand: Any, exponent: Any, point: int) -> Number:
+        """The `torch.compile` of 2.8 cannot follow `_replace`."""
+        return Number(significand, exponent, point, self.negative, self.nan, self.infinite)
+
 
 class Outcome(NamedTuple):
     """The saturating cast, and masks of what it changed. `error` is for the values in range."""
@@ -81,7 +85,7 @@ class Caster:
                 is_small = ops.right(size, point + 1 - step) == 0
                 size = ops.where(is_small, ops.left(size, step), size)
                 exponent = ops.where(is_small, exponent - step, exponent)
-        return number._replace(significand=size, exponent=exponent)
+        return number.resized(size, exponent, point)
 
     def _decode(self, codes: Any, dtype: DType) -> Number:
         """`codes` are sign-extended."""
@@ -151,7 +155,7 @@ class Caster:
             codes,
             overflowed & ~nan,
             underflowed,
-            number._replace(significand=error, point=point),
+            number.resized(error, number.exponent, point),
         )
 
     def _to_integer(self, number: Number) -> Outcome:
@@ -175,7 +179,12 @@ class Caster:
         codes = ops.where(nan, 0, value)
         never = value != value
         return Outcome(
-            codes, overflowed, nan, error != 0, never, number._replace(significand=error)
+            codes,
+            overflowed,
+            nan,
+            error != 0,
+            never,
+            number.resized(error, number.exponent, number.point),
         )
 
     def _integer_to_integer(self, x: Any) -> Outcome:

@@ -61,7 +61,8 @@ def nan_code(dtype: DType) -> int:
 
 def meets_subnormals(source: DType, target: DType) -> bool:
     """Whether the hardware's casts between the two take or give subnormals that matter."""
-    return FLOAT64 in (source, target) and {source, target} <= {BFLOAT16, FLOAT32, FLOAT64}
+    wide = BFLOAT16, FLOAT32, FLOAT64
+    return FLOAT64 in (source, target) and source in wide and target in wide
 
 
 def thread_flushes() -> bool:

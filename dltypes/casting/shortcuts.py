@@ -21,10 +21,11 @@ from dltypes.casting.rules import (
 from dltypes.core.dtype import DTYPES, DType
 from dltypes.protocols.tensors import Kernels
 
-_WIDE_FLOATS = named("float16 bfloat16 float32 float64")
-_FLOAT8 = named("float8_e4m3fn float8_e5m2 float8_e4m3fnuz float8_e5m2fnuz")
+# Tuples, since the `torch.compile` of 2.8 cannot look a dtype up in a set.
+_WIDE_FLOATS = tuple(named("float16 bfloat16 float32 float64"))
+_FLOAT8 = tuple(named("float8_e4m3fn float8_e5m2 float8_e4m3fnuz float8_e5m2fnuz"))
 # Every framework can compare and select these.
-_PLAIN_INTEGERS = named("uint8 int8 int16 int32 int64")
+_PLAIN_INTEGERS = tuple(named("uint8 int8 int16 int32 int64"))
 
 
 def after_looking(ops: Kernels, x: Any, source: DType, target: DType, casting: Casting) -> Any:

@@ -173,6 +173,10 @@ def base_framework(framework: str) -> str:
     return base
 
 
+# Compiled here, since the `torch.compile` of 2.8 stumbles over the cache of `re`.
+_SHORT, _RUNTIME_TYPE = re.compile(r"([a-z]+)(\d.*)"), re.compile(r"tensor\((\w+)\)")
+
+
 def parse_dtype(text: str, framework: str | None = None) -> DType:
     """The dtype that a name stands for, in any framework's spelling and any letter case."""
     if framework is not None:
@@ -188,7 +192,7 @@ def parse_dtype(text: str, framework: str | None = None) -> DType:
                 f"write {narrow} or {wide}",
             )
         return DTYPES[wide if framework in _WIDE_BY_DEFAULT else narrow]
-    if name not in _BY_NAME and (short := re.fullmatch(r"([a-z]+)(\d.*)", name)):
+    if name not in _BY_NAME and (short := _SHORT.fullmatch(name)):
         name = _SHORT_STEMS.get(short[1], short[1]) + short[2]
     if name not in _BY_NAME:
         hint = did_you_mean(name, DTYPES, "dtypes have names such as float32, bf16 and int64")
@@ -199,7 +203,7 @@ def parse_dtype(text: str, framework: str | None = None) -> DType:
 
 
 def _strip_framework(name: str) -> tuple[str, str | None]:
-    if runtime_type := re.fullmatch(r"tensor\((\w+)\)", name):
+    if runtime_type := _RUNTIME_TYPE.fullmatch(name):
         return runtime_type[1], "onnx"
     if name.startswith("dt_"):
         return name[3:], "tensorflow"
@@ -240,8 +244,12 @@ def code_of(dtype: DType, codes: dict[int, DType], framework: str) -> int:
 def installed(module: Any, dtype: DType, attribute: str | None = None) -> Any:
     """The module's own object for the dtype, which another release or platform may lack."""
     if not hasattr(module, attribute or dtype.name):
-        raise SpecError(f"the installed {module.__name__} has no {dtype}", "upgrade it")
+        raise too_old(module.__name__, dtype)
     return getattr(module, attribute or dtype.name)
+
+
+def too_old(package: str, dtype: DType) -> SpecError:
+    return SpecError(f"the installed {package} has no {dtype}", "upgrade it")
 
 
 def nearest(dtype: DType, candidates: Iterable[DType]) -> DType | None:

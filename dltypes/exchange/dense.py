@@ -13,6 +13,8 @@ from dltypes.exchange.request import Request
 from dltypes.protocols import Array, registry
 from dltypes.protocols.tensors import ExchangeAdapter
 
+_DLPACK_DEVICES = {"cpu": 1, "cuda": 2}
+
 
 def convert(
     x: Any, source: ExchangeAdapter, dtype: DType, place: Device | None, request: Request
@@ -235,14 +237,11 @@ def by_dlpack(
         x, dtype, is_temporary = _cast_if_able(x, source, dtype, wanted, request)
         x = kept_on(place, x, source)
     if dtype not in carried:
-        raise ExchangeError(
-            f"{source.NAME} cannot hand {dtype} to {target.NAME} on {place}",
-            'cast it first, or go through the host with device="cpu"',
-        )
+        raise _not_carried(source, target, dtype, place)
     x, reason = source.compact(x)
     if reason and request.copy is False:
         raise needs_copy(reason)
-    shared = result = target.from_dlpack(_Producer(x, source), dtype)
+    shared = result = target.from_dlpack(_Producer(x, source, place), dtype)
     if wanted is not dtype:
         result = _cast_within(result, target, dtype, place, wanted, request)
     if device != place:
@@ -256,6 +255,16 @@ def by_dlpack(
     return result
 
 
+def _not_carried(
+    source: ExchangeAdapter, target: ExchangeAdapter, dtype: DType, place: Device
+) -> ExchangeError:
+    hint = 'cast it first, or go through the host with device="cpu"'
+    for side, other in ((source, target), (target, source)):
+        if dtype in getattr(side, "DLPACK_IF_UPGRADED", ()) and dtype in other.DLPACK:
+            hint = f"upgrade the runtime of {side.NAME}, {hint}"
+    return ExchangeError(f"{source.NAME} cannot hand {dtype} to {target.NAME} on {place}", hint)
+
+
 class _Producer:
     """Consumers pass their own stream here, where they have one.
 
@@ -263,11 +272,14 @@ class _Producer:
     writes the other kind. So it has no read-only flag, and `by_dlpack` copies where that matters.
     """
 
-    def __init__(self, x: Any, source: ExchangeAdapter) -> None:
-        self.x, self.source = x, source
+    def __init__(self, x: Any, source: ExchangeAdapter, place: Device) -> None:
+        self.x, self.source, self.place = x, source, place
 
     def __dlpack__(self, *, stream: int | None = None, **_: Any) -> Any:
         return self.source.capsule(self.x, stream)
 
     def __dlpack_device__(self) -> Any:
-        return self.x.__dlpack_device__()
+        if hasattr(self.x, "__dlpack_device__"):
+            return self.x.__dlpack_device__()
+        # Older releases of TensorFlow and ONNX Runtime give a capsule, but lack this method.
+        return _DLPACK_DEVICES[self.place.kind], self.place.number

@@ -58,7 +58,7 @@ def convert(tree: Any, request: Request) -> Any:
         return result
 
     visited: list[Any] = []  # A mapping may make its values anew, and their ids must not recur.
-    return _map(tree, visit, (), ())
+    return _map(tree, visit, (), ())[0]
 
 
 def not_a_tensor(value: Any) -> UsageError:
@@ -74,28 +74,34 @@ def not_a_tensor(value: Any) -> UsageError:
     return UsageError(f"a {type(value).__name__} is not a tensor or a container of tensors", hint)
 
 
-def _map(node: Any, visit: _Visit, path: _Path, parents: tuple[int, ...]) -> Any:
+def _map(node: Any, visit: _Visit, path: _Path, parents: tuple[Any, ...]) -> tuple[Any, bool]:
+    """With whether it changed: the `torch.compile` of 2.8 cannot compare containers' identities."""
     if type(node) in _PLAIN:
-        return node
+        return node, False
     try:
         source = source_of(node)
         if source and (description := source.describe(node)):
-            return visit(node, source, description)
+            result = visit(node, source, description)
+            return result, result is not node
         children = _children(node)
         if children is None and _hides_tensors(node, {}, 0):
             raise not_a_tensor(node)
-        if id(node) in parents or len(parents) > MAX_DEPTH:
+        if len(parents) > MAX_DEPTH:
+            path = path[: len(set(map(id, parents)))]  # Up to where it first repeats.
             raise ExchangeError(f"it contains itself, or is nested over {MAX_DEPTH} levels deep")
     except Exception as error:
         raise_as_ours(error, _shown(path))
     if not children:
-        return node
-    inside = (*parents, id(node))
-    new = {key: _map(child, visit, (*path, key), inside) for key, child in children.items()}
-    if all(new[key] is children[key] for key in new):
-        return node
+        return node, False
+    inside = (*parents, node)
+    new, is_changed = {}, False
+    for key, child in children.items():
+        new[key], differs = _map(child, visit, (*path, key), inside)
+        is_changed = is_changed or differs
+    if not is_changed:
+        return node, False
     try:
-        return _rebuilt(node, new)
+        return _rebuilt(node, new), True
     except Exception as error:
         plain = "dict" if isinstance(node, Mapping) else "tuple"
         refusal = UsageError(
@@ -114,7 +120,7 @@ def _children(node: Any) -> dict[Any, Any] | None:
         return dict(node.items())
     if isinstance(node, tuple) and hasattr(node, "_fields"):
         return dict(zip(node._fields, node, strict=True))
-    if isinstance(node, list | tuple | deque | UserList):
+    if isinstance(node, (list, tuple, deque, UserList)):  # torch 2.8 cannot compile a union.
         return dict(enumerate(node))
     if isinstance(node, SimpleNamespace):
         return dict(vars(node))

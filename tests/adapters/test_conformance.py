@@ -18,6 +18,7 @@ from tensorflow.core.framework import types_pb2
 from dltypes import DLTypesError, Quantization, dtype, spec_of
 from dltypes.core.dtype import DTYPES
 from dltypes.core.dtype_names import SPELLINGS
+from tests.support.releases import at_least, tensor_proto
 
 KEYS = [jax.random.key(0, impl=impl).dtype for impl in ("threefry2x32", "rbg", "unsafe_rbg")]
 NATIVE = {
@@ -28,6 +29,12 @@ NATIVE = {
     "tensorflow": {tf.as_dtype(code) for code in types_pb2.DataType.values() if 0 < code < 100},
     "onnx": set(onnx.TensorProto.DataType.values()) - {0},
 }
+# What the oldest supported releases lack. Each is absent, at most, until the pinned release.
+LATER = {
+    "jax": ("0.10", "int1 uint1 float6_e2m3fn float6_e3m2fn"),
+    "tensorflow": ("2.22", "int2 uint2 float4_e2m1fn"),
+    "onnx": ("1.24", "int2 uint2 float8_e8m0fnu float6_e2m3fn float6_e3m2fn"),
+}
 TENSORS = {
     "numpy": lambda: np.zeros((2, 3), ml_dtypes.bfloat16),
     "torch": lambda: torch.zeros(2, 3, dtype=torch.bfloat16),
@@ -37,16 +44,27 @@ TENSORS = {
     "tensorflow variable": lambda: tf.Variable(tf.zeros((2, 3), tf.bfloat16)),
     "tensorflow sparse": lambda: tf.sparse.from_dense(tf.ones((2, 3), tf.bfloat16)),
     "keras variable": lambda: keras.Variable("zeros", (2, 3), "bfloat16"),
-    "onnx": lambda: onnx.numpy_helper.from_array(np.zeros((2, 3), ml_dtypes.bfloat16)),
+    "onnx": lambda: tensor_proto(np.zeros((2, 3), ml_dtypes.bfloat16)),
     "onnx_ir": lambda: onnx_ir.val("x", onnx_ir.DataType.BFLOAT16, [2, 3]),
     "onnxruntime": lambda: onnxruntime.OrtValue.ortvalue_from_shape_and_type([2, 3], 16),
 }
 
 
+def too_new(framework):
+    version, names = LATER.get(framework, ("0", ""))
+    if at_least(framework, version):
+        return set()
+    return set(map(dtype, names.split())) - {dtype(x, framework) for x in NATIVE[framework]}
+
+
+def installed(framework):
+    return SPELLINGS[framework].keys() - too_new(framework)
+
+
 @pytest.mark.parametrize("framework", NATIVE)
 def test_every_dtype_of_the_framework_goes_there_and_back(framework):
     ours = {native: dtype(native, framework) for native in NATIVE[framework]}
-    assert set(ours.values()) == set(SPELLINGS[framework])
+    assert set(ours.values()) == installed(framework)
     for native, found in ours.items():
         assert found.to(framework) == native
 
@@ -55,6 +73,10 @@ def test_every_dtype_of_the_framework_goes_there_and_back(framework):
 def test_every_other_dtype_is_refused(framework):
     for absent in set(DTYPES.values()) - set(SPELLINGS[framework]):
         with pytest.raises(DLTypesError, match=f"{framework} has no {absent}"):
+            absent.to(framework)
+    # A dtype of ONNX is a number, which is right in every release.
+    for absent in too_new(framework) if framework != "onnx" else ():
+        with pytest.raises(DLTypesError, match=f"installed {framework}.* has no {absent}.*upgrade"):
             absent.to(framework)
 
 
@@ -82,16 +104,18 @@ def test_a_dtype_that_a_framework_lacks_names_the_nearest(name, framework, hint)
 @pytest.mark.parametrize("framework", NATIVE)
 def test_the_names_that_explain_shows_are_real(framework):
     scope = {**globals(), "TensorProto": onnx.TensorProto}
-    for ours, name in SPELLINGS[framework].items():
-        native = ours.to(framework)
+    for ours in installed(framework):
+        name, native = SPELLINGS[framework][ours], ours.to(framework)
         assert (str(native) == name) if name.startswith("key<") else (native == eval(name, scope))
 
 
 def test_the_frameworks_agree_on_what_the_dtype_is():
-    for ours in SPELLINGS["onnx"].keys() - {dtype("string")}:
-        assert onnx.helper.tensor_dtype_to_np_dtype(ours.to("onnx")) == ours.to("numpy")
-        assert dtype(onnx_ir.DataType(ours.to("onnx"))) is ours
-    for ours in SPELLINGS["tensorflow"]:
+    for ours in installed("onnx") - {dtype("string")}:
+        theirs = onnx_ir.DataType(ours.to("onnx"))
+        assert (dtype(theirs), theirs.numpy()) == (ours, ours.to("numpy"))
+        if at_least("onnx", "1.19"):  # Before that, it gives stand-ins for the types of ml_dtypes.
+            assert onnx.helper.tensor_dtype_to_np_dtype(ours.to("onnx")) == ours.to("numpy")
+    for ours in installed("tensorflow"):
         assert ours.to("tensorflow").name == ours.name
     for ours in SPELLINGS["torch"]:
         assert ours.nbytes([3], packed=False) == 3 * ours.to("torch").itemsize

@@ -5,13 +5,14 @@ import pickle
 
 import ml_dtypes
 import numpy as np
-import onnx
 import pytest
+from onnx import numpy_helper
 
 import dltypes
 from dltypes import DLTypesError, dtype
 from dltypes.core.dtype import DTYPES
 from dltypes.core.dtype_names import SPELLINGS
+from tests.support.releases import at_least, since, tensor_proto
 
 IN_NUMPY = list(SPELLINGS["numpy"])
 FLOATS = [d for d in IN_NUMPY if d.kind == "floating"]
@@ -59,10 +60,14 @@ def test_holds_means_that_every_value_is_there():
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (1,), (3,), (5, 7)], ids=str)
-def test_packed_bytes_are_those_that_onnx_stores(shape):
-    for ours in (d for d in SPELLINGS["onnx"] if d.bits):
+@pytest.mark.parametrize(
+    "is_float6", [False, pytest.param(True, marks=since("onnx", "1.24", "float6"))]
+)
+def test_packed_bytes_are_those_that_onnx_stores(shape, is_float6):
+    for ours in (d for d in SPELLINGS["onnx"] if d.bits and (d.bits == 6) == is_float6):
         array = np.zeros(shape, ours.to("numpy"))
-        assert ours.nbytes(shape) == len(onnx.numpy_helper.from_array(array).raw_data), ours
+        write = numpy_helper.from_array if at_least("onnx", "1.24") else tensor_proto
+        assert ours.nbytes(shape) == len(write(array).raw_data), ours
         assert ours.nbytes(shape, packed=False) == array.nbytes
 
 

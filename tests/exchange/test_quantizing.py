@@ -13,24 +13,27 @@ import torch
 import torch.ao.quantization.fx._decomposed
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
-from onnx import helper, numpy_helper
+from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 import dltypes
 from dltypes import DLTypesError, convert, dequantize, quantize, spec
 from tests.exchange.quantized import KERNEL_CASES, SHAPE, case, check_kernels
+from tests.support.releases import at_least, since, tensor_proto
 from tests.support.tensors import FRAMEWORKS, assert_same_bits
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*quantize.*:UserWarning")
 
 AXES = [None, 0, 1, -1]
+# Up to 2.11 at least, torch rounds before it adds the zero point, as the docs say.
+OF_INSTALLED_TORCH = "torch" if at_least("torch", "2.12") else "xnnpack"
 TORCH_TYPES = {"int8": torch.qint8, "uint8": torch.quint8, "int32": torch.qint32}
 
 
 def by_onnx(op, x, wanted, reference=False):
     grid, shape = wanted.quantization, [] if wanted.quantization.axis is None else [-1]
     settings = [
-        numpy_helper.from_array(np.array(values, dtype).reshape(shape), name)
+        tensor_proto(np.array(values, dtype).reshape(shape), name)
         for name, values, dtype in (
             ("scale", grid.scale, np.float32),
             ("zero", grid.zero_point, wanted.dtype.to("numpy")),
@@ -40,7 +43,8 @@ def by_onnx(op, x, wanted, reference=False):
     given = helper.make_tensor_value_info("x", helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
     outputs = [helper.make_empty_tensor_value_info("y")]
     graph = helper.make_graph([node], "g", [given], outputs, settings)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 25)], ir_version=11)
+    opset = helper.make_opsetid("", 25 if at_least("onnxruntime", "1.24") else 22)
+    model = helper.make_model(graph, opset_imports=[opset], ir_version=10)
     runner = (
         ReferenceEvaluator(model)
         if reference
@@ -85,8 +89,18 @@ def by_torch(x, wanted):
 @pytest.mark.parametrize("axis", AXES)
 @pytest.mark.parametrize(
     "dtype",
-    "int8 uint8 int16 uint16 int4 uint4 int2 uint2 float8_e4m3fn float8_e4m3fnuz float8_e5m2 "
-    "float8_e5m2fnuz float4_e2m1fn".split(),
+    [
+        *"int8 uint8 int16 uint16".split(),
+        *(
+            pytest.param(name, marks=since("onnx", "1.19", "ml_dtypes in its reference evaluator"))
+            for name in "int4 uint4 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz "
+            "float4_e2m1fn".split()
+        ),
+        *(
+            pytest.param(n, marks=since("onnx", "1.20", "2-bit integers"))
+            for n in ("int2", "uint2")
+        ),
+    ],
 )
 def test_the_default_is_onnx(dtype, axis):
     x, wanted = case(dtype, axis)
@@ -113,7 +127,7 @@ def test_torchs_definition(dtype, axis):
     wanted = spec(wanted, scale=np.array(wanted.quantization.scale) * (1 + 2**-27))
     expected = by_torch(x, wanted)
     own = dltypes.spec_of(expected)
-    codes = quantize(torch.tensor(x), own, definition="torch")
+    codes = quantize(torch.tensor(x), own, definition=OF_INSTALLED_TORCH)
     assert_same_bits(codes.numpy(), expected.int_repr().numpy())
     real = dequantize(codes, own, definition="torch")
     assert_same_bits(real.numpy(), expected.dequantize().numpy())
@@ -128,7 +142,7 @@ def test_torchs_fused_sum_is_not_rounded_twice(value, scale, zero):
     x = np.float32([1, -1] * 32) * float.fromhex(value)
     wanted = spec("uint8", scale=float.fromhex(scale), zero_point=zero)
     assert_same_bits(
-        quantize(x, wanted, definition="torch"), by_torch(x, wanted).int_repr().numpy()
+        quantize(x, wanted, definition=OF_INSTALLED_TORCH), by_torch(x, wanted).int_repr().numpy()
     )
 
 

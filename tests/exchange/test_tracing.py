@@ -163,7 +163,11 @@ def test_jax_differentiates_at_a_number_that_is_not_an_array(number):
 
 def test_torch_compiles_the_cast_of_a_container():
     def clamp(x):
-        return convert({"a": [x, 1]}, dtype="float16", casting="saturate")
+        y = x - 1e5
+        return convert(
+            {"a": [x, 1], "b": {"c": [[y, y], (2,)]}}, dtype="float16", casting="saturate"
+        )
 
     result = torch.compile(clamp, backend="eager", fullgraph=True)(torch.tensor([1e5]))
-    assert result["a"][0].tolist() == [65504]
+    first, tied = result["b"]["c"][0]
+    assert (result["a"][0].tolist(), first.tolist(), first is tied) == ([65504], [0], True)

@@ -11,6 +11,7 @@ from tests.support import tensors
 from tests.support.tensors import (
     FRAMEWORKS,
     HELD,
+    TOO_NEW,
     assert_same_bits,
     make,
     pointer,
@@ -105,6 +106,8 @@ def check_dtype(source, target, name, device="cpu"):
             result = attempt(x, target, copy=copy)
             if name not in HELD[target] or is_shape_refused(target, name, expected.shape):
                 assert isinstance(result, DLTypesError), note
+                if name in TOO_NEW[target]:
+                    assert f"has no {name}" in result.message and "upgrade" in result.hint, note
             elif isinstance(result, DLTypesError):
                 assert copy is False and "a copy is needed" in str(result), f"{note}: {result}"
             else:

@@ -1,16 +1,19 @@
 """Make and read each framework's tensors by its own means, with no help from dltypes."""
 
 import ctypes
+import math
 from importlib import import_module
 from importlib.util import find_spec
 
 import ml_dtypes
 import numpy as np
 
+from tests.support.releases import array_of, tensor_proto
+
 # The GPU tests run with whichever are installed.
-jax, onnx, onnxruntime, tf, torch = (
+jax, onnx, onnx_ir, onnxruntime, tf, torch = (
     find_spec(name) and import_module(name)
-    for name in ("jax", "onnx", "onnxruntime", "tensorflow", "torch")
+    for name in ("jax", "onnx", "onnx_ir", "onnxruntime", "tensorflow", "torch")
 )
 
 FRAMEWORKS = ("numpy", "torch", "jax", "tensorflow", "onnx")
@@ -32,12 +35,40 @@ _STANDARD = """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bf
 _COMPLEX = "complex64 complex128 "
 _JAX = "string float8_e8m0fnu float8_e4m3b11fnuz float8_e3m4 float8_e4m3 int1 uint1 "
 _NUMPY = "float6_e2m3fn float6_e3m2fn float8_e5m3fnu complex32 bcomplex32"
-HELD = {
+_HELD_BY_NEWEST = {
     "numpy": (_STANDARD + _COMPLEX + _JAX + _NUMPY).split(),
     "torch": (_STANDARD + _COMPLEX + "float8_e8m0fnu int1 uint1 complex32").split(),
     "jax": (_STANDARD + _COMPLEX + _JAX).split(),
     "tensorflow": (_STANDARD + _COMPLEX + "string float8_e4m3b11fnuz").split(),
     "onnx": (_STANDARD + "string float8_e8m0fnu").split(),
+}
+
+
+def _is_too_new(framework, name):
+    """Whether the installed release lacks the dtype, by its own account."""
+    if not CLASSES[framework] or name == "string":
+        return False
+    if framework == "jax":
+        return not hasattr(jax.numpy, name)
+    if framework == "tensorflow":
+        return not hasattr(import_module("tensorflow.python.framework.dtypes"), name)
+    if framework == "onnx":
+        code = int(onnx_ir.DataType.from_numpy(np.dtype(getattr(ml_dtypes, name, name))))
+        try:
+            onnxruntime.OrtValue.ortvalue_from_shape_and_type([1], code)
+        except Exception as error:
+            assert "not supported" in str(error)
+            return True
+    return False
+
+
+TOO_NEW = {
+    framework: [name for name in names if _is_too_new(framework, name)]
+    for framework, names in _HELD_BY_NEWEST.items()
+}
+HELD = {
+    framework: [name for name in names if name not in TOO_NEW[framework]]
+    for framework, names in _HELD_BY_NEWEST.items()
 }
 
 
@@ -87,7 +118,7 @@ def make(framework, array, device="cpu"):
             x = tf.constant(array.astype(object), tf.string) if is_text else tf.constant(array)
         # `tf.identity` would leave int32 on the host.
         return x if device == "cpu" else x._copy(device_name="GPU:0")
-    proto = onnx.numpy_helper.from_array(array.astype(object) if is_text else array)
+    proto = onnx.numpy_helper.from_array(array.astype(object)) if is_text else tensor_proto(array)
     value = run_node(onnx.helper.make_node("Constant", [], ["y"], value=proto), proto.data_type)
     return value if device == "cpu" else _ort_copy(value, device)
 
@@ -115,8 +146,9 @@ def run_node(node, output_type, **feeds):
     ]
     outputs = [onnx.helper.make_tensor_value_info("y", output_type, None)]
     graph = onnx.helper.make_graph([node], "one", inputs, outputs)
+    opset, ir_version = (25, 13) if "int2" in HELD["onnx"] else (22, 10)
     model = onnx.helper.make_model(
-        graph, opset_imports=[onnx.helper.make_opsetid("", 25)], ir_version=13
+        graph, opset_imports=[onnx.helper.make_opsetid("", opset)], ir_version=ir_version
     )
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
@@ -132,9 +164,10 @@ def read(x):
         return _from_torch(x)
     if isinstance(x, CLASSES["onnx"]) and x.data_type() != "tensor(string)":
         x = x if x.device_name() == "cpu" else _ort_copy(x, "cpu")
-        data = ctypes.string_at(x.data_ptr(), x.tensor_size_in_bytes())
+        bits = math.prod(x.shape()) * onnx_ir.DataType(x.element_type()).bitwidth
+        data = ctypes.string_at(x.data_ptr(), -(-bits // 8))
         proto = onnx.TensorProto(dims=x.shape(), data_type=x.element_type(), raw_data=data)
-        return onnx.numpy_helper.to_array(proto)
+        return np.array(array_of(proto))
     if isinstance(x, CLASSES["tensorflow"]) and x.dtype == tf.string:
         items = [item.decode() for item in tf.reshape(x, [-1]).numpy()]
         return np.array(items, "T").reshape(x.shape)
@@ -173,7 +206,10 @@ def pointer(x):
 
 
 def exported_pointer(x):
-    capsule = x.__dlpack__()
+    if isinstance(x, CLASSES["tensorflow"]):  # Its older releases have no `__dlpack__`.
+        capsule = tf.experimental.dlpack.to_dlpack(x)
+    else:
+        capsule = getattr(x, "_ortvalue", x).__dlpack__()
     return ctypes.c_size_t.from_address(_address_in(capsule, b"dltensor")).value
 
 
