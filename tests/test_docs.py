@@ -12,6 +12,7 @@ import pytest
 import dltypes
 from dltypes.core.codes import CODES
 from dltypes.verify.compare import TOLERANCES
+from tests.support.releases import since
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -125,6 +126,7 @@ def test_the_porting_guide_is_what_the_rules_give():
     assert page.count("<!-- table: ") == len(script["TABLES"])
 
 
+@since("onnx", "1.24", "its list of ops")
 def test_the_table_of_ops_is_current():
     page = (ROOT / "docs" / "ops.md").read_text()
     assert runpy.run_path(str(ROOT / "scripts" / "op_table.py"))["table"]() in page

@@ -172,4 +172,5 @@ class FileSource(Runnable):
             raise as_error(shared.refusals)
         common.RemoveUnusedNodesPass()(model)
         common.IdentityEliminationPass()(model)
+        common.OutputFixPass()(model)  # Older runtimes misread a body that returns a value twice.
         return model, shared

@@ -34,11 +34,15 @@ class Session:
         with failing_as(RunError):
             values = {name: _to_ort(np.array(array, order="C")) for name, array in feeds.items()}
             results = self._session.run_with_ort_values(self._names, values)
-            return dict(zip(self._names, map(_from_ort, results), strict=True))
+            # An older release leaves out an inner tensor that it has merged with its twin.
+            pairs = zip(self._names, results, strict=True)
+            return {name: _from_ort(value) for name, value in pairs if value.has_value()}
 
     def run_plain(self, feeds: Feeds) -> dict[str, Any]:
         with failing_as(RunError):
-            return dict(zip(self._names, self._session.run(self._names, feeds), strict=True))
+            results = dict(zip(self._names, self._session.run(self._names, feeds), strict=True))
+        # For an input that is an output too, an older release returns a view that dangles.
+        return results | {name: feeds[name] for name in results if name in feeds}
 
 
 def require(device: Device) -> None:

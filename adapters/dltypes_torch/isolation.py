@@ -69,3 +69,26 @@ def quietly() -> Iterator[None]:
         redirect_stderr(io.StringIO()),
     ):
         yield
+
+
+@contextmanager
+def forgetting_attributes(module: torch.nn.Module) -> Iterator[None]:
+    """Undo a call's assignments as it returns. torch 2.8 refuses to export a module that keeps a
+    traced tensor, as every recurrent layer does."""
+    attributes: dict[torch.nn.Module, dict[str, object]] = {}
+
+    def remember(*_: object) -> None:
+        attributes.update(
+            {part: dict(vars(part)) for part in module.modules() if part not in attributes}
+        )
+
+    def restore(*_: object) -> None:
+        for part, before in attributes.items():
+            vars(part).clear()
+            vars(part).update(before)
+
+    with (
+        module.register_forward_pre_hook(remember, prepend=True),
+        module.register_forward_hook(restore),
+    ):
+        yield

@@ -69,7 +69,8 @@ def program_signature(program: Any, dynamic_shapes: Any = None) -> Signature:
             for expression, limits in program.range_constraints.items()
         },
         getattr(program, "_guards_code", ()),
-        [
+        _recorded_guards(program, values)
+        + [
             sympy.srepr(condition.node.expr)
             for node in program.graph.nodes
             if node.target is torch.ops.aten._assert_scalar.default
@@ -91,6 +92,15 @@ def program_signature(program: Any, dynamic_shapes: Any = None) -> Signature:
         dict.fromkeys(p[0] for p in input_paths(described.in_tree, described.argument_names))
     )
     return declare(signature, with_dynamic_shapes(Signature(unnamed), dynamic_shapes, order))
+
+
+def _recorded_guards(program: Any, values: dict[str, Any]) -> list[str]:
+    """Before 2.9, only the tracer's environment says what it assumed of the sizes."""
+    mode = next((x.fake_mode for x in values.values() if hasattr(x, "fake_mode")), None)
+    if hasattr(program, "_guards_code") or mode is None or mode.shape_env is None:
+        return []
+    conditions = (mode.shape_env.replace(guard.expr) for guard in mode.shape_env.guards)
+    return [sympy.srepr(condition) for condition in conditions if condition.free_symbols]
 
 
 def argument_names(program: Any) -> list[str]:

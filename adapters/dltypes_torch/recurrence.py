@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -30,23 +29,6 @@ def dynamic_recurrence() -> Iterator[None]:
             stack.callback(decomposition_table.__setitem__, op, decomposition_table[op])
             decomposition_table[op] = kernel
             op._dispatch_cache.clear()
-        yield
-
-
-@contextmanager
-def keeping_flat_weights(module: torch.nn.Module) -> Iterator[None]:
-    """A recurrent layer lists the traced weights in an attribute, which torch 2.8 refuses."""
-
-    def restore(before: dict[str, Any], layer: Any, *_: Any) -> None:
-        vars(layer).update(before)
-
-    with ExitStack() as stack:
-        for layer in module.modules():
-            if isinstance(layer, torch.nn.RNNBase):
-                before = {
-                    key: x for key, x in vars(layer).items() if key.startswith("_flat_weight")
-                }
-                stack.enter_context(layer.register_forward_hook(partial(restore, before)))
         yield
 
 

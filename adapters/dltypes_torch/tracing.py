@@ -19,8 +19,8 @@ from dltypes.core.translate import one_dtype, ranked_dims
 from dltypes.errors import RunError, SpecError, UsageError, listing, root_cause
 from dltypes.protocols import Tracing
 from dltypes.symbolic.constraint import bounds
-from dltypes_torch.isolation import quietly, restoring
-from dltypes_torch.recurrence import dynamic_recurrence, keeping_flat_weights
+from dltypes_torch.isolation import forgetting_attributes, quietly, restoring
+from dltypes_torch.recurrence import dynamic_recurrence
 from dltypes_torch.tensors import from_numpy
 
 # Example sizes are multiples of one of these. Strided nets need the first; short tables, the last.
@@ -100,7 +100,7 @@ def _export(
             quietly(),
             dynamic_recurrence(),
             restoring(module, parameters=False),
-            keeping_flat_weights(module),
+            forgetting_attributes(module),
         ):
             return torch.export.export(
                 module, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False

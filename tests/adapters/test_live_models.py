@@ -14,6 +14,7 @@ from dltypes import DLTypesError, check, signature
 from dltypes_torch.tensors import from_numpy
 from tests.support import models
 from tests.support.models import texts
+from tests.support.releases import at_least
 
 LIVE = {
     "ModelProto": ("onnx", onnx.load),
@@ -32,7 +33,8 @@ def test_a_live_model_agrees_with_its_file(kind, files):
     live, stored = signature(load(files(format))), signature(files(format))
     assert (live.inputs, live.outputs) == (stored.inputs, stored.outputs)
     assert (live.constraints, live.assumed) == (stored.constraints, stored.assumed)
-    if kind != "InferenceSession":
+    has_unnamed_ties = format == "pt2" and not at_least("torch", "2.9")
+    if kind != "InferenceSession" and not has_unnamed_ties:
         assert (
             live.to_dict()["parameters"]["by_dtype"] == stored.to_dict()["parameters"]["by_dtype"]
         )

@@ -9,6 +9,7 @@ import pytest
 
 import dltypes
 from tests.support.graphs import parsed
+from tests.support.releases import since
 
 SHRUNK = "r = Resize(x, , [1.0, 1.0, 0.7, 0.7])"
 CONTRACT = 'version = 1\nrequire = ["h >= 2", "w >= 2"]\n[inputs]\nx = "float32[1, 3, h, w]"\n'
@@ -72,6 +73,7 @@ def fails_in_onnxruntime(model):
 
 
 @pytest.mark.parametrize("rows", [1, 4])
+@since("onnxruntime", "1.32", "its ops and its checks of their shapes")
 def test_a_mask_that_only_onnxruntime_does_not_broadcast(rows):
     inputs = f"float[2, 2, 4, 8] q, float[2, 1, {rows}, 4] m"
     model = parsed(inputs, "y = Attention(q, q, q, m)", "float[2, 2, 4, 8] y")
@@ -98,6 +100,7 @@ def test_a_4_bit_weight_is_multiplied_as_its_attribute_says(width, transposed):
 
 
 @pytest.mark.parametrize("window", [8, 9])
+@since("onnxruntime", "1.32", "its ops and its checks of their shapes")
 def test_a_sliding_cache_keeps_its_size_and_must_hold_a_window(window):
     body = f"""l = Cast<to=6>([19]) t = Cast<to=6>(20) y, a, b = com.microsoft.GroupQueryAttention
         <num_heads=4, kv_num_heads=2, sliding_window_cache=1, local_window_size={window}>

@@ -13,7 +13,7 @@ from onnxruntime import quantization
 import dltypes
 from dltypes import Quantization, check, dequantize, quantize, signature
 from tests.support.graphs import parsed
-from tests.support.releases import tensor_proto
+from tests.support.releases import since, tensor_proto
 
 RNG = np.random.default_rng(0)
 
@@ -103,7 +103,7 @@ def test_weights_from_onnx_runtimes_quantizer_dequantize_to_the_originals(form, 
     [
         ("int4", "float16", (-8, 7, -1)),
         ("uint4", "bfloat16", (0, 15, 3)),
-        ("int2", "float32", (-2, 1, 0)),
+        pytest.param("int2", "float32", (-2, 1, 0), marks=since("onnx", "1.20", "int2")),
         ("int16", "float32", (-300, 0, 9)),
         ("float8_e4m3fn", "float16", (0, 0, 0)),
     ],

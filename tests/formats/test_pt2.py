@@ -24,6 +24,11 @@ def test_a_program_reads_as_torch_loads_it(files):
         ] == [(dtype(values[name]), list(map(str, values[name].shape))) for name in theirs]
     assert texts(ours.inputs) == dict.fromkeys(["ids", "mask"], "int64[ids_0, ids_1]")
     assert ours.to_dict()["constraints"] == ["ids_1 <= 64"]
+
+
+@since("torch", "2.9", "files that name tied weights")
+def test_a_tied_weight_is_counted_once(files):
+    program, ours = torch.export.load(files("pt2")), signature(files("pt2"))
     distinct = {tensor.data_ptr(): tensor for tensor in program.state_dict.values()}
     assert ours.to_dict()["parameters"]["bytes"] == sum(t.nbytes for t in distinct.values())
 

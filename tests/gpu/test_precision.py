@@ -10,11 +10,13 @@ from dltypes import convert_model
 from dltypes.precision.options import GraphFile
 from tests.gpu import halves
 from tests.gpu.cuda import on_both, on_cuda
+from tests.support.releases import since
 from tests.support.tensors import device_of, make, numpy_dtype, onnx, read
 
 # The simulation runs in ONNX Runtime's CPU provider.
 NEEDS = ("onnx", "onnx_ir", "onnxruntime")
-HALVES = ("float16", "bfloat16")
+EVALUATED = since("onnx", "1.19", "evaluating bfloat16")
+HALVES = ("float16", pytest.param("bfloat16", marks=EVALUATED))
 BOTH = on_both([("torch",), ("onnx",)], NEEDS)
 # ONNX's evaluator sums in 16 bits, so on a CPU only torch stands in for tensor cores.
 SUMMING = [*on_both([("torch",)], NEEDS), on_cuda("onnx", values=["cuda"], needs=NEEDS)]
@@ -64,7 +66,7 @@ def test_a_node_is_rounded_once_as_on_the_device(case, framework, device, dtype,
         ("float16", 3, []),
         ("float16", 1000, ["precision-overflow"]),
         ("float16", 1e-5, ["precision-collapse"]),
-        ("bfloat16", 1000, []),
+        pytest.param("bfloat16", 1000, [], marks=EVALUATED),
     ],
 )
 def test_the_verdict_is_what_the_device_does(

@@ -11,6 +11,7 @@ from dltypes.inference.facts import Allowance, Facts
 from dltypes.inference.values import Formula, Value
 from tests.support.graphs import parsed
 from tests.support.proofs import assert_exact, prove, session_of
+from tests.support.releases import at_least
 
 INPUTS = "float[n] x, float[m] y"
 POSITIONS = """a = Size(x) b = Size(y) r = Range(0, a, 1) c = Range(0, b, 1)
@@ -75,6 +76,8 @@ def test_indices_that_may_not_fit_stay_unchecked(name):
     model = parsed(INPUTS, f"{POSITIONS} {BROKEN[name]}")
     proof, session = prove(model), session_of(model)
     assert ([f.code for f in proof.findings], proof.limits) == (["graph-unchecked"], ())
+    if name == "division by 0" and not at_least("onnxruntime", "1.32"):
+        return  # It would end the process.
     with pytest.raises(Exception, match=r"out of data bounds|division by zero"):
         session.run(None, {"x": np.ones(47, np.float32), "y": np.ones(300, np.float32)})
 

@@ -9,6 +9,10 @@ import pytest
 from dltypes.inference.node import RULES
 from tests.support.node_cases import as_array, by_name, node_cases, variant
 from tests.support.proofs import assert_types, prove
+from tests.support.releases import since
+
+# The lists are of this release's cases, and older ones have wrong values for some ops.
+pytestmark = since("onnx", "1.24", "its node tests")
 
 
 @pytest.fixture(scope="module")

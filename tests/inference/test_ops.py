@@ -1,12 +1,15 @@
 """Each op by itself, in ONNX's text syntax, against ONNX Runtime over a grid of sizes."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
 
-from tests.support.graphs import parsed
+from tests.support.graphs import OPSET, parsed
 from tests.support.proofs import assert_exact
+from tests.support.releases import since
 
 X1, X2, X3 = "float[n] x", "float[n, m] x", "float[b, 2, n] x"
 XY = "float[n] x, float[m] y"
@@ -188,7 +191,17 @@ def label(case):
     return " ".join(case[1].split())[:70]
 
 
-@pytest.mark.parametrize("case", EXACT, ids=label)
+# Older runtimes lack these ops, or read out of bounds where they should refuse.
+NEWER = re.compile(
+    r"Attention|RMSNorm|Rotary|Pad<|GatherND|num_outputs=3|Div\(\[9|ConvTranspose|Col2Im|LSTM"
+)
+CHECKED = since("onnxruntime", "1.32", "its ops and its checks of their shapes")
+
+
+@pytest.mark.parametrize(
+    "case",
+    [pytest.param(c, marks=CHECKED if NEWER.search(c[1]) else (), id=label(c)) for c in EXACT],
+)
 def test_it_runs_exactly_where_the_constraints_hold(case):
     assert_exact(parsed(*case), grid(case[0]))
 
@@ -228,10 +241,13 @@ def test_older_opsets_have_attributes_in_the_place_of_inputs(opset, case):
 
 def test_a_local_function_takes_its_callers_attributes():
     model = parsed(X2, "z = local.Fold<width=[4]>(x) u = local.Fold(z)")
-    text = """<domain: "local", opset_import: ["" : 23]>
+    text = (
+        f'<domain: "local", opset_import: ["" : {OPSET}]>'
+        + """
         Fold <width: ints = [2]> (a) => (b) {
             w = Constant<value_ints: ints = @width>() rest = Constant<value_ints = [-1]>()
             s = Concat<axis=0>(rest, w) b = Reshape(a, s) }"""
+    )
     model.functions.append(onnx.parser.parse_function(text))
     assert str(assert_exact(model, range(1, 6)).signature.constraints) == "((m*n) % 4 == 0,)"
 

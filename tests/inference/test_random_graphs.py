@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.graphs import parsed
 from tests.support.proofs import assert_exact
+from tests.support.releases import since
 
 INPUTS = {"x": "float[1, n, m]", "y": "float[1, m, k]"}
 
@@ -54,6 +55,7 @@ def random_graph(seed):
 
 
 @pytest.mark.parametrize("part", range(4))
+@since("onnxruntime", "1.32", "its ops and its checks of their shapes")
 def test_constraints_and_shapes_are_those_of_the_runtime(part, sample_size):
     failures = {}
     for seed in range(part, sample_size(100, 3000), 4):

@@ -11,9 +11,11 @@ from dltypes.inference.walk import RULES
 from tests.mutation.trials import trials
 from tests.support.graphs import parsed
 from tests.support.proofs import assert_exact, prove, session_of
+from tests.support.releases import since
 
 
 @pytest.mark.parametrize("seed", [1, *(pytest.param(n, marks=pytest.mark.full) for n in (2, 3))])
+@since("onnxruntime", "1.32", "its ops and its checks of their shapes")
 def test_each_mutant_has_the_verdict_of_a_real_run(seed, sample_size):
     # By default, a third of the ops have their turn.
     turns = itertools.count(seed)
@@ -25,6 +27,7 @@ def test_each_mutant_has_the_verdict_of_a_real_run(seed, sample_size):
     )
 
 
+@since("onnxruntime", "1.32", "its ops and its checks of their shapes")
 def test_the_required_parts_of_contrib_ops_are_those_of_the_runtime():
     for schema in get_all_operator_schema():
         form = form_of(schema.domain, schema.name, 1) if schema.domain == "com.microsoft" else None
@@ -45,6 +48,7 @@ def test_no_attribute_is_demanded_that_onnx_makes_optional():
 
 
 @pytest.mark.parametrize("cache", ["c, c", ", "])
+@since("onnxruntime", "1.32", "its ops and its checks of their shapes")
 def test_grouped_attention_runs_at_just_the_lengths_that_its_limits_allow(cache):
     body = f"""n = ReduceSum(mask, [1]) e = Sub(n, 1) lasts = Cast<to=6>(e)
         s = Shape<start=1>(mask) total = Cast<to=6>(s)

@@ -19,6 +19,10 @@ from dltypes_tensorflow.primitives import TensorFlowPrimitives
 from dltypes_torch.primitives import TorchPrimitives
 from tests.support.node_cases import as_array, by_name, node_cases, variant
 from tests.support.refusals import read
+from tests.support.releases import since
+
+# The lists are of this release's cases, and older ones have wrong values for some ops.
+pytestmark = since("onnx", "1.24", "its node tests")
 
 PRIMITIVES = {
     "torch": lambda: TorchPrimitives(torch.zeros(())),

@@ -67,7 +67,7 @@ class Weight:
         self.array = np.asarray(array, dtype)
 
 
-def single(op, *given, outputs=1, domain="com.microsoft", version=23, **attributes):
+def single(op, *given, outputs=1, domain="com.microsoft", version=OPSET, **attributes):
     """One node. `outputs` is a count, or says of each output whether it is wanted."""
     names = ["" if x is None else f"x{i}" for i, x in enumerate(given)]
     wanted = [True] * outputs if isinstance(outputs, int) else outputs

@@ -18,6 +18,7 @@ from tests.precision.nets import (
     tokens,
     worst_cosine,
 )
+from tests.support.releases import since
 from tests.support.reports import codes
 
 
@@ -97,7 +98,13 @@ def test_a_node_that_is_in_range_but_loses_its_digits_is_found_by_measuring(conv
     assert not {"MatMul_h", "MatMul_y"} & kept(result)
 
 
-@pytest.mark.parametrize(("dtype", "cosine"), [("float16", 0.9999), ("bfloat16", 0.998)])
+@pytest.mark.parametrize(
+    ("dtype", "cosine"),
+    [
+        ("float16", 0.9999),
+        pytest.param("bfloat16", 0.998, marks=since("onnx", "1.19", "evaluating bfloat16")),
+    ],
+)
 def test_a_mask_is_clamped(dtype, cosine, converted):
     result = converted(attention(np.finfo("f4").min), tokens(), tokens(seed=7), dtype, cosine)
     assert (result.clamped, kept(result)) == (("low",), set())

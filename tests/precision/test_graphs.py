@@ -16,6 +16,7 @@ from tests.precision.nets import (
     ran,
     worst_cosine,
 )
+from tests.support.releases import since
 from tests.support.reports import codes
 
 H = np.float16
@@ -139,6 +140,7 @@ def test_the_scales_of_a_resize_are_not_its_weights(tmp_path):
     assert (dtypes_by_node(result)["Resize_y"], measured.findings) == ("float16", [])
 
 
+@since("onnxruntime", "1.26", "BitCast")
 def test_the_bits_of_a_float_are_left_alone(tmp_path):
     model = net("z = BitCast<to = 6>(x)  y = MatMul(x, w)", "float[n, 48] y, int32[n, 48] z", 26)
     result, _ = narrowed(model, X, tmp_path)

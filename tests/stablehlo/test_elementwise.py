@@ -6,6 +6,7 @@ import pytest
 from jax import lax
 
 from tests.stablehlo.differential import check, normal, quick
+from tests.support.releases import at_least
 
 FLOATS = ["float32", "bfloat16", "float64", "float16"]
 INTEGERS = ["int32", "uint32", "int64", "uint64", "int8", "uint8", "int16", "uint16"]
@@ -48,6 +49,8 @@ def pairs(x):
 def test_functions_of_one_float(dtype):
     names = """abs neg sign floor ceil round exp expm1 log log1p sqrt rsqrt cbrt sin cos tan tanh
         logistic is_finite erf erfc sinh cosh asin acos atan asinh acosh atanh square""".split()
+    if not at_least("onnxruntime", "1.32"):  # Its Erf of NaN was 1.
+        names.remove("erf")
     functions = [getattr(lax, name) for name in names] + [jnp.round, jnp.isnan, jnp.isinf]
     check(lambda x: [f(x) for f in functions], floats(dtype))
 

@@ -46,7 +46,15 @@ def parsed(inputs, body, outputs=None, opset=OPSET):
     text = (
         f"<ir_version: 10, opset_import: [{domains}]> g ({inputs}) => ({outputs or ''}) {{{body}}}"
     )
+    # The parser takes a dim in quotes only from onnx 1.19.
+    quoted = re.findall(r'(?<=[\[ ])"([^"]+)"(?=[],])', f"{inputs} {outputs}")
+    for index, name in enumerate(quoted):
+        text = text.replace(f'"{name}"', f"quoted_{index}_")
     result = onnx.parser.parse_model(text)
+    for port in (*result.graph.input, *result.graph.output):
+        for dim in port.type.tensor_type.shape.dim:
+            if dim.dim_param.startswith("quoted_"):
+                dim.dim_param = quoted[int(dim.dim_param.split("_")[1])]
     result.graph.initializer.extend(weights)
     for node in result.graph.node:
         node.name = f"{node.op_type}_{node.output[0]}"

@@ -20,6 +20,7 @@ from dltypes.formats.protobuf import Message
 from dltypes_onnx.providers import kernels
 from tests.support.graphs import parsed
 from tests.support.node_cases import node_cases
+from tests.support.releases import since
 
 ROOT = Path(__file__).parents[2]
 CPU, CUDA = "onnxruntime-cpu", "onnxruntime-cuda"
@@ -139,6 +140,7 @@ def test_a_target_takes_the_place_of_the_warning_about_the_installed_runtime():
     assert check(model, target=CUDA).findings == ()
 
 
+@since("onnxruntime", "1.32", "its own kernels")
 def test_the_opset_that_a_remedy_names_does_load():
     def swish(opset):
         return parsed("float[n] x", "y = Swish(x)", opset=opset)
@@ -159,6 +161,7 @@ def test_the_other_branch_of_a_constant_condition_is_not_loaded():
     assert by_registry(model, None) == found(model, CUDA) == []
 
 
+@since("onnxruntime", "1.32", "its own kernels")
 def test_a_session_has_the_last_word_in_both_directions():
     # The optimiser drops a Dropout, and only a kernel itself knows the modes that it lacks.
     dropped = parsed("bfloat16[n] x", "a = Dropout(x) y = Shape(a)")
@@ -227,6 +230,7 @@ def test_cuda_passes_some_forms_of_its_own_ops_to_the_cpu(body, form):
     assert report.ok
 
 
+@since("onnxruntime", "1.32", "its own kernels")
 def test_the_stored_cpu_kernels_are_those_of_the_installed_version():
     def merged(build):
         found = {}

@@ -17,6 +17,10 @@ from dltypes.formats.onnx.reader import read_model
 from dltypes.formats.protobuf import Message
 from dltypes.protocols import registry
 from tests.support.node_cases import as_array, by_name, node_cases, variant
+from tests.support.releases import since
+
+# The lists are of this release's cases, and older ones have wrong values for some ops.
+pytestmark = since("onnx", "1.24", "its node tests")
 
 # Their expected values are one draw of NumPy's generator.
 RANDOM = re.compile(r"test_(bernoulli|training_dropout(?!_zero))")

@@ -10,6 +10,7 @@ from onnx import TensorProto, numpy_helper
 
 from dltypes import ConversionError, DLTypesError, check, convert_model
 from tests.support.graphs import parsed
+from tests.support.releases import since
 
 ROWS = "float[n, 4] x"
 X = np.random.default_rng(0).normal(size=(3, 4)).astype("f4")
@@ -41,6 +42,7 @@ def assert_alike(source, result, **feeds):
 
 
 @pytest.mark.parametrize(("opset", "ir_version"), [(11, 6), (17, 8), (25, 13)])
+@since("onnx", "1.20", "opset 25")
 def test_newer_ops_are_expanded_and_the_ir_version_is_the_lowest(opset, ir_version):
     source = parsed(
         ROWS,
@@ -111,6 +113,7 @@ def test_packed_and_blocked_weights_become_older_forms():
     assert_alike(source, result, x=X)
 
 
+@since("onnx", "1.24", "opset 29")
 def test_a_source_that_the_installed_runtime_cannot_load_is_still_verified():
     for body, expected in (("y = Relu(x)", np.maximum(X, 0)), ("y = Expm1(x)", np.expm1(X))):
         source = parsed(ROWS, body, opset=29)
