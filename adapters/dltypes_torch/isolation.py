@@ -92,3 +92,14 @@ def forgetting_attributes(module: torch.nn.Module) -> Iterator[None]:
         module.register_forward_hook(restore),
     ):
         yield
+
+
+@contextmanager
+def without_fused_attention() -> Iterator[None]:
+    """torch 2.8 looks at a mask's values to choose that path, even while it exports."""
+    was_enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_enabled)

@@ -19,7 +19,12 @@ from dltypes.core.translate import one_dtype, ranked_dims
 from dltypes.errors import RunError, SpecError, UsageError, listing, root_cause
 from dltypes.protocols import Tracing
 from dltypes.symbolic.constraint import bounds
-from dltypes_torch.isolation import forgetting_attributes, quietly, restoring
+from dltypes_torch.isolation import (
+    forgetting_attributes,
+    quietly,
+    restoring,
+    without_fused_attention,
+)
 from dltypes_torch.recurrence import dynamic_recurrence
 from dltypes_torch.tensors import from_numpy
 
@@ -101,6 +106,7 @@ def _export(
             dynamic_recurrence(),
             restoring(module, parameters=False),
             forgetting_attributes(module),
+            without_fused_attention(),
         ):
             return torch.export.export(
                 module, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False

@@ -12,6 +12,7 @@ from dltypes_jax.primitives import JaxPrimitives
 from dltypes_torch.primitives import TorchPrimitives
 from tests.lowering.graphs import ints, model_of
 from tests.lowering.test_graphs import results_of
+from tests.support.releases import since
 
 RANDOM = np.random.default_rng(0)
 SIZES = ({"n": 1, "m": 4}, {"n": 5, "m": 10}, {"n": 3, "m": 15})
@@ -128,7 +129,13 @@ def test_a_traced_graph_is_right_at_other_sizes(name, to):
         assert_as_in_onnx_runtime(results_of(result.model, to, [x]), TRACED[name], x)
 
 
-@pytest.mark.parametrize("name", TRACED)
+PRODUCTS = since("jax", "0.10", "bounds on products of dims")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(n, marks=PRODUCTS if n == "flattening what was cut" else ()) for n in TRACED],
+)
 def test_a_jax_export_with_symbolic_dims_is_right(name):
     model = TRACED[name]
     (spec,) = dltypes.signature(model).inputs.values()

@@ -18,6 +18,7 @@ from tests.mutation.mutations import mutated
 from tests.mutation.oracle import Oracle
 from tests.mutation.specimens import single
 from tests.support.proofs import prove, session_of
+from tests.support.releases import since
 
 PRIMITIVES = {
     "torch": lambda: TorchPrimitives(torch.zeros(())),
@@ -26,6 +27,10 @@ PRIMITIVES = {
 }
 SPECIMENS = contrib.lowered()
 OPS = {op: [s for s in SPECIMENS if s.op == op] for op in sorted({s.op for s in SPECIMENS})}
+# Older runtimes lack some of their forms, and count a window from another token.
+CHANGED = ("ms.GroupQueryAttention", "ms.GatherBlockQuantized", "ms.MatMulNBits")
+NEWER = since("onnxruntime", "1.32", "its own ops as they are now")
+CASES = [pytest.param(op, marks=NEWER if op in CHANGED else ()) for op in OPS]
 
 
 def lowered(specimen, framework):
@@ -57,7 +62,7 @@ def test_every_contrib_lowering_has_specimens():
 @pytest.mark.parametrize(
     "framework", ["torch", pytest.param("jax", marks=pytest.mark.full), "tensorflow"]
 )
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", CASES)
 def test_each_form_of_an_op_is_as_in_onnx_runtime(op, framework, sample_size):
     for specimen in OPS[op] if framework == "torch" else OPS[op][sample_size(-1, 0) :]:
         expected = session_of(specimen.model()).run(None, specimen.feeds)
@@ -90,7 +95,7 @@ def test_each_form_of_an_op_is_traced_with_dynamic_dims(op, to):
         assert_same(dltypes.convert([*outputs], "numpy"), expected, specimen)
 
 
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", CASES)
 def test_a_proved_mutant_is_right_or_refused(op, sample_size, oracle):
     random, compared = Random(op), 0
     for _ in range(sample_size(6, 400)):

@@ -14,6 +14,7 @@ from tests.lowering.graphs import model_of
 from tests.support import published
 from tests.support.graphs import parsed
 from tests.support.proofs import session_of
+from tests.support.releases import since
 
 TARGETS = ["torch", *(pytest.param(to, marks=pytest.mark.full) for to in ("jax", "tensorflow"))]
 decoder = cache(optimized.decoder)
@@ -44,6 +45,7 @@ def fused_ops(model):
         *(pytest.param(*p, marks=pytest.mark.full) for p in [(4, True), (8, False), (8, True)]),
     ],
 )
+@since("onnxruntime", "1.32", "its own ops as they are now")
 def test_a_quantized_decoder_takes_a_prompt_and_steps_from_its_cache(
     bits, symmetric, to, sample_size
 ):

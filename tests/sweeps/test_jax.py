@@ -7,6 +7,7 @@ from dltypes.errors import RunError
 from dltypes_stablehlo.rules.control import unchanged
 from dltypes_stablehlo.rules.elementwise import FLOAT32_ONLY
 from dltypes_stablehlo.walk import COMPLEX_RULES, RULES
+from tests.support.releases import at_least
 from tests.sweeps.jax_cases import CASES
 from tests.sweeps.jax_ops import Trial, fault_of, ops_of, trials_of
 
@@ -15,7 +16,7 @@ SAMPLE = {
     "gelu": "float32",
     "1 / relu": "float32",
     "nan_to_num": "float32",
-    "sinh": "float64",
+    "sinh": "float64" if at_least("jax", "0.10") else "float32",
     "complex quotient": "float32",
     "counters as indices": "float32",
     "sums of constants": "bool",

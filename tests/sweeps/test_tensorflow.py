@@ -9,6 +9,7 @@ from tf2onnx import handler
 import dltypes
 from dltypes_tensorflow.to_onnx import flat, rules
 from dltypes_tensorflow.to_onnx.walk import RULES as WALKED
+from tests.support.releases import at_least
 from tests.sweeps.tensorflow_cases import CASES
 from tests.sweeps.tensorflow_cases.lists import (
     NOT_SWEPT,
@@ -44,7 +45,10 @@ def test_an_op_is_right_at_its_edges(op):
 
 
 def test_the_ops_that_tf2onnx_gets_wrong_are_right():
-    assert_right([Trial(BY_OP[op][place], dtype, True) for op, (place, dtype) in SAMPLE.items()])
+    trials = [Trial(BY_OP[op][place], dtype, True) for op, (place, dtype) in SAMPLE.items()]
+    if not at_least("onnxruntime", "1.32"):  # Some integer quotients would end the process.
+        trials = [t for t in trials if "int" not in t.dtype or t.case.op[-3:] not in ("Div", "Mod")]
+    assert_right(trials)
 
 
 def test_every_op_that_tf2onnx_or_a_rule_handles_is_swept_or_refused():

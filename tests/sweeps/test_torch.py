@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.releases import at_least
 from tests.sweeps.torch_ops import OPS, as_script, cases_of, sweep, swept, swept_as_script
 from tests.sweeps.torch_refusals import REFUSED, REFUSED_IN_SCRIPTS
 
@@ -26,6 +27,8 @@ def is_refused(cases):
 
 def test_ops_that_the_exporter_gets_wrong_are_right():
     pairs = [(op, dtype) for dtype, ops in SAMPLE.items() for op in ops.split()]
+    if not at_least("onnxruntime", "1.32"):  # Its MaxPool gives other indices at -inf.
+        pairs.remove(("nn.functional.max_pool2d", "float32"))
     cases = sweep([case for op, dtype in pairs for case in cases_of(op, dtype, 1)])
     assert_right(cases)
     assert {(case.op, case.dtype) for case in cases if not case.refusal} == set(pairs)
