@@ -53,7 +53,9 @@ def versions(module: str) -> dict[str, str]:
     from importlib import metadata
 
     names = _DISTRIBUTIONS.get(module, (module,))
-    return {name: found.version for name in names for found in metadata.distributions(name=name)}
+    # The first on the path is the one that is imported.
+    found = {name: next(iter(metadata.distributions(name=name)), None) for name in names}
+    return {name: each.version for name, each in found.items() if each}
 
 
 def version(module: str) -> str | None:

@@ -15,9 +15,10 @@ import torch
 from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
 from dltypes.errors import RunError, listing, root_cause
+from dltypes.ir.nans import NAN_RULES
 from dltypes.ir.rewriter import apply_rules
 from dltypes_torch.export import OPSET, export_program
-from dltypes_torch.export.mistranslated import MENDED, mistranslated_ops
+from dltypes_torch.export.mistranslated import mistranslated_ops
 from dltypes_torch.isolation import quietly
 from dltypes_torch.recurrence import dynamic_recurrence
 
@@ -59,7 +60,7 @@ def export_as_it_is(
     kept = {value.name: value for value in model.graph.inputs}
     model.graph.inputs.clear()
     model.graph.inputs.extend(kept.get(name) or ir.Value(name=name) for name in dynamic_axes)
-    apply_rules(model, MENDED)
+    apply_rules(model, NAN_RULES)  # Those ops are too common in loops to give up this exporter.
     return model
 
 
