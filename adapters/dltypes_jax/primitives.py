@@ -44,7 +44,7 @@ def _pool(name: str, x: jax.Array, *window: Sequence[int]) -> jax.Array:
     if not jnp.issubdtype(x.dtype, jnp.floating):
         return None
     start, combine = (-jnp.inf, lax.max) if name == "max" else (0.0, lax.add)
-    kernel, strides, dilations = ((1, 1, *each) for each in window)
+    kernel, strides, dilations = ((1, *each, 1) for each in window)
     result = lax.reduce_window(x, start, combine, kernel, strides, "VALID", None, dilations)
     if kernel != strides or set(dilations) != {1}:
         return result
@@ -80,6 +80,8 @@ def _poisoned(is_sound: Any, x: jax.Array) -> jax.Array:
 
 
 class JaxPrimitives:
+    is_channels_last = True
+
     def __init__(self, key: Any = None) -> None:
         self._key, self._draws = key, 0
         # For a dim that had to be stated as `max(n, 0)`, that `n`.
@@ -308,11 +310,12 @@ class JaxPrimitives:
         dilations: Sequence[int],
         groups: int,
     ) -> jax.Array:
-        widths = [(pad, pad) for pad in pads]
+        widths, axes = [(pad, pad) for pad in pads], "DHW"[-len(pads) :]
+        names = f"N{axes}C", f"{axes}IO", f"N{axes}C"
         result = lax.conv_general_dilated(
-            x, weights, strides, widths, None, dilations, None, groups, precision=_PRECISION
+            x, weights, strides, widths, None, dilations, names, groups, precision=_PRECISION
         )
-        return result + bias[0].reshape(-1, *[1] * len(pads)) if bias else result
+        return result + bias[0] if bias else result
 
     def random(self, name: str, shape: Sequence[Size], dtype: DType) -> Any:
         self._draws += 1

@@ -47,6 +47,7 @@ class JaxModel:
         self.params: dict[str, Any] = {}
         self._tables: dict[str, Any] = {}
         self._narrowed = Narrowed(program, (spec.dtype for spec in signature.outputs.values()))
+        program.store_kernels_as_hwio()
         with jax.enable_x64(True):
             for name, array, is_trained in program.weights():
                 held = array if is_wide else self._narrowed.stored(name, array)

@@ -143,10 +143,10 @@ def _with_channels(rank: int, channels: int) -> Callable[[Any], Any]:
 
 
 def _constant(nodes: Mapping[str, Any], edge: str) -> Array | None:
-    """Its values, which are flat if it was reshaped."""
+    """Its values, which are flat if it was reshaped or transposed."""
     if (node := nodes.get(edge.partition(":")[0])) is None:
         return None
-    if node.op == "Reshape":
+    if node.op in ("Reshape", "Transpose"):
         values = _constant(nodes, node.input[0])
         return None if values is None else values.ravel()
     return tf.make_ndarray(node.attr["value"].tensor) if node.op == "Const" else None

@@ -17,7 +17,6 @@ from dltypes.protocols import Array
 from dltypes_tensorflow import windows
 from dltypes_tensorflow.sizes import Measured, fixed, low, scalar, vector
 from dltypes_tensorflow.tensors import to_numpy
-from dltypes_tensorflow.windows import channels_first, channels_last
 
 _FUNCTIONS = {
     "isnan": tf.math.is_nan,
@@ -54,7 +53,29 @@ def _pool(
 ) -> tf.Tensor:
     if x.dtype != tf.float32 or len(kernel) > 3 or set(dilations) != {1}:
         return None
-    return channels_first(pool(channels_last(x), kernel, strides))
+    return pool(x, kernel, strides)
+
+
+def _gelu(x: tf.Tensor, how: str) -> tf.Tensor:
+    """LiteRT's converter makes one op of this form."""
+    return tf.nn.gelu(x, approximate=how == "tanh") if x.dtype == tf.float32 else None
+
+
+def _linear(x: tf.Tensor, weights: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    """Grappler fuses the bias only into a product of two matrices."""
+    if x.dtype != tf.float32 or not weights.shape.is_fully_defined() or 0 in weights.shape:
+        return None
+    if bias.shape != weights.shape[1:] or x.shape[-1] != weights.shape[0]:
+        return None
+    rows = tf.nn.bias_add(tf.matmul(tf.reshape(x, [-1, weights.shape[0]]), weights), bias)
+    shape = [*_sizes(x)[:-1], weights.shape[1]]
+    return _shaped(tf.reshape(rows, vector(shape)), shape)
+
+
+def _sizes(x: tf.Tensor) -> tuple[Size, ...]:
+    dims = x.shape.as_list()
+    measured = tf.shape(x, tf.int64) if None in dims else ()
+    return tuple(Measured(measured[i], 0) if n is None else n for i, n in enumerate(dims))
 
 
 def _shaped(x: tf.Tensor, shape: Sequence[Size]) -> tf.Tensor:
@@ -64,10 +85,14 @@ def _shaped(x: tf.Tensor, shape: Sequence[Size]) -> tf.Tensor:
 
 
 class TensorFlowPrimitives:
+    is_channels_last = True
+
     def __init__(self, for_litert: bool = False) -> None:
         """LiteRT has other kernels, and its adapter guards them."""
         self.fused: dict[str, Callable[..., Any]] = {
             "relu": tf.nn.relu,
+            "gelu": _gelu,
+            "linear": _linear,
             "softmax": lambda x, axis: (
                 _in_float32(tf.nn.softmax, x) if axis == x.shape.rank - 1 else None
             ),
@@ -101,9 +126,7 @@ class TensorFlowPrimitives:
         return None if x.shape[0] is None else [Measured(item) for item in tf.unstack(x)]
 
     def shape(self, x: tf.Tensor) -> tuple[Size, ...]:
-        dims = x.shape.as_list()
-        measured = tf.shape(x, tf.int64) if None in dims else ()
-        return tuple(Measured(measured[i], 0) if n is None else n for i, n in enumerate(dims))
+        return _sizes(x)
 
     def dtype(self, x: tf.Tensor) -> DType:
         return TENSORFLOW_CODES[x.dtype.as_datatype_enum]
@@ -210,13 +233,13 @@ class TensorFlowPrimitives:
         dilations: Sequence[int],
         groups: int,
     ) -> tf.Tensor:
-        x = channels_last(x)
-        x = tf.pad(x, [(0, 0), *((n, n) for n in pads), (0, 0)]) if any(pads) else x
-        kernel = tf.transpose(weights, [*range(2, x.shape.rank), 1, 0])
-        result = _in_float32(
-            partial(self._convolved, strides=strides, dilations=dilations, groups=groups), x, kernel
-        )
-        return channels_first(result + bias[0] if bias else result)
+        if groups == 1 and windows.is_same_padding(weights, strides, pads, dilations):
+            convolve = partial(tf.nn.conv2d, strides=1, padding="SAME")
+        else:
+            x = tf.pad(x, [(0, 0), *((n, n) for n in pads), (0, 0)]) if any(pads) else x
+            convolve = partial(self._convolved, strides=strides, dilations=dilations, groups=groups)
+        result = _in_float32(convolve, x, weights)
+        return tf.nn.bias_add(result, bias[0]) if bias else result
 
     def random(self, name: str, shape: Sequence[Size], dtype: DType) -> Any:
         return _shaped(getattr(tf.random, name)(vector(shape), dtype=dtype.to("tensorflow")), shape)

@@ -43,6 +43,7 @@ class TensorFlowModel:
         self._names = identifiers(signature.inputs)
         self._primitives = TensorFlowPrimitives(for_litert=mode == "tflite")
         self.model = Converted()
+        program.store_kernels_as_hwio()
         with tf.device(device):
             self.model.weights = {
                 name: tf.Variable(array, is_trained, name=identifiers([name])[0])

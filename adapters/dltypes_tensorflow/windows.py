@@ -36,10 +36,25 @@ def sum_pool(x: Any, kernel: Sequence[int], strides: Sequence[int]) -> Any:
 
 def exact_max_pool(x: Any, kernel: Sequence[int], strides: Sequence[int]) -> Any:
     """The kernel skips a NaN, and gives the lowest finite number for a window that is all -inf."""
-    # 0 for -inf, NaN for NaN, and 1 for any other number.
-    marks = tf.sign(tf.stop_gradient(x * 0.5 - x.dtype.min))
-    shares = tf.nn.avg_pool(tf.nn.relu(marks), kernel, strides, "VALID")
-    return tf.where(shares > 0, max_pool(x, kernel, strides), tf.math.log(shares))
+    pooled, lowest = max_pool(x, kernel, strides), x.dtype.min
+
+    def corrected() -> Any:
+        # 0 for -inf, NaN for NaN, and positive for any other number.
+        marks = tf.nn.relu(tf.stop_gradient(x) * 0.5 - lowest)
+        shares = tf.nn.avg_pool(marks, kernel, strides, "VALID")
+        return tf.where(shares > 0, pooled, tf.math.log(shares))
+
+    # The correction takes several passes, so it runs only where there is a NaN or such a window.
+    is_right = (tf.nn.l2_loss(x) >= 0) & (tf.reduce_min(pooled) > lowest)
+    return tf.cond(is_right, lambda: pooled, corrected)
+
+
+def is_same_padding(
+    kernel: Any, strides: Sequence[int], pads: Sequence[int], dilations: Sequence[int]
+) -> bool:
+    """Tell whether `conv2d` pads like this by itself, which saves a copy of the image."""
+    sides = [2 * pad + 1 for pad in pads]
+    return len(pads) == 2 and {*strides, *dilations} == {1} and kernel.shape[:2] == sides
 
 
 def convolved(

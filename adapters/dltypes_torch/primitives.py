@@ -86,6 +86,8 @@ def _in_int64(name: str, compute: Callable[..., Any], *operands: Any) -> Any:
 class TorchPrimitives:
     """New tensors are made like `anchor`, so that a traced graph names no device."""
 
+    is_channels_last = False
+
     def __init__(self, anchor: Any, *, is_tracing: bool = False) -> None:
         self._anchor, self._is_tracing = anchor, is_tracing
         self._is_nested = False

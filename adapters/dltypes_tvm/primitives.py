@@ -52,6 +52,8 @@ def _einsum_labels(equation: str, ranks: Sequence[int]) -> tuple[list[list[str]]
 
 
 class TVMPrimitives(Builder):
+    is_channels_last = False
+
     def __init__(self, signature: Signature) -> None:
         super().__init__()
         self.fused: dict[str, Callable[..., Any]] = {"require": self._require}

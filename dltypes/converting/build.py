@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from dltypes.converting.builder import Builder, Plan, loader_of
@@ -39,6 +39,7 @@ def build(state: State) -> None:
     built = builder.built if job.load and not target.runtime else None
     stored = read_signatures(file)[0] if file and _is_readable(target) else None
     state.report(_losses(signature, stored, target) if file else [])
+    signature = _with_shapes(signature, builder.weight_shapes) if built else signature
     state.result_signature = stored or _in_32_bits(signature, built.narrowed if built else ())
     if built:
         state.model, state.params = built.model, built.params
@@ -55,6 +56,15 @@ def _fixed_dims(proof: Proof) -> dict[str, Sequence[int | None]]:
         for name, spec in (cases[0].tensors.items() if len(cases) == 1 else ())
         if spec.shape is not None and not spec.sequence
     }
+
+
+def _with_shapes(signature: Signature, shapes: Mapping[str, Sequence[int]]) -> Signature:
+    def reshaped(port: Port) -> TensorSpec:
+        return (
+            replace(port.spec, shape=tuple(shapes[port.name])) if port.name in shapes else port.spec
+        )
+
+    return replace(signature, parameters=map_specs(signature.parameters, reshaped))
 
 
 def _in_32_bits(signature: Signature, names: Collection[str]) -> Signature:

@@ -42,6 +42,8 @@ class Builder:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self.built: Built | None = None
+        # Of the weights that the target holds in another layout than ONNX's.
+        self.weight_shapes: Mapping[str, Sequence[int]] = {}
 
     def build(self) -> Measured:
         """Build the model and write its file, unless there is an error among the findings."""
@@ -79,6 +81,7 @@ class Builder:
             return findings
         device = CPU if plan.target.runtime else plan.device
         self.built = _guarded(adapter.build, program, plan.signature, device, plan.target.name)
+        self.weight_shapes = program.hwio_shapes
         if plan.file is not None:
             return [*self.built.untraceable, *self.built.findings]
         eager = (

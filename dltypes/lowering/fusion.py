@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 from onnx import helper
 
 from dltypes.lowering.graph import Graph, Node
+from dltypes.lowering.primitives import target
+from dltypes.lowering.rules import RULES
 from dltypes.lowering.tensor import Tensor, fused
 
 # An op with its inputs, or a variable, which matches any value.
@@ -45,6 +47,24 @@ def _layer_norm(match: Match, x: Tensor, **given: Tensor) -> Tensor | None:
     return fused("layer_norm", [x, given["scale"], given["bias"]], x.rank - 1, epsilon)
 
 
+def _max_pool(
+    match: Match, x: Tensor, low: Tensor, high: Tensor, **scales: Tensor
+) -> Tensor | None:
+    """An export subtracts an average of zeros, to carry the NaN that ONNX Runtime's kernel skips.
+    A target's own max pool carries it already."""
+    pool, average = (next(n for n in match.nodes if n.op == op) for op in _POOLS)
+    is_same = all(pool.get(key) == average.get(key) for key in _WINDOW)
+    is_plain = {*pool.get("dilations", ()), *average.get("dilations", ())} <= {1}
+    is_zero = _number(low) == _number(high) == 0
+    is_undone = not scales or (_number(scales["half"]), _number(scales["two"])) == (0.5, 2)
+    if not (is_same and is_plain and is_zero and is_undone) or pool.wants(1):
+        return None
+    return RULES["MaxPool"].lower(pool, x) if "max_pool" in target.get().fused else None
+
+
+_POOLS = ("MaxPool", "AveragePool")
+_WINDOW = ("auto_pad", "ceil_mode", "kernel_shape", "pads", "strides")
+_NAN_OR_ZERO = ("AveragePool", ("Clip", "x", "low", "high"))
 _DEVIATION = ("Sub", "x", ("ReduceMean", "x"))
 _SPREAD = ("Sqrt", ("Add", ("ReduceMean", ("Pow", _DEVIATION, "two")), "epsilon"))
 _GATE = ("Add", ("Erf", ("Div", "x", "root")), "one")
@@ -53,7 +73,10 @@ _PATTERNS: list[tuple[Pattern, Callable[..., Tensor | None]]] = [
     (("Mul", ("Mul", "x", _GATE), "half"), _gelu),
     (("Mul", "x", ("Mul", _GATE, "half")), _gelu),
     (("Add", ("MatMul", "x", "weights"), "bias"), _linear),
+    (("Sub", ("MaxPool", "x"), _NAN_OR_ZERO), _max_pool),
+    (("Sub", ("Mul", ("MaxPool", ("Mul", "x", "half")), "two"), _NAN_OR_ZERO), _max_pool),
 ]
+_ROOTS = {pattern[0] for pattern, _ in _PATTERNS}
 
 
 class Fusion(Node):
@@ -77,7 +100,7 @@ def with_fusions(graph: Graph) -> Graph:
     places = {node: place for place, node in enumerate(graph.nodes)}
     nodes: dict[Node, Node | None] = {node: node for node in graph.nodes}
     for root in graph.nodes:
-        for pattern, kernel in _PATTERNS if root.op in _COMMUTATIVE else ():
+        for pattern, kernel in _PATTERNS if root.op in _ROOTS else ():
             for match in _matches(pattern, root.outputs[0], Match({}, ()), producers):
                 members = sorted(set(match.nodes), key=places.__getitem__)
                 inside = Counter(name for node in members for name in node.reads)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import ONNX_CODES
-from dltypes.formats.onnx.schemas import RANDOM_OPS
+from dltypes.formats.onnx.schemas import CONTRIB, RANDOM_OPS
 from dltypes.lowering import functions
 from dltypes.lowering.graph import Graph, Node
 from dltypes.lowering.rules import RULES
@@ -43,6 +43,18 @@ def only_dequantized(graph: Graph) -> set[str]:
     uses = [(name, node.op) for node in graph.nodes for name in node.reads]
     others = {name for name, op in uses if op not in ("DequantizeLinear", "GatherBlockQuantized")}
     return {name for name, _ in uses} - others - set(graph.outputs)
+
+
+def only_kernels(graph: Graph) -> set[str]:
+    """Return the values that are read only as the kernels of convolutions."""
+    kernels, others = set(), set(graph.outputs)
+    for node in graph.nodes:
+        if node.title in ("Conv", f"{CONTRIB}.FusedConv"):
+            kernels.update(node.inputs[1:2])
+            others.update(node.inputs[:1], node.inputs[2:])
+        else:
+            others.update(node.reads)
+    return kernels - others
 
 
 def dtypes_made(node: Node) -> Iterator[DType]:

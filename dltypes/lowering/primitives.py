@@ -29,6 +29,8 @@ class Primitives(Protocol):
     # `require(x, holds, fault)` is for a framework whose ops do not fail on an index out of range
     # or a division by 0. It gives `x`, and makes the run fail unless all of `holds` is true.
     fused: dict[str, Callable[..., Any]]
+    # Whether its convolutions and pools take NHWC images and HWIO kernels, and not ONNX's layout.
+    is_channels_last: bool
 
     def is_at_least(self, a: Size, b: Size) -> bool:
         """Tell whether that is certain."""
@@ -122,7 +124,7 @@ class Primitives(Protocol):
         dilations: Sequence[int],
         groups: int,
     ) -> Any:
-        """Channels first, in 1 to 3 dims, padded equally on both sides."""
+        """In 1 to 3 dims, padded equally on both sides."""
 
     def random(self, name: str, shape: Sequence[Size], dtype: DType) -> Any:
         """`normal` or `uniform`, with the standard parameters."""

@@ -19,12 +19,12 @@ from dltypes.formats.blob import beside, open_blob
 from dltypes.formats.onnx.outline import without_raw_data
 from dltypes.formats.protobuf import Message
 from dltypes.ir.arrays import element_type, to_array
-from dltypes.lowering import ops, preflight, ranges  # noqa: F401  (`ops` fills the table)
+from dltypes.lowering import layout, ops, preflight, ranges  # noqa: F401  (`ops` fills the table)
 from dltypes.lowering.fusion import with_fusions
 from dltypes.lowering.graph import Context, Node, domain_name, graph_of
 from dltypes.lowering.interpreter import OWN_LOWERING, Runner
 from dltypes.lowering.primitives import Primitives, target
-from dltypes.lowering.tensor import Tensor
+from dltypes.lowering.tensor import Tensor, Transposed
 from dltypes.protocols import Array
 
 ORDINARY = frozenset(
@@ -71,6 +71,7 @@ class Program:
             t.name for t in model.graph.initializer if t.data_type in _NIBBLES and t.name in codes
         }
         self._stored = self._take_stored(model.graph)
+        self.hwio_shapes: dict[str, tuple[int, ...]] = {}
         is_overridden = any(not domain for domain, _ in self._custom)
         self._fused = self.graph if is_overridden else with_fusions(self.graph)
         self.dtypes = {name: _dtype_of(kind) for name, kind in self._types.items()}
@@ -113,11 +114,24 @@ class Program:
         )
         return to_array(packed)
 
+    def store_kernels_as_hwio(self) -> None:
+        """Let `weights` give convolutions' kernels in that layout, so that no call transposes them.
+
+        `run` takes either layout, and tells them apart by their shapes.
+        """
+        for name in preflight.only_kernels(self.graph) & self._stored.keys():
+            dims = tuple(self._stored[name].dims)
+            if len(dims) > 2 and (shape := (*dims[2:], dims[1], dims[0])) != dims:
+                self.hwio_shapes[name] = shape
+
     def weights(self) -> Iterator[tuple[str, Array, bool]]:
         """Read the weights one at a time, each with whether it can be trained."""
         for name, tensor in self._stored.items():
-            dtype = ONNX_CODES[tensor.data_type]
-            yield name, self._array(tensor), dtype.eps is not None and (dtype.bits or 0) >= 16
+            dtype, array = ONNX_CODES[tensor.data_type], self._array(tensor)
+            if name in self.hwio_shapes:
+                order = layout.inverse(layout.outputs_last(array.ndim))
+                array = np.ascontiguousarray(array.transpose(order))
+            yield name, array, dtype.eps is not None and (dtype.bits or 0) >= 16
 
     @property
     def takes_only_tensors(self) -> bool:
@@ -191,7 +205,8 @@ class Program:
             x = Tensor(value, self.dtypes[name])  # type: ignore[arg-type]
             if analysis:
                 analysis.note(x, analysis.given.get(name))
-            return x
+            is_hwio = name in self.hwio_shapes and x.shape == self.hwio_shapes[name]
+            return Transposed(x, layout.outputs_last(x.rank)) if is_hwio else x
 
         def fits(value: Any) -> bool:
             if isinstance(value, list):
@@ -203,8 +218,7 @@ class Program:
 
         def made(name: str, value: Any) -> None:
             if isinstance(value, Tensor) and not value.is_host and name in self._dims:
-                primitives.refine(value.data, self._dims[name])
-                vars(value).pop("shape", None)
+                _refine(value, self._dims[name])
             if observe and isinstance(value, Tensor):
                 observe(name, value.read())
 
@@ -219,6 +233,14 @@ class Program:
         finally:
             target.reset(tokens[0])
             ranges.analysis.reset(tokens[1])
+
+
+def _refine(x: Tensor, dims: Sequence[int | None]) -> None:
+    if not isinstance(x, Transposed):
+        target.get().refine(x.data, dims)
+    elif len(dims) == x.rank:
+        _refine(x.stored, [dims[axis] for axis in layout.inverse(x.order)])
+    vars(x).pop("shape", None)
 
 
 def untraceable(program: Program, trace: Callable[[], None], *, only_axes: bool) -> list[Finding]:

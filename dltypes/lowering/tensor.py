@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from dltypes.core.dtype import DTYPES, DType
 from dltypes.core.dtype_names import from_array_dtype
-from dltypes.lowering import host, ranges, sizes
+from dltypes.lowering import host, layout, ranges, sizes
 from dltypes.lowering.primitives import Size, Unsupported, target
 from dltypes.protocols import Array
 
@@ -233,6 +233,49 @@ class Tensor:
         return apply("reduce", [self], self.dtype, name, chosen) if chosen else self
 
 
+class Transposed(Tensor):
+    """`stored` with its axes in that order. It is transposed only if an op needs it to be, so a
+    run of convolutions and the ops between them keeps the channels last."""
+
+    def __init__(self, stored: Tensor, order: Sequence[int]) -> None:
+        self.stored, self.order = stored, tuple(order)
+        self.dtype, self.is_host, self.range = stored.dtype, False, stored.range
+
+    @cached_property
+    def data(self) -> Any:  # type: ignore[override]
+        return self.stored.transpose(*self.order).native
+
+    @cached_property
+    def shape(self) -> tuple[Size, ...]:
+        return tuple(self.stored.shape[axis] for axis in self.order)
+
+    def transpose(self, *order: int) -> Tensor:
+        if order == tuple(range(self.rank)):
+            return self
+        return self.stored.transpose(*(self.order[axis] for axis in order))
+
+
+def _sunk(
+    name: str, tensors: Sequence[Tensor], args: Sequence[Any], named: Mapping[str, Any]
+) -> tuple[list[Tensor], layout.Arguments, tuple[int, ...]] | None:
+    """Restate a call on transposed tensors as one on what they store, with its result's order."""
+    lead = next((x for x in tensors if isinstance(x, Transposed)), None)
+    if lead is None or any(x.rank > lead.rank for x in tensors):
+        return None
+    if (arguments := layout.reordered(name, lead.order, args, named)) is None:
+        return None
+    if name == "take":
+        is_along_axis = lead is tensors[0] and tensors[1].rank == 1
+        return ([lead.stored, tensors[1]], arguments, lead.order) if is_along_axis else None
+
+    def stored(x: Tensor) -> Tensor:
+        if 0 < x.rank < lead.rank:
+            x = x.unsqueeze(*range(lead.rank - x.rank))
+        return x.transpose(*layout.inverse(lead.order)) if x.rank else x
+
+    return [*map(stored, tensors)], arguments, lead.order
+
+
 def apply(
     name: str, tensors: Sequence[Tensor], dtype: DType, /, *args: Any, **named: Any
 ) -> Tensor:
@@ -244,6 +287,9 @@ def apply(
                 return _on_host(np.asarray(result), dtype)
         except host.CannotFold:
             pass
+    if sunk := _sunk(name, tensors, args, named):
+        operands, (own_args, own_named), order = sunk
+        return Transposed(apply(name, operands, dtype, *own_args, **own_named), order)
     native = getattr(target.get(), name)(*(x.native for x in tensors), *args, **named)
     return _result(Tensor(native, dtype), name, tensors, args)
 
@@ -253,6 +299,10 @@ def fused(name: str, tensors: Sequence[Tensor | None], *args: Any) -> Tensor | N
     kernel, given = target.get().fused.get(name), [x for x in tensors if x is not None]
     if kernel is None or all(x.is_host for x in given) or len({x.dtype for x in given}) > 1:
         return None
+    if sunk := _sunk(name, given, args, {}):
+        operands, (own_args, _), order = sunk
+        stored = fused(name, operands, *own_args)
+        return stored and Transposed(stored, order)
     result = kernel(*(None if x is None else x.native for x in tensors), *args)
     return None if result is None else _result(Tensor(result, given[0].dtype), name, given, args)
 

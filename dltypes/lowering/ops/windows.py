@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
-from dltypes.lowering import sizes
+from dltypes.lowering import layout, sizes
 from dltypes.lowering.graph import Node
 from dltypes.lowering.ops.indexing import scattered, scattered_at
 from dltypes.lowering.ops.layers import p_norm
 from dltypes.lowering.ops.reductions import lowest
-from dltypes.lowering.primitives import Size, Unsupported
+from dltypes.lowering.primitives import Size, Unsupported, target
 from dltypes.lowering.rules import rule
-from dltypes.lowering.tensor import INT64, Tensor, apply, arange, full, fused, where
+from dltypes.lowering.tensor import INT64, Tensor, Transposed, apply, arange, full, fused, where
 
 
 class Window(NamedTuple):
@@ -53,6 +53,18 @@ def _pads(node: Node, dims: Sequence[Size], window: Window) -> list[tuple[Size, 
     return found
 
 
+def _stored(x: Tensor) -> Tensor:
+    """Lay an image out as the target's convolutions and pools take it."""
+    return x.move(1, -1) if target.get().is_channels_last else x
+
+
+def _image(stored: Tensor) -> Tensor:
+    if not target.get().is_channels_last:
+        return stored
+    order = layout.channels_last(stored.rank)
+    return stored.transpose(*order) if stored.is_host else Transposed(stored, order)
+
+
 def _convolved(
     x: Tensor,
     weights: Tensor,
@@ -64,10 +76,13 @@ def _convolved(
     if not 3 <= x.rank <= 5:
         raise Unsupported("there is a lowering for 1 to 3 spatial dims")
     even = [max(min(pair), 0) if sizes.is_fixed(*pair) else 0 for pair in pads]
-    x = x.pad([(before - n, after - n) for (before, after), n in zip(pads, even, strict=True)])
+    uneven = [(before - n, after - n) for (before, after), n in zip(pads, even, strict=True)]
+    x = _stored(_image(_stored(x)).pad(uneven))
+    if target.get().is_channels_last:
+        weights = weights.transpose(*layout.inverse(layout.outputs_last(x.rank)))
     options = {"strides": window.strides, "pads": even, "dilations": window.dilations}
     operands = [x, weights, bias] if bias else [x, weights]
-    return apply("conv", operands, x.dtype, groups=groups, **options)
+    return _image(apply("conv", operands, x.dtype, groups=groups, **options))
 
 
 @rule("Conv")
@@ -140,12 +155,16 @@ def _views(x: Tensor, window: Window) -> Iterator[Tensor]:
 
 def _pooled(name: str, x: Tensor, window: Window) -> Tensor:
     combine = Tensor.maximum if name == "max" else Tensor.__add__
-    return fused(f"{name}_pool", [x], *window) or reduce(combine, _views(x, window))
+    stored = fused(f"{name}_pool", [_stored(x)], *window)
+    return _image(stored) if stored else reduce(combine, _views(x, window))
 
 
 def _padded(node: Node, x: Tensor, window: Window, inner: float, outer: float) -> Tensor:
     dims = x.shape[2:]
-    return x.pad(_pads(node, dims, window), inner).pad(_overhang(node, dims, window), outer)
+    pads, overhang = _pads(node, dims, window), _overhang(node, dims, window)
+    if all(sizes.is_same(width, 0) for pair in (*pads, *overhang) for width in pair):
+        return x
+    return _image(_stored(x)).pad(pads, inner).pad(overhang, outer)
 
 
 @rule("MaxPool")
