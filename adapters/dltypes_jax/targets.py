@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
@@ -29,6 +29,7 @@ from dltypes.protocols import Array
 from dltypes.protocols.models import Call
 from dltypes.symbolic.constraint import divisor_of, simple_bound
 from dltypes.symbolic.dim import Dim, symbol
+from dltypes_jax import constants
 from dltypes_jax.exchange import native
 from dltypes_jax.narrowing import Narrowed, is_traced, narrowed_input
 from dltypes_jax.primitives import JaxPrimitives
@@ -116,14 +117,17 @@ class JaxModel:
         lost = (str(warning.message) for warning in caught if warning.category is LossWarning)
         self.findings += [Finding("lost-limit", text, "keep callers within it") for text in lost]
 
-        def named(*inputs: Any) -> Any:
-            # A plain dict would come back sorted.
-            return OrderedDict(zip(signature.outputs, self.model(*inputs), strict=True))
-
         with self._mode(), self._narrowed.planning():
-            function = jax.jit(with_parameters(named, identifiers(signature.inputs)))
-            self._function, self._structs = function, structs
-            function.trace(*structs)
+            self._function, self._structs = self._closed_over(self.params), structs
+            self._function.trace(*structs)
+
+    def _closed_over(self, params: Mapping[str, Any]) -> Any:
+        def named(*inputs: Any) -> Any:
+            results = self.model(*inputs, params=params)
+            # A plain dict would come back sorted.
+            return OrderedDict(zip(self._signature.outputs, results, strict=True))
+
+        return jax.jit(with_parameters(named, identifiers(self._signature.inputs)))
 
     def call(self, inputs: Sequence[Array]) -> list[Array]:
         if not self._is_wide:
@@ -143,15 +147,18 @@ class JaxModel:
                 "a JAX export holds its weights in a flatbuffer, which cannot pass 2 GB",
                 "call convert_model with no destination, and store `params` yourself",
             )
+        constants.save(self._exported, self.params, path)
+
+    def _exported(self, params: Mapping[str, Any]) -> export.Exported:
+        function = self._function if params is self.params else self._closed_over(params)
         # Each op's location would have the paths of the whole Python stack.
         with (
             self._mode(),
             config.include_full_tracebacks_in_locations(True),
             config.traceback_in_locations_limit(0),
         ):
-            exported = export.export(self._function, platforms=_PLATFORMS)(*self._structs)
-        titled = replace(exported, fun_name=title_for(self._signature.inputs))
-        path.write_bytes(titled.serialize())
+            exported = export.export(function, platforms=_PLATFORMS)(*self._structs)
+        return replace(exported, fun_name=title_for(self._signature.inputs))
 
 
 def build(program: Program, signature: Signature, device: Device, mode: str) -> JaxModel:
@@ -160,13 +167,14 @@ def build(program: Program, signature: Signature, device: Device, mode: str) -> 
 
 
 def load(path: Path, signature: Signature, device: Device) -> Call:
-    exported, placed = export.deserialize(bytearray(path.read_bytes())), native(device)
-    is_wide = any(aval.dtype.itemsize == 8 for aval in exported.in_avals)
+    placed = native(device)
+    exported, weights = constants.load(path, placed)
+    is_wide = any(aval.dtype.itemsize == 8 for aval in exported.in_avals[: len(signature.inputs)])
 
     def call(inputs: Sequence[Array]) -> list[Array]:
         jax.clear_caches()  # What was compiled for other sizes has its own copy of the weights.
         with jax.enable_x64(is_wide), jax.default_device(placed):
             given = inputs if is_wide else map(narrowed_input, signature.inputs, inputs)
-            return list(map(np.asarray, exported.call(*given).values()))
+            return list(map(np.asarray, exported.call(*given, *weights).values()))
 
     return call

@@ -23,24 +23,24 @@ class Table:
         return cls(blob.metered(), blob.integer("I", 0))
 
     def integer(self, slot: int, code: str) -> int:
-        position = self._field(slot)
+        position = self.field(slot)
         return 0 if position is None else self._blob.integer(code, position)
 
     def number(self, slot: int, code: str, default: float) -> Any:
-        position = self._field(slot)
+        position = self.field(slot)
         return default if position is None else self._blob.unpack(code, position)[0]
 
     def table(self, slot: int) -> Table | None:
-        position = self._field(slot)
+        position = self.field(slot)
         return None if position is None else Table(self._blob, self._follow(position))
 
     def data(self, slot: int, item_size: int = 1) -> Blob:
         """The contents of a vector, unread. Empty if the field is not set."""
-        position = self._field(slot)
+        position = self.field(slot)
         return Blob.of(b"") if position is None else self._vector(position, item_size)
 
     def text(self, slot: int) -> str:
-        position = self._field(slot)
+        position = self.field(slot)
         return "" if position is None else self._text(position)
 
     def numbers(self, slot: int, code: str) -> list[Any]:
@@ -53,7 +53,8 @@ class Table:
     def texts(self, slot: int) -> list[str]:
         return [self._text(item) for item in self._items(slot)]
 
-    def _field(self, slot: int) -> int | None:
+    def field(self, slot: int) -> int | None:
+        """Where the field is, if it is set."""
         entry = 4 + 2 * slot
         offset = self._blob.integer("H", self._vtable + entry) if entry < self._vtable_size else 0
         return self.position + offset if offset else None
@@ -71,7 +72,7 @@ class Table:
         return text.text()
 
     def _items(self, slot: int) -> range:
-        position = self._field(slot)
+        position = self.field(slot)
         if position is None:
             return range(0)
         start = self._follow(position) + 4

@@ -27,7 +27,7 @@ _CODES = numbered(
     key_unsafe_rbg"""
 )
 
-_FUNCTION_NAME, _IN_TREE, _IN_AVALS, _OUT_TREE, _OUT_AVALS, _MODULE = 1, 2, 3, 4, 5, 13
+_FUNCTION_NAME, _IN_TREE, _IN_AVALS, _OUT_TREE, _OUT_AVALS, MODULE = 1, 2, 3, 4, 5, 13
 _UNIQUE_AVALS, _IN_INDICES, _OUT_INDICES = 19, 22, 23
 _TREE_KIND, _TREE_CHILDREN, _TREE_KEYS, _TREE_TYPE, _TREE_DATA = range(5)
 _AVAL_SHAPE, _AVAL_DTYPE = 1, 2
@@ -46,7 +46,7 @@ _CONSTANTS_NOTE = (
 
 def is_jax_export(blob: Blob) -> bool:
     try:
-        return Table.root(blob).data(_MODULE).peek(0, 4) == stablehlo.MAGIC
+        return Table.root(blob).data(MODULE).peek(0, 4) == stablehlo.MAGIC
     except FileError:
         return False
 
@@ -57,7 +57,7 @@ def read(path: FilePath) -> list[Signature]:
         title = exported.text(_FUNCTION_NAME)  # It ends the file, so reading it detects a cut.
         inputs = _leaves(exported, _IN_TREE, _IN_AVALS, _IN_INDICES)
         outputs = _leaves(exported, _OUT_TREE, _OUT_AVALS, _OUT_INDICES)
-        return [signature_of(inputs, outputs, exported.data(_MODULE), title)]
+        return [signature_of(inputs, outputs, exported.data(MODULE), title)]
 
 
 def read_dim(text: str) -> Dim | None:

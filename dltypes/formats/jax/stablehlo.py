@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
 
 from dltypes.core.dtype import DTYPES, DType
 from dltypes.core.dtype_names import numbered
@@ -11,7 +13,7 @@ from dltypes.formats.blob import Blob, damaged
 
 MAGIC = b"ML\xefR"
 
-_STRINGS, _DIALECTS, _ENTRIES, _ENTRY_SIZES = 0, 1, 2, 3
+_STRINGS, _DIALECTS, ENTRIES, ENTRY_SIZES = 0, 1, 2, 3
 # Codes of the VHLO dialect. Those left out include bool, int32 and int64: a constant of these
 # cannot be told from an op's own lists of axes and sizes.
 _TENSOR_ATTRIBUTE, _COMPLEX_TYPE, _TENSOR_TYPE = 15, 1, 20
@@ -20,6 +22,15 @@ _WEIGHT_TYPES = numbered(
     uint8 uint16 - - - - - - - - - float8_e4m3fnuz float8_e5m2fnuz float8_e4m3b11fnuz - int2 uint2
     - - float8_e4m3 float8_e3m4 float4_e2m1fn float6_e2m3fn float6_e3m2fn float8_e8m0fnu"""
 )
+
+
+class Constant(NamedTuple):
+    """Its `entry` is its `head`, the size of its `data`, and that."""
+
+    spec: TensorSpec
+    entry: Blob
+    head: Blob
+    data: Blob
 
 
 class _Cursor:
@@ -52,20 +63,25 @@ class Module:
         if not head.startswith(MAGIC) or b"\0" not in head:
             raise damaged("its StableHLO module is damaged")
         cursor = _Cursor(blob, head.index(b"\0", len(MAGIC) + 1) + 1)
-        self._sections: dict[int, Blob] = {}
+        self.header, self.has_alignment = head[: cursor.position], False
+        self.sections: dict[int, Blob] = {}
         while cursor.position < blob.size:
+            self.has_alignment |= blob.integer("B", cursor.position) >= 0x80
             kind, section = cursor.section()
-            self._sections[kind] = section
-        cursor = _Cursor(self._sections[_STRINGS])
+            self.sections[kind] = section
+        cursor = _Cursor(self.sections[_STRINGS])
         sizes = [cursor.varint() for _ in range(cursor.varint())]
         self.strings = [cursor.take(size).text()[:-1] for size in reversed(sizes)]
 
     def constants(self) -> Iterator[TensorSpec]:
         """The spec of each distinct array constant that could be a weight."""
+        return (constant.spec for constant in self.tensors())
+
+    def tensors(self) -> Iterator[Constant]:
         attributes, types = self._entries()
         for attribute in filter(None, attributes):
-            cursor = _Cursor(attribute)
-            if cursor.varint() != _TENSOR_ATTRIBUTE or not (tensor := types[cursor.varint()]):
+            value = _Cursor(attribute)
+            if value.varint() != _TENSOR_ATTRIBUTE or not (tensor := types[value.varint()]):
                 continue
             cursor = _Cursor(tensor)
             if cursor.varint() == _TENSOR_TYPE:
@@ -73,27 +89,42 @@ class Module:
                 shape = [cursor.varint() >> 1 for _ in range(cursor.varint())]
                 dtype = _element(types, cursor.varint())
                 if shape and dtype:
-                    yield tensor_spec(dtype, shape)
+                    head, data = attribute.slice(0, value.position), value.take(value.varint())
+                    yield Constant(tensor_spec(dtype, shape), attribute, head, data)
+
+    @cached_property
+    def counts(self) -> tuple[int, int]:
+        """Of the attributes, and of the types that follow them."""
+        sizes = _Cursor(self.sections[ENTRY_SIZES])
+        return sizes.varint(), sizes.varint()
+
+    @cached_property
+    def groups(self) -> list[tuple[int, list[tuple[Blob, int]]]]:
+        """Runs of entries, each after its dialect's number. An entry is binary, or else text."""
+        sizes, data = _Cursor(self.sections[ENTRY_SIZES]), _Cursor(self.sections[ENTRIES])
+        left, groups = sizes.varint() + sizes.varint(), []
+        while left > 0:
+            dialect, count = sizes.varint(), sizes.varint()
+            pairs = (divmod(sizes.varint(), 2) for _ in range(count))
+            groups.append((dialect, [(data.take(size), is_binary) for size, is_binary in pairs]))
+            left -= count
+        return groups
 
     def _entries(self) -> tuple[list[Blob | None], list[Blob | None]]:
         """The encoded attributes and types, with None for those outside VHLO."""
-        cursor = _Cursor(self._sections[_DIALECTS])
+        cursor = _Cursor(self.sections[_DIALECTS])
         dialects = []
         for _ in range(cursor.varint()):
             name, has_version = divmod(cursor.varint(), 2)
             dialects.append(self.strings[name])
             if has_version:
                 cursor.section()
-        sizes, data = _Cursor(self._sections[_ENTRY_SIZES]), _Cursor(self._sections[_ENTRIES])
-        attribute_count, type_count = sizes.varint(), sizes.varint()
-        entries: list[Blob | None] = []
-        while len(entries) < attribute_count + type_count:
-            dialect = dialects[sizes.varint()]
-            for _ in range(sizes.varint()):
-                size, is_binary = divmod(sizes.varint(), 2)
-                entry = data.take(size)
-                entries.append(entry if is_binary and dialect == "vhlo" else None)
-        return entries[:attribute_count], entries[attribute_count:]
+        entries = [
+            entry if is_binary and dialects[dialect] == "vhlo" else None
+            for dialect, group in self.groups
+            for entry, is_binary in group
+        ]
+        return entries[: self.counts[0]], entries[self.counts[0] :]
 
 
 def _element(types: list[Blob | None], index: int) -> DType | None:
