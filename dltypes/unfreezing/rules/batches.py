@@ -51,7 +51,7 @@ def _mixed_dims(node: Node, x: Value) -> Shape:
         case "MatMul":
             return x.shape[-1:]
         case "Gemm":
-            return (x.shape[0 if node.get("transA") else 1],)
+            return x.shape[-2:][:1] if node.get("transA") else x.shape[-1:]
         case "GRU" | "LSTM" | "RNN":
             return (x.shape[1 if node.get("layout") else 0],)
         case "DynamicQuantizeLinear":
