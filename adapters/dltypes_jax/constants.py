@@ -1,4 +1,4 @@
-"""Save and load an export whose constants are large. JAX itself would copy them six to eight times."""
+"""Save and load an export with large constants, which JAX itself would copy many times."""
 
 from __future__ import annotations
 
