@@ -7,7 +7,7 @@ from dltypes.lowering import sizes
 from dltypes.lowering.graph import Node
 from dltypes.lowering.primitives import Size, Unsupported
 from dltypes.lowering.rules import axes_of, integers, rule
-from dltypes.lowering.tensor import INT32, Tensor, arange, concat, full, of_sizes, where
+from dltypes.lowering.tensor import INT32, INT64, Tensor, arange, concat, full, of_sizes, where
 
 # Exporters write "to the end" as a huge bound.
 _FAR = 2**31 - 1
@@ -25,12 +25,25 @@ def size_of(node: Node, x: Tensor) -> Tensor:
 
 @rule("Reshape", shaping=(1,))
 def reshape(node: Node, x: Tensor, shape: Tensor) -> Tensor:
+    copied = () if node.get("allowzero") else x.shape
+    if not shape.is_host and shape.read() is None:
+        return x.reshape(_resolved(shape, copied, sizes.product(x.shape)).sizes())
     wanted = shape.sizes()
-    for axis, size in enumerate(wanted[: 0 if node.get("allowzero") else x.rank]):
+    for axis, size in enumerate(wanted[: len(copied)]):
         # A symbolic size that was measured is taken not to be the 0 that stands for a copy.
-        if sizes.is_fixed(size) or not shape.is_host:
-            wanted[axis] = sizes.select(sizes.equal(size, 0), x.shape[axis], size)
+        if sizes.is_fixed(size) and size == 0:
+            wanted[axis] = copied[axis]
     return x.reshape(wanted)
+
+
+def _resolved(shape: Tensor, copied: Sequence[Size], count: Size) -> Tensor:
+    """Fill in the 0 and the -1 of a shape that is data. A tracer takes each for a real size."""
+    if not sizes.is_fixed(rank := shape.shape[0]):
+        raise Unsupported("the rank of its result is not fixed")
+    if copied and rank:
+        shape = where(shape.equals(0), of_sizes([*copied, *[0] * rank][:rank]), shape)
+    others = where(shape.equals(-1), 1, shape).reduce("prod", [0])
+    return where(shape.equals(-1), shape.like(count) // others.maximum(1), shape)
 
 
 @rule("Flatten")
@@ -104,6 +117,11 @@ def tile(node: Node, x: Tensor, repeats: Tensor) -> Tensor:
 @rule("Slice", shaping=(1, 2), fixed=(3, 4))
 def cut(node: Node, x: Tensor, *given: Tensor | None) -> Tensor:
     starts, ends, axes, steps = [*given, None, None, None, None][:4]
+    if ends and steps and not ends.is_host and min(steps.numbers(), default=0) < 0:
+        is_last = ends.cast(INT64).equals(_FAR) | ends.cast(INT64).equals(2**63 - 1)
+        ends = where(is_last & (steps < 0), -_FAR, ends)
+    # Arithmetic on the largest integers would overflow.
+    starts, ends = (b if b is None or b.is_host else b.clip(-_FAR, _FAR) for b in (starts, ends))
     firsts, lasts = integers(node, "starts", starts) or [], integers(node, "ends", ends) or []
     places = axes_of(node, axes) or range(len(firsts))
     strides = steps.numbers() if steps else [1] * len(firsts)
