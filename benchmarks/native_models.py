@@ -1,4 +1,4 @@
-"""BERT and ResNet written by hand in JAX and in TensorFlow, with the channels last.
+"""BERT and ResNet written directly in JAX and in TensorFlow, with the channels last.
 
 Each takes its weights by the names that the transformers library gives them.
 """
