@@ -24,7 +24,7 @@ from dltypes.core.identifiers import identifiers, with_parameters
 from dltypes.core.signature import Signature, substitute_symbols
 from dltypes.errors import LossWarning, RunError, UsageError, listing
 from dltypes.formats.jax.export import title_for
-from dltypes.lowering.program import FLOAT8, ORDINARY, Program, untraceable
+from dltypes.lowering.program import FLOAT8, ORDINARY, UNDER_8_BITS, Program, untraceable
 from dltypes.protocols import Array
 from dltypes.protocols.models import Call
 from dltypes.symbolic.constraint import divisor_of, simple_bound
@@ -35,10 +35,11 @@ from dltypes_jax.narrowing import Narrowed, is_traced, narrowed_input
 from dltypes_jax.primitives import JaxPrimitives
 from dltypes_jax.specs import flat_inputs
 
-DTYPES = ORDINARY | FLOAT8
+DTYPES = ORDINARY | FLOAT8 | UNDER_8_BITS
 
 _PLATFORMS = ("cpu", "cuda")
 _MAX_BYTES = 2000 << 20
+_WIDEN = "export it in a wider dtype, or call convert_model with no destination"
 
 
 class JaxModel:
@@ -147,6 +148,9 @@ class JaxModel:
                 "a JAX export holds its weights in a flatbuffer, which cannot pass 2 GB",
                 "call convert_model with no destination, and store `params` yourself",
             )
+        for name, spec in (*self._signature.inputs.items(), *self._signature.outputs.items()):
+            if spec.dtype and spec.dtype.bits == 2:
+                raise RunError(f"a JAX export cannot have `{name}` in {spec.dtype}", _WIDEN)
         constants.save(self._exported, self.params, path)
 
     def _exported(self, params: Mapping[str, Any]) -> export.Exported:

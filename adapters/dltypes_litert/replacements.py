@@ -94,6 +94,7 @@ _SUMMED = (tf.float32, tf.int32, tf.int64)
 # By the op, and the dtype of its first operand.
 REPLACEMENTS: dict[tuple[str, Any], Callable[..., Any]] = {
     ("Erf", tf.float32): _erf,
+    ("Erfc", tf.float32): lambda x: 1 - _erf(x),
     ("Expm1", tf.float32): _expm1,
     ("Log1p", tf.float32): _log1p,
     ("IsNan", tf.float32): lambda x: tf.not_equal(x, x),

@@ -19,11 +19,14 @@ from dltypes_litert.replacements import REPLACEMENTS
 _CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
 
 
-def write_rewritten(source: Path, folder: Path, carries_nan: bool) -> None:
-    """Without `carries_nan`, as for a model that will be quantized, no op is guarded."""
+def write_rewritten(source: Path, folder: Path, carries_nan: bool, keeps_gelu: bool) -> None:
+    """Without `carries_nan`, as for a model that will be quantized, no op is guarded.
+
+    With `keeps_gelu`, the Erfc of a GELU stays, for the converter to make one op of them.
+    """
     model = saved_model_pb2.SavedModel.FromString((source / "saved_model.pb").read_bytes())
     for meta_graph in model.meta_graphs:
-        _Library(meta_graph.graph_def.library, carries_nan).rewrite()
+        _Library(meta_graph.graph_def.library, carries_nan, keeps_gelu).rewrite()
     (folder / "saved_model.pb").write_bytes(model.SerializeToString())
     (folder / "variables").symlink_to((source / "variables").absolute(), target_is_directory=True)
 
@@ -50,8 +53,8 @@ class _Guarded:
 
 
 class _Library:
-    def __init__(self, library: Any, carries_nan: bool) -> None:
-        self._library, self._carries_nan = library, carries_nan
+    def __init__(self, library: Any, carries_nan: bool, keeps_gelu: bool) -> None:
+        self._library, self._carries_nan, self._keeps_gelu = library, carries_nan, keeps_gelu
         self._traced, self._op_def = cache(self._trace), tf.Graph().op_def_for_type
 
     def rewrite(self) -> None:
@@ -94,6 +97,8 @@ class _Library:
         """What is to compute the node's result, if not the node itself."""
         if node.op == "Shape" and self._dtype(node, "out_type") is tf.int64:
             return _wide_shape
+        if node.op == "Erfc" and self._keeps_gelu:
+            return None
         if body := REPLACEMENTS.get((node.op, dtypes[0])):
             return body
         if not self._carries_nan or dtypes[0] not in (tf.float32, tf.float16):

@@ -52,6 +52,7 @@ def _written(
     destination: Path,
     convert: Callable[[Callable[[], Any]], tuple[bytes, Measured]],
     carries_nan: bool,
+    keeps_gelu: bool = True,
 ) -> Measured:
     """`convert` is given a function that makes a converter."""
     import tensorflow as tf
@@ -71,12 +72,16 @@ def _written(
             without_logging(),
             contextlib.nullcontext() if debug.is_on() else _quietly(),
         ):
-            write_rewritten(source, Path(folder), carries_nan)
+            write_rewritten(source, Path(folder), carries_nan, keeps_gelu)
             content, measured = convert(new_converter)
     except DLTypesError:
         raise
     except Exception as error:
-        if findings := _refused_ops(getattr(error, "errors", ())):
+        findings = _refused_ops(getattr(error, "errors", ()))
+        # The converter's own rewrites can hide a GELU from it, and it has no op for the parts.
+        if keeps_gelu and any(finding.missing_native_op == "Erfc" for finding in findings):
+            return _written(source, destination, convert, carries_nan, keeps_gelu=False)
+        if findings:
             return Measured(findings)
         raise RunError(f"LiteRT's converter failed: {root_cause(error)}", _HINT) from error
     destination.write_bytes(content)

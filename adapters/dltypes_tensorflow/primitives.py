@@ -12,11 +12,11 @@ import tensorflow as tf
 
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import TENSORFLOW_CODES
-from dltypes.lowering.primitives import Branch, Flat, Size, Step
+from dltypes.lowering.primitives import Branch, Flat, Size, Step, Unsupported
 from dltypes.protocols import Array
-from dltypes_tensorflow import windows
 from dltypes_tensorflow.sizes import Measured, fixed, low, scalar, vector
 from dltypes_tensorflow.tensors import to_numpy
+from dltypes_tensorflow.windows import convolved, exact_max_pool, max_pool, sum_pool
 
 _FUNCTIONS = {
     "isnan": tf.math.is_nan,
@@ -32,6 +32,8 @@ _FUNCTIONS = {
     "bitwise_right_shift": tf.bitwise.right_shift,
     **{f"bitwise_{how}": getattr(tf.bitwise, f"bitwise_{how}") for how in ("and", "or", "xor")},
 }
+# TensorFlow only stores these, so NumPy casts them, in a model that runs eagerly.
+WITHOUT_KERNELS = frozenset("float8_e4m3fnuz float8_e5m2fnuz float4_e2m1fn int2 uint2".split())
 _HALVES = (tf.float16, tf.bfloat16)
 # TensorFlow's kernels broadcast over at most this many dims.
 _MAX_BROADCAST_RANK = 5
@@ -44,38 +46,17 @@ def _in_float32(compute: Callable[..., Any], *operands: Any) -> Any:
     return tf.cast(compute(*(tf.cast(x, tf.float32) for x in operands)), operands[0].dtype)
 
 
-def _pool(
-    pool: Callable[..., Any],
-    x: tf.Tensor,
-    kernel: Sequence[int],
-    strides: Sequence[int],
-    dilations: Sequence[int],
-) -> tf.Tensor:
+def _pool(pool: Callable[..., Any], x: tf.Tensor, *window: Sequence[int]) -> tf.Tensor:
+    kernel, strides, dilations = window
     if x.dtype != tf.float32 or len(kernel) > 3 or set(dilations) != {1}:
         return None
     return pool(x, kernel, strides)
 
 
-def _gelu(x: tf.Tensor, how: str) -> tf.Tensor:
-    """LiteRT's converter makes one op of this form."""
-    return tf.nn.gelu(x, approximate=how == "tanh") if x.dtype == tf.float32 else None
-
-
 def _linear(x: tf.Tensor, weights: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
     """Grappler fuses the bias only into a product of two matrices."""
-    if x.dtype != tf.float32 or not weights.shape.is_fully_defined() or 0 in weights.shape:
-        return None
-    if bias.shape != weights.shape[1:] or x.shape[-1] != weights.shape[0]:
-        return None
-    rows = tf.nn.bias_add(tf.matmul(tf.reshape(x, [-1, weights.shape[0]]), weights), bias)
-    shape = [*_sizes(x)[:-1], weights.shape[1]]
-    return _shaped(tf.reshape(rows, vector(shape)), shape)
-
-
-def _sizes(x: tf.Tensor) -> tuple[Size, ...]:
-    dims = x.shape.as_list()
-    measured = tf.shape(x, tf.int64) if None in dims else ()
-    return tuple(Measured(measured[i], 0) if n is None else n for i, n in enumerate(dims))
+    fits = (x.dtype, x.shape.rank) == (tf.float32, 2) and bias.shape[0] == (weights.shape[1] or -1)
+    return tf.nn.bias_add(tf.matmul(x, weights), bias) if fits else None
 
 
 def _shaped(x: tf.Tensor, shape: Sequence[Size]) -> tf.Tensor:
@@ -91,15 +72,16 @@ class TensorFlowPrimitives:
         """LiteRT has other kernels, and its adapter guards them."""
         self.fused: dict[str, Callable[..., Any]] = {
             "relu": tf.nn.relu,
-            "gelu": _gelu,
+            "gelu": lambda x, how: tf.nn.gelu(x, how == "tanh") if x.dtype == tf.float32 else None,
             "linear": _linear,
             "softmax": lambda x, axis: (
                 _in_float32(tf.nn.softmax, x) if axis == x.shape.rank - 1 else None
             ),
-            "max_pool": partial(_pool, windows.max_pool if for_litert else windows.exact_max_pool),
-            "sum_pool": partial(_pool, windows.sum_pool),
+            "max_pool": partial(_pool, max_pool if for_litert else exact_max_pool),
+            "sum_pool": partial(_pool, sum_pool),
         }
-        self._convolved = windows.convolved_by_planes if for_litert else windows.convolved
+        # LiteRT's kernel for three dims loses NaN and infinity, and takes no dilation.
+        self.convolves_volumes = not for_litert
 
     def is_at_least(self, a: Size, b: Size) -> bool:
         return isinstance(b, int) and low(a) >= b
@@ -126,7 +108,9 @@ class TensorFlowPrimitives:
         return None if x.shape[0] is None else [Measured(item) for item in tf.unstack(x)]
 
     def shape(self, x: tf.Tensor) -> tuple[Size, ...]:
-        return _sizes(x)
+        dims = x.shape.as_list()
+        measured = tf.shape(x, tf.int64) if None in dims else ()
+        return tuple(Measured(measured[i], 0) if n is None else n for i, n in enumerate(dims))
 
     def dtype(self, x: tf.Tensor) -> DType:
         return TENSORFLOW_CODES[x.dtype.as_datatype_enum]
@@ -147,6 +131,10 @@ class TensorFlowPrimitives:
         return tf.where(*_broadcastable(condition, a, b))
 
     def cast(self, x: tf.Tensor, dtype: DType) -> tf.Tensor:
+        if lacking := {x.dtype.name, dtype.name} & WITHOUT_KERNELS:
+            if self.is_traced(x):
+                raise Unsupported(f"TensorFlow has no kernel that casts {min(lacking)}")
+            return self.constant(to_numpy(x).astype(dtype.to("numpy")), dtype)
         return tf.cast(x, dtype.to("tensorflow"))
 
     def view(self, x: tf.Tensor, dtype: DType) -> tf.Tensor:
@@ -233,11 +221,12 @@ class TensorFlowPrimitives:
         dilations: Sequence[int],
         groups: int,
     ) -> tf.Tensor:
-        if groups == 1 and windows.is_same_padding(weights, strides, pads, dilations):
+        is_same = len(pads) == 2 and weights.shape[:2] == [2 * pad + 1 for pad in pads]
+        if is_same and {groups, *strides, *dilations} == {1}:  # This saves a padded copy.
             convolve = partial(tf.nn.conv2d, strides=1, padding="SAME")
         else:
             x = tf.pad(x, [(0, 0), *((n, n) for n in pads), (0, 0)]) if any(pads) else x
-            convolve = partial(self._convolved, strides=strides, dilations=dilations, groups=groups)
+            convolve = partial(convolved, strides=strides, dilations=dilations, groups=groups)
         result = _in_float32(convolve, x, weights)
         return tf.nn.bias_add(result, bias[0]) if bias else result
 

@@ -16,21 +16,28 @@ from dltypes.core.finding import Finding
 from dltypes.core.identifiers import identifiers, with_parameters
 from dltypes.core.signature import Signature
 from dltypes.errors import RunError
-from dltypes.lowering.program import ORDINARY, Program, untraceable
+from dltypes.lowering.program import FLOAT8, ORDINARY, UNDER_8_BITS, Program, untraceable
 from dltypes.protocols import Array
 from dltypes.protocols.models import Call
 from dltypes.system.quiet import without_logging
 from dltypes_tensorflow.exchange import find
-from dltypes_tensorflow.primitives import TensorFlowPrimitives
+from dltypes_tensorflow.primitives import WITHOUT_KERNELS, TensorFlowPrimitives
 from dltypes_tensorflow.sizes import fixed
 from dltypes_tensorflow.tensors import to_numpy, without_tf32
 
-DTYPES = ORDINARY
+# Each release has added some of the narrow ones.
+DTYPES = ORDINARY | {d for d in FLOAT8 | UNDER_8_BITS if hasattr(tf.dtypes.experimental, d.name)}
 
 
 class Converted(tf.Module):  # type: ignore[misc]
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
+
+
+def _weight(name: str, array: Array, is_trained: bool) -> Any:
+    if array.dtype.name in WITHOUT_KERNELS:
+        return tf.constant(array)
+    return tf.Variable(array, is_trained, name=identifiers([name])[0])
 
 
 class TensorFlowModel:
@@ -46,7 +53,7 @@ class TensorFlowModel:
         program.store_kernels_as_hwio()
         with tf.device(device):
             self.model.weights = {
-                name: tf.Variable(array, is_trained, name=identifiers([name])[0])
+                name: _weight(name, array, is_trained)
                 for name, array, is_trained in program.weights()
             }
         # LiteRT's converter folds a product with zeros, and its adapter guards only constants.

@@ -4,18 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
 
-
-def to_first(rank: int) -> tuple[int, ...]:
-    return (0, rank - 1, *range(1, rank - 1))
-
-
-def to_last(rank: int) -> tuple[int, ...]:
-    return (0, *range(2, rank), 1)
+from dltypes.lowering.layout import to_first, to_last
 
 
 def channels_first(x: tf.Tensor) -> tf.Tensor:
@@ -49,14 +43,6 @@ def exact_max_pool(x: Any, kernel: Sequence[int], strides: Sequence[int]) -> Any
     return tf.cond(is_right, lambda: pooled, corrected)
 
 
-def is_same_padding(
-    kernel: Any, strides: Sequence[int], pads: Sequence[int], dilations: Sequence[int]
-) -> bool:
-    """Tell whether `conv2d` pads like this by itself, which saves a copy of the image."""
-    sides = [2 * pad + 1 for pad in pads]
-    return len(pads) == 2 and {*strides, *dilations} == {1} and kernel.shape[:2] == sides
-
-
 def convolved(
     x: Any, kernel: Any, strides: Sequence[int], dilations: Sequence[int], groups: int
 ) -> Any:
@@ -82,23 +68,3 @@ def convolved(
         each = tf.reshape(kernel, [*kernel.shape[:2], groups, -1])
         return tf.nn.depthwise_conv2d(x, each, [1, *strides, 1], "VALID")
     return tf.concat([*map(convolve, tf.split(x, groups, -1), tf.split(kernel, groups, -1))], -1)
-
-
-def convolved_by_planes(
-    x: Any, kernel: Any, strides: Sequence[int], dilations: Sequence[int], groups: int
-) -> Any:
-    """For LiteRT, whose kernel for three dims loses NaN and infinity, and takes no dilation."""
-    if len(strides) < 3:
-        return convolved(x, kernel, strides, dilations, groups)
-    taps, parts = kernel.shape[0], []
-    for tap in range(taps):
-        planes = x[:, tap * dilations[0] : (tap + 1 - taps) * dilations[0] or None : strides[0]]
-        batch, depth, *image = _sizes(planes)
-        images = tf.reshape(planes, [batch * depth, *image])
-        parts.append(convolved(images, kernel[tap], strides[1:], dilations[1:], groups))
-    total = reduce(tf.add, parts)
-    return tf.reshape(total, [batch, depth, *_sizes(total)[1:]])
-
-
-def _sizes(x: Any) -> list[Any]:
-    return [tf.shape(x)[axis] if size is None else size for axis, size in enumerate(x.shape)]

@@ -13,6 +13,7 @@ from torch.nn import functional
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import parse_dtype
 from dltypes.lowering.primitives import Flat, Size, Unsupported
+from dltypes.lowering.subbyte import CARRIERS
 from dltypes.protocols import Array
 from dltypes_torch.tensors import from_numpy, to_numpy
 
@@ -86,7 +87,7 @@ def _in_int64(name: str, compute: Callable[..., Any], *operands: Any) -> Any:
 class TorchPrimitives:
     """New tensors are made like `anchor`, so that a traced graph names no device."""
 
-    is_channels_last = False
+    is_channels_last, convolves_volumes = False, True
 
     def __init__(self, anchor: Any, *, is_tracing: bool = False) -> None:
         self._anchor, self._is_tracing = anchor, is_tracing
@@ -158,6 +159,12 @@ class TorchPrimitives:
         return torch.where(condition, a, b)
 
     def cast(self, x: torch.Tensor, dtype: DType) -> torch.Tensor:
+        """torch has no kernels for an integer under 8 bits, which is the low bits of a byte."""
+        if dtype in CARRIERS:
+            return (x & (1 << (dtype.bits or 0)) - 1).view(dtype.to("torch"))
+        if (own := self.dtype(x)) in CARRIERS:
+            spare, bits = 8 - (own.bits or 0), x.view(torch.int8)
+            return bits << spare >> spare if own.signed else bits & (own.max or 0)
         return x.to(dtype.to("torch"))
 
     def view(self, x: torch.Tensor, dtype: DType) -> torch.Tensor:

@@ -20,7 +20,7 @@ from dltypes.core.signature import Signature, input_domain
 from dltypes.core.sizes import nearest_sizes
 from dltypes.core.spec import with_symbols
 from dltypes.errors import RunError, root_cause
-from dltypes.lowering.program import FLOAT8, ORDINARY, Program, untraceable
+from dltypes.lowering.program import FLOAT8, ORDINARY, SMALL_INTEGERS, Program, untraceable
 from dltypes.protocols import Array
 from dltypes.protocols.models import Call
 from dltypes_torch.exchange import find
@@ -30,7 +30,7 @@ from dltypes_torch.primitives import TorchPrimitives
 from dltypes_torch.tensors import from_numpy, to_numpy
 from dltypes_torch.tf32 import without_tf32
 
-DTYPES = ORDINARY | FLOAT8
+DTYPES = ORDINARY | FLOAT8 | SMALL_INTEGERS
 
 
 class Interpreted(nn.Module):  # type: ignore[misc]
@@ -138,6 +138,10 @@ class TorchModel:
 
     def save(self, path: Path) -> None:
         """A file returns a dict, which is where it can keep the outputs' names."""
+        for name, spec in (*self._signature.inputs.items(), *self._signature.outputs.items()):
+            if spec.dtype in SMALL_INTEGERS:
+                hint = "export it in a wider dtype, or call convert_model with no destination"
+                raise RunError(f"a .pt2 file cannot have `{name}` in {spec.dtype}", hint)
         named = pytree.tree_structure(dict.fromkeys(self._signature.outputs, 0))
         self._exported.module_call_graph[0].signature.out_spec = named
         try:

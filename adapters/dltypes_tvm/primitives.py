@@ -52,7 +52,7 @@ def _einsum_labels(equation: str, ranks: Sequence[int]) -> tuple[list[list[str]]
 
 
 class TVMPrimitives(Builder):
-    is_channels_last = False
+    is_channels_last, convolves_volumes = False, True
 
     def __init__(self, signature: Signature) -> None:
         super().__init__()

@@ -71,10 +71,11 @@ class Builder:
     def _lower(self, framework: str) -> list[Finding]:
         plan, adapter = self._plan, registry.adapter(framework).builder()
         progress(f"building it in {framework}")
-        from dltypes.lowering.program import Program
+        from dltypes.lowering.program import ORDINARY, Program
 
         program = Program(plan.graph, lowerings_for(framework), plan.dims)
-        findings: list[Finding] = program.obstacles(adapter.DTYPES, framework)
+        dtypes = ORDINARY if plan.target.runtime else adapter.DTYPES
+        findings: list[Finding] = program.obstacles(dtypes, plan.target.runtime or framework)
         if plan.file is not None:
             findings += program.shaped_by_values(only_axes=framework != "jax")
         if findings:

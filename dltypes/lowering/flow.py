@@ -110,3 +110,12 @@ def loop(step: Callable[[Values, Values], Values], state: Values, captured: Valu
         return _natives(step(_state(carried, state), _rebuilt(captured, iter(flat))))
 
     return _state(target.get().loop(traced, _natives(state), _flattened(captured)), state)
+
+
+def repeat(step: Callable[[Values, Values], Values], state: Values, captured: Values) -> Values:
+    """Like `loop`, but in Python where the values are known."""
+    if is_traced(state, captured):
+        return loop(step, state, captured)
+    while state[0].numbers()[0]:
+        state = step(state, captured)
+    return state

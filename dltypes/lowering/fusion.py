@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from onnx import helper
 
+from dltypes.lowering import sizes
 from dltypes.lowering.graph import Graph, Node
 from dltypes.lowering.primitives import target
 from dltypes.lowering.rules import RULES
@@ -30,7 +31,15 @@ def _number(x: Tensor) -> float:
 
 def _linear(match: Match, x: Tensor, weights: Tensor, bias: Tensor) -> Tensor | None:
     is_layer = x.is_float and x.rank > 1 and (weights.rank, bias.rank) == (2, 1)
-    return fused("linear", [x, weights, bias]) if is_layer else None
+    if not is_layer or "linear" not in target.get().fused:
+        return None
+    if result := fused("linear", [x, weights, bias]):
+        return result
+    # The target's kernel may take only a matrix.
+    if not (sizes.is_fixed(depth := x.shape[-1]) and depth):
+        return None
+    rows = fused("linear", [x.reshape([-1, depth]), weights, bias])
+    return rows and rows.reshape([*x.shape[:-1], weights.shape[1]])
 
 
 def _gelu(match: Match, x: Tensor, root: Tensor, one: Tensor, half: Tensor) -> Tensor | None:

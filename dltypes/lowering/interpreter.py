@@ -12,6 +12,7 @@ from dltypes.lowering.graph import Graph, Node
 from dltypes.lowering.primitives import Unsupported, target
 from dltypes.lowering.ranges import NeedsAllBits
 from dltypes.lowering.rules import RULES
+from dltypes.lowering.subbyte import carrier
 from dltypes.lowering.tensor import Tensor, constant, of_native
 
 # A value is a Tensor, a list of them for a sequence, or None for one that is absent.
@@ -114,7 +115,7 @@ def _call_custom(function: Callable[..., Any], node: Node, values: list[Any]) ->
     primitives = target.get()
     results = function(*(None if x is None else x.native for x in values), **node.attributes)
     # Where the target narrows a dtype, a result of an input's dtype stands for the same one.
-    stated = {primitives.dtype(x.native): x.dtype for x in values if x is not None}
+    stated = {primitives.dtype(x.native): carrier(x.dtype) for x in values if x is not None}
     return [
         of_native(result, stated.get(primitives.dtype(result), primitives.dtype(result)))
         for result in (results if isinstance(results, tuple | list) else [results])

@@ -17,9 +17,13 @@ def inverse(order: Sequence[int]) -> tuple[int, ...]:
     return tuple(order.index(axis) for axis in range(len(order)))
 
 
-def channels_last(rank: int) -> tuple[int, ...]:
+def to_first(rank: int) -> tuple[int, ...]:
     """The order of an image that is stored as NHWC."""
     return (0, rank - 1, *range(1, rank - 1))
+
+
+def to_last(rank: int) -> tuple[int, ...]:
+    return inverse(to_first(rank))
 
 
 def outputs_last(rank: int) -> tuple[int, ...]:

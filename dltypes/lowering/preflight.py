@@ -12,6 +12,8 @@ from dltypes.lowering.graph import Graph, Node
 from dltypes.lowering.rules import RULES
 
 _MEASURING = ("Shape", "Size", "SequenceLength", "OptionalHasElement")
+# The size of their result depends on data, which is no setting for that.
+_SELECTING = ("NonZero", "Compress", "NonMaxSuppression", "Unique")
 
 
 def all_nodes(graph: Graph) -> Iterator[Node]:
@@ -36,13 +38,6 @@ def missing_lowering(node: Node, custom: Collection[tuple[str, str]]) -> str | N
     if "broadcast" in node.stored:  # Before opset 7, elementwise ops broadcast by other rules.
         return "at this opset"
     return (gap := rule.gap(node)) and f"for {gap}"
-
-
-def only_dequantized(graph: Graph) -> set[str]:
-    """Return the values that are read only as codes to dequantize, which any integer can hold."""
-    uses = [(name, node.op) for node in graph.nodes for name in node.reads]
-    others = {name for name, op in uses if op not in ("DequantizeLinear", "GatherBlockQuantized")}
-    return {name for name, _ in uses} - others - set(graph.outputs)
 
 
 def only_kernels(graph: Graph) -> set[str]:
@@ -78,7 +73,7 @@ def settings(graph: Graph) -> set[str]:
     for node in reversed(graph.nodes):
         found.update(_shaping_inputs(node), *map(settings, node.graphs))
         is_opaque = not node.graphs and node.title not in RULES
-        if node.op in ("NonZero", "Compress"):
+        if node.op in _SELECTING:
             found.difference_update(node.inputs)
         elif node.op not in _MEASURING and found.intersection(node.outputs) and not is_opaque:
             found.update(node.inputs)

@@ -31,6 +31,8 @@ class Primitives(Protocol):
     fused: dict[str, Callable[..., Any]]
     # Whether its convolutions and pools take NHWC images and HWIO kernels, and not ONNX's layout.
     is_channels_last: bool
+    # Whether `conv` takes three spatial dims. Only a target with the channels last may lack that.
+    convolves_volumes: bool
 
     def is_at_least(self, a: Size, b: Size) -> bool:
         """Tell whether that is certain."""
@@ -66,7 +68,8 @@ class Primitives(Protocol):
 
     def where(self, condition: Any, a: Any, b: Any) -> Any: ...
 
-    def cast(self, x: Any, dtype: DType) -> Any: ...
+    def cast(self, x: Any, dtype: DType) -> Any:
+        """A dtype under 8 bits is cast only from and to its carrier."""
 
     def view(self, x: Any, dtype: DType) -> Any: ...
 

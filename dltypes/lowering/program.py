@@ -14,7 +14,7 @@ import onnx
 from dltypes.core.dtype import DTYPES, DType
 from dltypes.core.dtype_names import ONNX_CODES
 from dltypes.core.finding import Finding
-from dltypes.errors import DLTypesError, UsageError, listing, root_cause
+from dltypes.errors import DLTypesError, RunError, UsageError, listing, root_cause
 from dltypes.formats.blob import beside, open_blob
 from dltypes.formats.onnx.outline import without_raw_data
 from dltypes.formats.protobuf import Message
@@ -23,7 +23,8 @@ from dltypes.lowering import layout, ops, preflight, ranges  # noqa: F401  (`ops
 from dltypes.lowering.fusion import with_fusions
 from dltypes.lowering.graph import Context, Node, domain_name, graph_of
 from dltypes.lowering.interpreter import OWN_LOWERING, Runner
-from dltypes.lowering.primitives import Primitives, target
+from dltypes.lowering.primitives import Primitives, Unsupported, target
+from dltypes.lowering.subbyte import CARRIERS, carrier
 from dltypes.lowering.tensor import Tensor, Transposed
 from dltypes.protocols import Array
 
@@ -33,10 +34,10 @@ ORDINARY = frozenset(
     float64""".split()
 )
 FLOAT8 = frozenset(DTYPES[f"float8_{name}"] for name in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz"))
+SMALL_INTEGERS = frozenset(dtype for dtype in CARRIERS if dtype.kind == "integer")
+UNDER_8_BITS = frozenset(CARRIERS)
 # An integer table with more elements is stored in the result, and not folded into its code.
 _MAX_FOLDED = 64
-# No target has these, so a weight of them is held as int8.
-_NIBBLES = (onnx.TensorProto.INT4, onnx.TensorProto.UINT4)
 
 
 class Program:
@@ -66,17 +67,12 @@ class Program:
         self._types = {name: types[name] for name in (*self.graph.inputs, *typed)}
         self._undeclared = _undeclared_containers(model)
         self._sparse = [tensor.values.name for tensor in model.graph.sparse_initializer]
-        codes = preflight.only_dequantized(self.graph)
-        self._widened = {
-            t.name for t in model.graph.initializer if t.data_type in _NIBBLES and t.name in codes
-        }
         self._stored = self._take_stored(model.graph)
         self.hwio_shapes: dict[str, tuple[int, ...]] = {}
         is_overridden = any(not domain for domain, _ in self._custom)
         self._fused = self.graph if is_overridden else with_fusions(self.graph)
         self.dtypes = {name: _dtype_of(kind) for name, kind in self._types.items()}
         self.dtypes |= {name: ONNX_CODES.get(t.data_type) for name, t in self._stored.items()}
-        self.dtypes |= dict.fromkeys(self._widened & self._stored.keys(), DTYPES["int8"])
 
     def _take_stored(self, proto: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
         """Return the weights and the tables. Other initializers become constants of the graph."""
@@ -93,10 +89,6 @@ class Program:
         return stored
 
     def _array(self, tensor: onnx.TensorProto) -> Array:
-        array = self._as_stored(tensor)
-        return array.astype(np.int8) if tensor.name in self._widened else array
-
-    def _as_stored(self, tensor: onnx.TensorProto) -> Array:
         dtype, span = ONNX_CODES.get(tensor.data_type), self._spans.get(tensor.name)
         place = None if span is None or self._path is None else (self._path, *span)
         if self._path and tensor.data_location == onnx.TensorProto.EXTERNAL and dtype:
@@ -128,6 +120,7 @@ class Program:
         """Read the weights one at a time, each with whether it can be trained."""
         for name, tensor in self._stored.items():
             dtype, array = ONNX_CODES[tensor.data_type], self._array(tensor)
+            array = array.astype(CARRIERS[dtype].to("numpy")) if dtype in CARRIERS else array
             if name in self.hwio_shapes:
                 order = layout.inverse(layout.outputs_last(array.ndim))
                 array = np.ascontiguousarray(array.transpose(order))
@@ -154,6 +147,7 @@ class Program:
         places = list(self.dtypes.items())
         places += [(n.name, dtype) for n in nodes for dtype in preflight.dtypes_made(n)]
         places += [(n, ONNX_CODES.get(element_type(a))) for n, a in self.graph.constants.items()]
+        places = [(n, d) for n, d in places if d not in CARRIERS or n in self._types]
         for dtype in dict.fromkeys(d for _, d in places if d and d not in dtypes):
             names = [*dict.fromkeys(name for name, own in places if own is dtype)]
             message = f"{dtype} has no lowering into {framework}, and is used at {listing(names)}"
@@ -202,7 +196,10 @@ class Program:
                 return [wrapped(member, name) for member in value]
             if value is None:
                 return None
-            x = Tensor(value, self.dtypes[name])  # type: ignore[arg-type]
+            dtype = self.dtypes[name]
+            if dtype in CARRIERS and name not in self._stored:
+                value = _cast_port(name, value, carrier(dtype))
+            x = Tensor(value, dtype)  # type: ignore[arg-type]
             if analysis:
                 analysis.note(x, analysis.given.get(name))
             is_hwio = name in self.hwio_shapes and x.shape == self.hwio_shapes[name]
@@ -213,8 +210,12 @@ class Program:
                 return all(map(fits, value))
             return value is None or analysis is None or analysis.fits(value)
 
-        def unwrapped(value: Any) -> Any:
-            return [*map(unwrapped, value)] if isinstance(value, list) else value and value.native
+        def unwrapped(value: Any, name: str) -> Any:
+            if isinstance(value, list):
+                return [unwrapped(member, name) for member in value]
+            if value and value.dtype in CARRIERS:
+                return _cast_port(name, value.native, value.dtype)
+            return value and value.native
 
         def made(name: str, value: Any) -> None:
             if isinstance(value, Tensor) and not value.is_host and name in self._dims:
@@ -229,10 +230,17 @@ class Program:
             results = Runner(self._custom).run(self._fused, given, scope, made)
             if analysis:
                 analysis.fitting = list(map(fits, results))
-            return tuple(map(unwrapped, results))
+            return tuple(map(unwrapped, results, self.graph.outputs))
         finally:
             target.reset(tokens[0])
             ranges.analysis.reset(tokens[1])
+
+
+def _cast_port(name: str, x: Any, dtype: DType) -> Any:
+    try:
+        return target.get().cast(x, dtype)
+    except Unsupported as error:
+        raise RunError(f"at `{name}`, {error}", "export it in a wider dtype") from None
 
 
 def _refine(x: Tensor, dims: Sequence[int | None]) -> None:

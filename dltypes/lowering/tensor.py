@@ -12,6 +12,7 @@ from dltypes.core.dtype import DTYPES, DType
 from dltypes.core.dtype_names import from_array_dtype
 from dltypes.lowering import host, layout, ranges, sizes
 from dltypes.lowering.primitives import Size, Unsupported, target
+from dltypes.lowering.subbyte import CARRIERS, carrier
 from dltypes.protocols import Array
 
 BOOL, INT32, INT64, FLOAT32, FLOAT64 = (
@@ -40,7 +41,7 @@ class Ratio(NamedTuple):
 
 
 class Tensor:
-    """`dtype` is the graph's, even where the target holds the data in a narrower one."""
+    """`dtype` is the graph's, even where the target holds the data in another one."""
 
     __array_priority__ = 1000
     ratio: Ratio | None = None
@@ -78,7 +79,8 @@ class Tensor:
         if analysis := ranges.analysis.get():
             analysis.note_host(self)
         if self.is_constant:
-            return primitives.constant(self.data, self.dtype)
+            held = self._carried()
+            return primitives.constant(held.data, held.dtype)
         items = [primitives.from_size(size, self.dtype) for size in self.data.flat]
         vector = primitives.concat(*(primitives.reshape(item, [1]) for item in items), axis=0)
         return primitives.reshape(vector, self.shape)
@@ -153,7 +155,19 @@ class Tensor:
         return self.maximum(low).minimum(high)
 
     def cast(self, dtype: DType) -> Tensor:
-        return self if dtype is self.dtype else apply("cast", [self], dtype, dtype)
+        """For a dtype under 8 bits, the values must be its own already."""
+        if dtype is self.dtype:
+            return self
+        if dtype in CARRIERS:
+            held = self.cast(carrier(dtype))
+            return _on_host(held.data, dtype) if held.is_constant else Tensor(held.native, dtype)
+        x = self._carried()
+        return x if dtype is x.dtype else apply("cast", [x], dtype, dtype)
+
+    def _carried(self) -> Tensor:
+        if (dtype := carrier(self.dtype)) is self.dtype:
+            return self
+        return _on_host(self.data, dtype) if self.is_host else Tensor(self.data, dtype)
 
     def widened(self) -> Tensor:
         """Cast it to float32, unless it is float64."""
@@ -242,7 +256,7 @@ class Transposed(Tensor):
         self.dtype, self.is_host, self.range = stored.dtype, False, stored.range
 
     @cached_property
-    def data(self) -> Any:  # type: ignore[override]
+    def data(self) -> Any:
         return self.stored.transpose(*self.order).native
 
     @cached_property

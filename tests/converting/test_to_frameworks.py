@@ -70,8 +70,8 @@ def test_jax_x64_keeps_64_bits_and_leaves_the_flag_alone(tmp_path):
 
 def test_all_that_cannot_convert_is_listed_before_any_work(tmp_path):
     model = model_of(
-        "g (float[n, n] x) => (float[?] a, float[n, n] b, float c, int64[?, ?] d) {"
-        "[first] a = Unique(x) [second] b = own.Mine(x) c = own.Other(x) [third] d = NonZero(x)}"
+        "g (float[n, n] x) => (int32[n, 1] a, float[n, n] b, float c, int64[?, ?] d) {"
+        "[first] a = Multinomial(x) [second] b = own.Mine(x) c = own.Other(x) [third] d = NonZero(x)}"
     )
     with pytest.raises(ConversionError) as refusal:
         convert_model(model, tmp_path / "m.jaxexp")

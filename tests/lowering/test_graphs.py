@@ -226,3 +226,17 @@ def test_tvm_sorts_narrow_integers(tmp_path):
     )
     result = dltypes.convert_model(model, tmp_path / "m.so", to="tvm")
     assert [finding.code for finding in result.report.findings] == ["lost-name"]
+
+
+def test_a_saved_attention_keeps_its_query_heads_apart_from_its_key_heads(tmp_path):
+    model = model_of(
+        "g (float[1, h, 2, 4] q, float[1, g, 3, 4] k) => (float[1, h, 2, 4] y) {"
+        "y = Attention(q, k, k) }",
+        opset=23,
+    )
+    dltypes.convert_model(model, path := tmp_path / "m.pt2", verify=False)
+    module = torch.export.load(path).module()
+    for heads, groups in ((9, 3), (4, 4), (2, 1)):
+        q, k = torch.randn(1, heads, 2, 4), torch.randn(1, groups, 3, 4)
+        expected = torch.nn.functional.scaled_dot_product_attention(q, k, k, enable_gqa=True)
+        torch.testing.assert_close(module(q, k)["y"], expected)

@@ -9,8 +9,9 @@ from __future__ import annotations
 import numpy as np
 import tensorflow as tf
 
+from dltypes.lowering.layout import to_first, to_last
 from dltypes_tensorflow.to_onnx.region import known
-from dltypes_tensorflow.windows import channels_first, channels_last, to_first, to_last
+from dltypes_tensorflow.windows import channels_first, channels_last
 
 _ELEMENTWISE = frozenset(
     """Abs Add AddN AddV2 Cast Ceil Elu Equal Erf Erfc Exp Expm1 Floor Greater GreaterEqual IsNan

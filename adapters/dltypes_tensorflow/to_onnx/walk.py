@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from dltypes.ir.untranslatable import as_error
+from dltypes.lowering.layout import to_first
 from dltypes.protocols.proofs import Origin
 from dltypes_tensorflow.to_onnx import control, layout, lists, xla
 from dltypes_tensorflow.to_onnx.programs import CALLS, Program, Site, attributes_of, shapes_of
@@ -16,7 +17,6 @@ from dltypes_tensorflow.to_onnx.refusals import Unsupported, for_op
 from dltypes_tensorflow.to_onnx.region import Region, typed
 from dltypes_tensorflow.to_onnx.translation import PASSING
 from dltypes_tensorflow.to_onnx.values import Call, Opaque, Weight
-from dltypes_tensorflow.windows import to_first
 
 
 def walk(

@@ -4,6 +4,7 @@ from dltypes.lowering.ops import (  # noqa: F401
     attention,
     control,
     creation,
+    detection,
     elementwise,
     fused,
     fused_attention,

@@ -8,10 +8,13 @@ from dltypes.core.dtype import DTYPES, DType
 from dltypes.core.dtype_names import ONNX_CODES
 from dltypes.lowering import ratios, sizes
 from dltypes.lowering.graph import Node
+from dltypes.lowering.primitives import Unsupported
 from dltypes.lowering.rules import rule
+from dltypes.lowering.subbyte import CARRIERS, carrier
 from dltypes.lowering.tensor import (
     BOOL,
     FLOAT64,
+    INT32,
     INT64,
     Tensor,
     apply,
@@ -238,9 +241,29 @@ def choose(node: Node, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return where(condition, a, b)
 
 
+def _under_8_bits(x: Tensor, dtype: DType) -> Tensor:
+    """Round to the values of that dtype."""
+    low, high = int(dtype.min or 0), int(dtype.max or 0)
+    if dtype.eps:
+        x = where(x.widened().unary("isnan"), -0.0, x.widened().clip(low, high))
+        step = where(abs(x) < 2, 0.5, where(abs(x) < 4, 1, x.like(2)))
+        return (x / step).unary("round") * step
+    if not x.is_float:
+        return (x.cast(INT32) - low) % (high - low + 1) + low
+    # A half is rounded away from 0, as in ONNX Runtime. What does not fit is undefined.
+    x = x.widened()
+    whole = abs(x).unary("floor")
+    whole = where(abs(x) - whole >= 0.5, whole + 1, whole)
+    whole = where(x < 0, -whole, whole)
+    return where((whole >= low) & (whole <= high), whole, 0)
+
+
 def converted(x: Tensor, dtype: DType, saturate: bool = True) -> Tensor:
     if x.dtype is dtype:
         return x
+    x = x.cast(carrier(x.dtype))
+    if dtype in CARRIERS:
+        return _under_8_bits(x, dtype).cast(dtype)
     if dtype.kind == "integer" and (whole := ratios.rounded(x, "trunc")):
         return whole.cast(dtype)
     if x.is_float and x.dtype.bits == 8:
@@ -266,5 +289,7 @@ def cast(node: Node, x: Tensor, like: Tensor | None = None) -> Tensor:
 @rule("BitCast")
 def bit_cast(node: Node, x: Tensor) -> Tensor:
     dtype = ONNX_CODES[node["to"]]
+    if dtype in CARRIERS:
+        raise Unsupported(f"there is no lowering for it in {dtype}")
     x = x.cast(DTYPES["uint8"]) if x.dtype is BOOL else x
     return ~x.equals(0) if dtype is BOOL else apply("view", [x], dtype, dtype)

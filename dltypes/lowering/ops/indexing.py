@@ -32,7 +32,7 @@ def _is_inside(places: Tensor, size: Size) -> Tensor:
     return (places >= 0) & (places < size)
 
 
-def _checked(places: Tensor, size: Size) -> Tensor:
+def checked(places: Tensor, size: Size) -> Tensor:
     return required(places, lambda: _is_inside(places, size), "an index is out of range")
 
 
@@ -51,7 +51,7 @@ def _given_places(
     count, flat = sizes.product(shape[: len(coordinates)]), _flat_places(coordinates, shape)
     for axis in given:
         flat = where(_is_inside(coordinates[axis], shape[axis]), flat, count)
-    return _checked(flat, count)
+    return checked(flat, count)
 
 
 def _coordinates(indices: Tensor, axis: int) -> list[Tensor]:
@@ -100,7 +100,7 @@ def scattered_at(flat: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
 @rule("Gather")
 def gather(node: Node, x: Tensor, indices: Tensor) -> Tensor:
     axis = node.get("axis", 0)
-    places = _checked(_from_start(indices, x.shape[axis]), x.shape[axis])
+    places = checked(_from_start(indices, x.shape[axis]), x.shape[axis])
     if places.is_constant and (places.data < 0).any():
         raise Unsupported("an index is out of range")
     if places.is_host and not places.rank and not x.is_host:
@@ -163,7 +163,7 @@ def nonzero(node: Node, x: Tensor) -> Tensor:
 def compress(node: Node, x: Tensor, condition: Tensor) -> Tensor:
     source = x.reshape([-1]) if node.get("axis") is None else x
     axis = node.get("axis", 0)
-    return source.take(_checked(apply("nonzero", [condition], INT64), source.shape[axis]), axis)
+    return source.take(checked(apply("nonzero", [condition], INT64), source.shape[axis]), axis)
 
 
 @rule("ReverseSequence")

@@ -97,7 +97,7 @@ def block_matmul(node: Node, a: Tensor, b: Tensor, scales: Tensor, *rest: Tensor
 def block_gather(
     node: Node, table: Tensor, indices: Tensor, scales: Tensor, zeros: Tensor | None = None
 ) -> Tensor:
-    """A table of 4-bit integers comes as int8. An index out of range gives zeros."""
+    """An index out of range gives zeros."""
     if table.is_float:
         raise Unsupported(f"there is no lowering for a table of {table.dtype}")
     axis, along = table.axis(node.get("gather_axis", 0)), table.axis(node.get("quantize_axis", 1))

@@ -7,9 +7,25 @@ from typing import Any
 from dltypes.core.dtype import DTYPES, DType
 from dltypes.lowering import sizes
 from dltypes.lowering.graph import Node
-from dltypes.lowering.ops.indexing import take_along
+from dltypes.lowering.ops.indexing import scattered, take_along
+from dltypes.lowering.primitives import Unsupported
 from dltypes.lowering.rules import axes_of, rule
-from dltypes.lowering.tensor import BOOL, FLOAT64, INT64, Tensor, apply, arange, full, fused, where
+from dltypes.lowering.tensor import (
+    BOOL,
+    FLOAT64,
+    INT64,
+    Tensor,
+    apply,
+    arange,
+    concat,
+    full,
+    fused,
+    of_sizes,
+    where,
+)
+
+# Unique sorts its slices once for each of their elements.
+_MAX_SORT_KEYS = 256
 
 
 def reduced(x: Tensor, name: str, axes: Sequence[int]) -> Tensor:
@@ -136,3 +152,37 @@ def top_k(node: Node, x: Tensor, k: Tensor | None = None) -> tuple[Tensor, Tenso
     keys = (x if node.get("largest", 1) else _in_reverse_order(x)).move(axis, -1)
     indices = apply("top_indices", [keys], INT64, count).move(-1, axis)
     return take_along(x, indices, axis), indices
+
+
+def _ascending(keys: Tensor) -> Tensor:
+    """Return the order of a stable sort."""
+    return apply("top_indices", [_in_reverse_order(keys)], INT64, keys.shape[0])
+
+
+def _inverse(order: Tensor) -> Tensor:
+    return scattered(full(order.shape, 0, INT64), order, arange(order.shape[0]))
+
+
+@rule("Unique", shaping=(0,))
+def unique(node: Node, x: Tensor) -> tuple[Tensor, ...]:
+    if (axis := node.get("axis")) is None:
+        x, axis = x.reshape([sizes.product(x.shape)]), 0
+    slices = x.move(axis, 0)
+    count, width = slices.shape[0], sizes.product(slices.shape[1:])
+    if not sizes.is_fixed(width) or width > _MAX_SORT_KEYS:
+        raise Unsupported(f"its slices must have a fixed size of up to {_MAX_SORT_KEYS} elements")
+    keys = slices.reshape([count, width])
+    keys = keys.widened() if x.is_float else keys.cast(INT64) if x.dtype is BOOL else keys
+    order = places = arange(count)
+    for column in range(width)[::-1]:
+        order = order.take(_ascending(keys.at(1, column).take(order)))
+    differs = ~keys.take(order).equals(keys.take(order.take((places - 1).maximum(0))))
+    is_first = (differs.cast(INT64).reduce("sum", [1]).squeeze(1) > 0) | places.equals(0)
+    starts = apply("nonzero", [is_first], INT64)
+    ends = concat([starts, of_sizes([count])], 0).take(arange(starts.shape[0]) + 1)
+    groups = apply("accumulate", [is_first.cast(INT64)], INT64, "sum", 0) - 1
+    firsts, inverse, counts = order.take(starts), groups.take(_inverse(order)), ends - starts
+    if not node.get("sorted", 1):
+        met = _ascending(firsts)
+        firsts, inverse, counts = firsts.take(met), _inverse(met).take(inverse), counts.take(met)
+    return x.take(firsts, axis), firsts, inverse, counts

@@ -26,7 +26,7 @@ class Window(NamedTuple):
         return [(k - 1) * d + 1 for k, d in zip(self.kernel, self.dilations, strict=True)]
 
 
-def _window(node: Node, kernel: Sequence[int]) -> Window:
+def window_of(node: Node, kernel: Sequence[int]) -> Window:
     ones = [1] * len(kernel)
     return Window(kernel, node.get("strides", ones), node.get("dilations", ones))
 
@@ -36,7 +36,7 @@ def _shared(total: Size, mode: str) -> tuple[Size, Size]:
     return halves if mode == "SAME_UPPER" else halves[::-1]
 
 
-def _pads(node: Node, dims: Sequence[Size], window: Window) -> list[tuple[Size, Size]]:
+def pads_of(node: Node, dims: Sequence[Size], window: Window) -> list[tuple[Size, Size]]:
     mode, rank = node.get("auto_pad", "NOTSET"), len(dims)
     if not mode.startswith("SAME"):
         stated = node.get("pads", [0] * 2 * rank) if mode != "VALID" else [0] * 2 * rank
@@ -61,7 +61,7 @@ def _stored(x: Tensor) -> Tensor:
 def _image(stored: Tensor) -> Tensor:
     if not target.get().is_channels_last:
         return stored
-    order = layout.channels_last(stored.rank)
+    order = layout.to_first(stored.rank)
     return stored.transpose(*order) if stored.is_host else Transposed(stored, order)
 
 
@@ -75,6 +75,9 @@ def _convolved(
 ) -> Tensor:
     if not 3 <= x.rank <= 5:
         raise Unsupported("there is a lowering for 1 to 3 spatial dims")
+    if x.rank == 5 and not target.get().convolves_volumes:
+        total = _by_planes(_image(_stored(x)).pad(pads), weights, window, groups)
+        return total + bias.along(1, x.rank) if bias else total
     even = [max(min(pair), 0) if sizes.is_fixed(*pair) else 0 for pair in pads]
     uneven = [(before - n, after - n) for (before, after), n in zip(pads, even, strict=True)]
     x = _stored(_image(_stored(x)).pad(uneven))
@@ -85,18 +88,32 @@ def _convolved(
     return _image(apply("conv", operands, x.dtype, groups=groups, **options))
 
 
+def _by_planes(x: Tensor, weights: Tensor, window: Window, groups: int) -> Tensor:
+    """Convolve a padded volume as a sum of 2-D convolutions, one for each plane of the kernel."""
+    flat, volume, parts = Window(*(each[1:] for each in window)), _stored(x), []
+    room = x.shape[2] - window.spans[0]
+    for tap in range(window.kernel[0]):
+        start = tap * window.dilations[0]
+        planes = volume.slice(1, start, start + room + 1, window.strides[0])
+        batch, depth, *image = planes.shape
+        images = _image(planes.reshape([batch * depth, *image]))
+        parts.append(_convolved(images, weights.at(2, tap), None, [(0, 0)] * 2, flat, groups))
+    total = _stored(reduce(Tensor.__add__, parts))
+    return _image(total.reshape([batch, depth, *total.shape[1:]]))
+
+
 @rule("Conv")
 def conv(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
-    window = _window(node, weights.shape[2:])
+    window = window_of(node, weights.shape[2:])
     return _convolved(
-        x, weights, bias, _pads(node, x.shape[2:], window), window, node.get("group", 1)
+        x, weights, bias, pads_of(node, x.shape[2:], window), window, node.get("group", 1)
     )
 
 
 @rule("ConvTranspose")
 def conv_transpose(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
     """Put zeros between the input's elements, and convolve with the flipped kernel."""
-    window, groups = _window(node, weights.shape[2:]), node.get("group", 1)
+    window, groups = window_of(node, weights.shape[2:]), node.get("group", 1)
     mode, dims, rank = node.get("auto_pad", "NOTSET"), x.shape[2:], x.rank - 2
     extras = node.get("output_padding", [0] * rank)
     wanted = node.get("output_shape", [])[-rank:]
@@ -110,7 +127,7 @@ def conv_transpose(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None =
             # As in ONNX Runtime, only a stated shape adds to what the kernel reaches.
             after = after + sizes.smaller(excess, 0) if node.get("output_shape") else after
         else:
-            before, after = _pads(node, dims, window)[place]
+            before, after = pads_of(node, dims, window)[place]
         pads.append((span - 1 - before, span - stride - after + extras[place]))
         x, weights = _spread(x, place + 2, stride), weights.flip(place + 2)
     channels, each, *kernel = weights.shape
@@ -132,7 +149,7 @@ def _spread(x: Tensor, axis: int, stride: int) -> Tensor:
 def _overhang(node: Node, dims: Sequence[Size], window: Window) -> list[tuple[Size, Size]]:
     """Return what `ceil_mode`'s last window needs beyond the pads, if it starts before them."""
     found: list[tuple[Size, Size]] = []
-    axes = zip(dims, _pads(node, dims, window), window.spans, window.strides, strict=True)
+    axes = zip(dims, pads_of(node, dims, window), window.spans, window.strides, strict=True)
     for size, (before, after), span, stride in axes:
         room = size + before + after - span
         if not node.get("ceil_mode") or node.get("auto_pad", "").startswith("SAME"):
@@ -161,7 +178,7 @@ def _pooled(name: str, x: Tensor, window: Window) -> Tensor:
 
 def _padded(node: Node, x: Tensor, window: Window, inner: float, outer: float) -> Tensor:
     dims = x.shape[2:]
-    pads, overhang = _pads(node, dims, window), _overhang(node, dims, window)
+    pads, overhang = pads_of(node, dims, window), _overhang(node, dims, window)
     if all(sizes.is_same(width, 0) for pair in (*pads, *overhang) for width in pair):
         return x
     return _image(_stored(x)).pad(pads, inner).pad(overhang, outer)
@@ -169,7 +186,7 @@ def _padded(node: Node, x: Tensor, window: Window, inner: float, outer: float) -
 
 @rule("MaxPool")
 def max_pool(node: Node, x: Tensor) -> Any:
-    window, low = _window(node, node["kernel_shape"]), lowest(x.dtype)
+    window, low = window_of(node, node["kernel_shape"]), lowest(x.dtype)
     padded = _padded(node, x, window, low, low)
     result = _pooled("max", padded, window)
     if not node.wants(1):
@@ -185,7 +202,7 @@ def max_pool(node: Node, x: Tensor) -> Any:
 
 @rule("AveragePool")
 def average_pool(node: Node, x: Tensor) -> Tensor:
-    window, wide = _window(node, node["kernel_shape"]), x.widened()
+    window, wide = window_of(node, node["kernel_shape"]), x.widened()
     total = _pooled("sum", _padded(node, wide, window, 0, 0), window)
     ones = full([1, 1, *x.shape[2:]], 1, wide.dtype)
     counted = _padded(node, ones, window, node.get("count_include_pad", 0), 0)
@@ -195,7 +212,7 @@ def average_pool(node: Node, x: Tensor) -> Tensor:
 
 @rule("LpPool")
 def lp_pool(node: Node, x: Tensor) -> Tensor:
-    window = _window(node, node["kernel_shape"])
+    window = window_of(node, node["kernel_shape"])
     return p_norm(
         x, node.get("p", 2), lambda y: _pooled("sum", _padded(node, y, window, 0, 0), window)
     )
@@ -211,9 +228,9 @@ def global_pool(node: Node, x: Tensor) -> Tensor:
 
 @rule("MaxUnpool", shaping=(2,))
 def max_unpool(node: Node, x: Tensor, indices: Tensor, stated: Tensor | None = None) -> Tensor:
-    window = _window(node, node["kernel_shape"])
+    window = window_of(node, node["kernel_shape"])
     axes = zip(
-        x.shape[2:], window.strides, window.kernel, _pads(node, x.shape[2:], window), strict=True
+        x.shape[2:], window.strides, window.kernel, pads_of(node, x.shape[2:], window), strict=True
     )
     dims = [(size - 1) * stride + k - before - after for size, stride, k, (before, after) in axes]
     shape = stated.sizes() if stated else [*x.shape[:2], *dims]
@@ -222,8 +239,8 @@ def max_unpool(node: Node, x: Tensor, indices: Tensor, stated: Tensor | None = N
 
 @rule("Col2Im", shaping=(1,), fixed=(2,))
 def columns_to_image(node: Node, x: Tensor, image: Tensor, block: Tensor) -> Tensor:
-    window, dims = _window(node, block.numbers()), image.sizes()
-    pads, rank, cells = _pads(node, dims, window), len(dims), math.prod(window.kernel)
+    window, dims = window_of(node, block.numbers()), image.sizes()
+    pads, rank, cells = pads_of(node, dims, window), len(dims), math.prod(window.kernel)
     padded = [size + before + after for size, (before, after) in zip(dims, pads, strict=True)]
     places = full([], 0, INT64)
     for axis, (size, kernel, stride, dilation) in enumerate(zip(padded, *window, strict=True)):
