@@ -27,7 +27,12 @@ def strings(array: Array) -> Any:
 
 
 def cast(x: Any, dtype: DType, device: Device) -> Any:
-    return _run(_cast_session(x.element_type(), dtype.to("onnx"), device), x, device)
+    """None if the installed release has no kernel for it."""
+    try:
+        session = _cast_session(x.element_type(), dtype.to("onnx"), device)
+    except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
+        return None
+    return _run(session, x, device)
 
 
 def copy(x: Any, runner: Device, device: Device) -> Any:

@@ -101,9 +101,25 @@ def test_a_lazy_sign_is_kept(target):
     assert read(convert(conjugate.imag, target, dtype="int8")).tolist() == [-2]
 
 
+@pytest.mark.parametrize("name", ["int4", "uint4"])
+def test_a_native_cast_needs_no_kernel_of_onnx_runtime(name):
+    narrow = convert(convert(np.float32([1, 7, 3]), "onnx"), dtype=name, casting="native")
+    assert (read(narrow).dtype.name, read(narrow).tolist()) == (name, [1, 7, 3])
+    assert read(convert(narrow, dtype="float32", casting="native")).tolist() == [1, 7, 3]
+
+
 def test_narrow_types_keep_their_values_and_their_type():
-    nibbles = np.array([1, 2, 3, 4, -5], ml_dtypes.int4)
-    assert computed_by_onnx_runtime(convert(nibbles, "onnx")) == [1, 2, 3, 4, -5]
+    nibbles = convert(np.array([1, 2, 3, 4, -5], ml_dtypes.int4), "onnx")
+    # ONNX Runtime 1.22 reads int4 in this op, and not in Cast.
+    node = helper.make_node("DequantizeLinear", ["x", "scale"], ["y"])
+    scale = make("onnx", np.ones((), np.float32))
+    assert read(run_node(node, TensorProto.FLOAT, x=nibbles, scale=scale)).tolist() == [
+        1,
+        2,
+        3,
+        4,
+        -5,
+    ]
     node = helper.make_node("Cast", ["x"], ["y"], to=TensorProto.FLOAT8E4M3FN)
     output = run_node(node, TensorProto.FLOAT8E4M3FN, x=convert(np.float32([1.5]), "onnx"))
     assert convert(output, "numpy").dtype == ml_dtypes.float8_e4m3fn
