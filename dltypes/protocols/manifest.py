@@ -46,11 +46,12 @@ class Submodules:
         self._package = package
 
     def __getattr__(self, name: str) -> ModuleType:
-        purpose = f"working with {self._package.removeprefix('dltypes_')}"
+        framework = self._package.removeprefix("dltypes_")
+        purpose = f"working with {framework}"
         try:
             module = import_module(f"{self._package}.{name}")
         except (ImportError, AttributeError) as error:
-            raise _unimportable(error, purpose) from error
+            raise _unimportable(error, framework, purpose) from error
         used = {each.__name__ for each in vars(module).values() if isinstance(each, ModuleType)}
         if old := [each for each in sorted(used) if packages.outdated(each)]:
             raise packages.missing(old, purpose)
@@ -58,13 +59,15 @@ class Submodules:
         return module
 
 
-def _unimportable(error: ImportError | AttributeError, purpose: str) -> MissingPackageError:
+def _unimportable(
+    error: ImportError | AttributeError, framework: str, purpose: str
+) -> MissingPackageError:
     if isinstance(error, ModuleNotFoundError):
         package = str(error.name).partition(".")[0]
         if not packages.is_installed(package):
             return packages.missing([package], purpose)
     if old := [each for each in packages.OLDEST if each in sys.modules and packages.outdated(each)]:
-        return packages.missing(old, purpose)
+        return packages.missing([framework] if framework in old else old, purpose)
     hint = "run `dltypes doctor`; if the framework itself loads, upgrade dltypes"
     return MissingPackageError(f"{purpose} fails with the installed packages: {error}", hint)
 
