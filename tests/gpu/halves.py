@@ -106,7 +106,8 @@ def transformer(fault):
             q, k, v = self.qkv(h).chunk(3, -1)
             gain = 200 if fault == "scores" else 1
             scores = (q * gain) @ (k * gain).mT / (gain * 6) / gain
-            x = x + (scores + self.hidden * self.lowest).softmax(-1) @ v
+            hidden = self.hidden * (x[..., :1] != 0)  # Or the exporter would fold the product.
+            x = x + (scores + hidden * self.lowest).softmax(-1) @ v
             gain = 60_000 if fault == "mlp" else 1
             return x + self.down(self.up(x).relu() * gain) / gain
 
