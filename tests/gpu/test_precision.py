@@ -1,6 +1,7 @@
 """The simulated 16-bit arithmetic, the verdict and the conversions, against a device's own."""
 
 import json
+import re
 
 import ml_dtypes
 import numpy as np
@@ -125,4 +126,4 @@ def test_check_says_whether_a_transformer_survives_half(
     survives = np.isfinite(real).all() and nets.worst_cosine(right, real) > 0.999
     assert survives == (fault is None)
     assert verdict.exit_code == (0 if survives else 1), verdict.output
-    assert survives or "precision-" in verdict.output
+    assert survives or re.search(r"error\[(precision-|infinite-mask)", verdict.output)

@@ -148,7 +148,9 @@ def _pool(step: Step, op: str, x: Tensor, axes: list[_Axis], moving: list[int]) 
     if all(isinstance(p, int) and a.dilation == 1 and 0 <= p < a.size for p, a in sides):  # type: ignore[operator]
         attributes["pads"] = [*lows, *highs]
     else:
-        x = arrays.pad(x, x.like(neutral(op, x.dtype)), [0, 0, *lows], [0, 0, *highs])
+        # Some releases would fold a Pad of 0 into the pool, and then refuse its pads.
+        fill = -0.0 if op == "Add" else neutral(op, x.dtype)
+        x = arrays.pad(x, x.like(fill), [0, 0, *lows], [0, 0, *highs])
     shape = (*x.shape[:2], *counts)
     if op == "Add":
         y = emit("AveragePool", [x], shape, count_include_pad=1, **attributes)

@@ -36,7 +36,10 @@ def module(op, dtypes, body, functions=""):
 
 
 module("logistic", FLOATS, "%y = stablehlo.logistic %x : T")
-for name, dtypes in {"erf": ("float32", "float16"), "tan": FLOATS}.items():
+NARROW = dict.fromkeys(
+    "erf sinh cosh asin acos atan asinh acosh atanh".split(), ("float32", "float16")
+)
+for name, dtypes in (NARROW | {"tan": FLOATS}).items():
     module(
         f"@mhlo.{name}",
         dtypes,
