@@ -167,9 +167,7 @@ ORDINARY = {
 @pytest.mark.parametrize(
     "kind",
     [
-        pytest.param(kind, marks=since("torch", "2.13", "saving vmap"))
-        if kind == "vmap"
-        else kind
+        pytest.param(kind, marks=since("torch", "2.13", "saving vmap")) if kind == "vmap" else kind
         for kind in ORDINARY
     ],
 )

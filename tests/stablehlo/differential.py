@@ -18,7 +18,7 @@ TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 2e-5, "float64": 1e-
 
 
 def exported_from(function, structs, platforms=("cpu",)):
-    calls = "erf tan topk sinh cosh asin acos atan asinh acosh atanh".split()
+    calls = "erf tan topk sinh cosh asin acos asinh acosh atanh".split()
     older = [export.DisabledSafetyCheck.custom_call(f"mhlo.{op}") for op in calls]
     return export.export(jax.jit(function), platforms=platforms, disabled_checks=older)(*structs)
 

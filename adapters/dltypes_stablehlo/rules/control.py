@@ -40,7 +40,10 @@ def composite(step: Step, *operands: Tensor) -> Tensor | list[Tensor]:
     return step.walk.run(step.walk.module.function(step["decomposition"]), operands)
 
 
-@rule(*(name.replace("chlo", "@mhlo") for name in FLOAT32_ONLY), elementwise=True)
+@rule(
+    *(name.replace("chlo", "@mhlo") for name in FLOAT32_ONLY if name != "chlo.atan"),
+    elementwise=True,
+)
 def older_function(step: Step, x: Tensor) -> Tensor:
     """Older releases of JAX write a custom call, which has no definition to fall back on."""
     name = step.op.name.removeprefix("@")

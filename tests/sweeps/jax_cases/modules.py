@@ -36,9 +36,7 @@ def module(op, dtypes, body, functions=""):
 
 
 module("logistic", FLOATS, "%y = stablehlo.logistic %x : T")
-NARROW = dict.fromkeys(
-    "erf sinh cosh asin acos atan asinh acosh atanh".split(), ("float32", "float16")
-)
+NARROW = dict.fromkeys("erf sinh cosh asin acos asinh acosh atanh".split(), ("float32", "float16"))
 for name, dtypes in (NARROW | {"tan": FLOATS}).items():
     module(
         f"@mhlo.{name}",
