@@ -93,7 +93,11 @@ def _without_lists_of_messages(text: str) -> str:
             fields.pop()
         return " " if inside and mark in (",", "]") else found[0]
 
-    return _TOKEN.sub(rewritten, text)
+    text = _TOKEN.sub(rewritten, text)
+    if unclosed := next(filter(None, fields), None):
+        message = f"it is not a valid Triton config: the list `{excerpt(unclosed)}` has no end"
+        raise FileError(message, "close each of its brackets")
+    return text
 
 
 def read_config(path: Path) -> Signature:

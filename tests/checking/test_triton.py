@@ -117,3 +117,9 @@ def test_a_written_config_is_one_that_its_model_meets(limits, batch, most, tmp_p
 def test_a_bad_config_has_its_cause(text, said, write):
     with pytest.raises(dltypes.DLTypesError, match=said):
         dltypes.signature(write("config.pbtxt", text))
+
+
+def test_a_list_that_is_cut_short_is_refused(write):
+    path = write("config.pbtxt", CONFIG.partition("  { name: 'mask'")[0])
+    with pytest.raises(dltypes.DLTypesError, match="the list `input` has no end"):
+        dltypes.signature(path)
