@@ -133,6 +133,27 @@ def test_each_case_is_right_when_traced_with_symbolic_dims(framework, cases, sam
     refusals.check("traced", framework, by_name(chosen), lambda c: is_refused(c, run, framework))
 
 
+@pytest.mark.parametrize("framework", PRIMITIVES)
+def test_convert_model_refuses_just_the_cases_that_an_eager_run_does(framework, cases, sample_size):
+    def is_plain(graph):
+        return all(port.type.HasField("tensor_type") for port in (*graph.input, *graph.output))
+
+    def run(case):
+        result = dltypes.convert_model(case.model, to=framework, verify=False)
+        is_traced = all(finding.code != "eager-only" for finding in result.report.findings)
+        model = jax.jit(result.model) if framework == "jax" and is_traced else result.model
+        try:
+            return model(*native(case.data_sets[0][0], framework))
+        except dltypes.DLTypesError as error:
+            assert not is_traced, error  # Only an eager model may first meet a node in a call.
+            raise
+
+    plain = [case for case in cases if is_plain(case.model.graph)]
+    chosen = by_name(random.Random(1).sample(plain, sample_size(3, len(plain))))
+    refused = {name for name, case in chosen.items() if is_refused(case, run, framework)}
+    assert refused == read("eager")[framework] & chosen.keys()
+
+
 def test_the_docs_have_the_counts_of_the_list(cases):
     page = (Path(__file__).parents[2] / "docs" / "ops.md").read_text()
     neither = {case.name for case in cases if RANDOM.match(case.name)} | {AT_FAULT}
