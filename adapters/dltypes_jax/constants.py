@@ -13,7 +13,6 @@ import jax
 import numpy as np
 from jax import export
 from jax.interpreters.mlir import make_ir_context
-from jaxlib import _jax
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
@@ -69,14 +68,14 @@ def load(path: Path, device: Any) -> tuple[export.Exported, list[jax.Array]]:
         return export.deserialize(bytearray(path.read_bytes())), []
     with path.open("rb") as file:
         exported = export.deserialize(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    with make_ir_context(), ir.Location.unknown():
-        module = _jax.mlir.deserialize_portable_artifact(exported.mlir_module_serialized)
+    with make_ir_context() as context, ir.Location.unknown():
+        module = stablehlo.deserialize_portable_artifact(context, exported.mlir_module_serialized)
         exported = replace(exported, mlir_module_serialized=b"")
         arrays = [
             jax.device_put(_array(value), device, may_alias=False) for value in _hoist(module)
         ]
         jax.block_until_ready(arrays)  # They are copied from the context's memory.
-        bytecode = _jax.mlir.serialize_portable_artifact(module, stablehlo.get_current_version())
+        bytecode = stablehlo.serialize_portable_artifact(module, stablehlo.get_current_version())
     count, added = len(exported.in_avals), len(arrays)
     names = (field.name for field in fields(exported) if "sharding" in field.name)
     unsharded = {

@@ -1,7 +1,9 @@
 """ONNX graphs from text. Importing this loads no framework."""
 
 import numpy as np
-from onnx import numpy_helper, parser
+from onnx import parser
+
+from tests.support.releases import tensor_proto
 
 RANDOM = np.random.default_rng(0)
 
@@ -11,7 +13,7 @@ def model_of(text, opset=20, **weights):
     model = parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "own": 1]> {text}')
     for name, value in weights.items():
         array = RANDOM.standard_normal(value, np.float32) if isinstance(value, tuple) else value
-        model.graph.initializer.append(numpy_helper.from_array(np.asarray(array), name))
+        model.graph.initializer.append(tensor_proto(array, name))
     return model
 
 
