@@ -6,6 +6,7 @@ import pytest
 
 import dltypes
 from tests.lowering.graphs import RANDOM, ints, model_of
+from tests.support.releases import since
 
 f32 = np.float32
 FILES = {"torch": "m.pt2", "tensorflow": "m", "jax-x64": "m.jaxexp"}
@@ -70,8 +71,11 @@ CASES = {
     ),
 }
 QUICK = [("suppression", "tensorflow"), ("alignment", "tensorflow"), ("deformed", "torch")]
+NEEDS = {"deformed": [since("onnxruntime", "1.32", "DeformConv")]}
 PAIRS = [
-    pytest.param(name, to, marks=() if (name, to) in QUICK else pytest.mark.full)
+    pytest.param(
+        name, to, marks=[*NEEDS.get(name, ()), *([] if (name, to) in QUICK else [pytest.mark.full])]
+    )
     for name in CASES
     for to in FILES
 ]

@@ -21,7 +21,7 @@ SAMPLE = {
     "counters as indices": "float32",
     "sums of constants": "bool",
     "max pool": "float32",
-    "long reductions": "int64",
+    "long reductions": "int64" if at_least("onnxruntime", "1.32") else "int32",
 }
 
 

@@ -46,8 +46,8 @@ def test_an_op_is_right_at_its_edges(op):
 
 def test_the_ops_that_tf2onnx_gets_wrong_are_right():
     trials = [Trial(BY_OP[op][place], dtype, True) for op, (place, dtype) in SAMPLE.items()]
-    if not at_least("onnxruntime", "1.32"):  # Some integer quotients would end the process.
-        trials = [t for t in trials if "int" not in t.dtype or t.case.op[-3:] not in ("Div", "Mod")]
+    if not at_least("onnxruntime", "1.32"):  # It mishandles these on a tensor with no rows.
+        trials = [trial for trial in trials if trial.case.op not in ("Max", "Sum", "TopKV2")]
     assert_right(trials)
 
 

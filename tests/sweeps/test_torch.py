@@ -27,7 +27,8 @@ def is_refused(cases):
 
 def test_ops_that_the_exporter_gets_wrong_are_right():
     pairs = [(op, dtype) for dtype, ops in SAMPLE.items() for op in ops.split()]
-    if not at_least("onnxruntime", "1.32"):  # Its MaxPool gives other indices at -inf.
+    if not at_least("onnxruntime", "1.32"):  # Its MaxPool errs at -inf, and its DFT lacks a form.
+        pairs.remove(("fft.irfft", "float64"))
         pairs.remove(("nn.functional.max_pool2d", "float32"))
     cases = sweep([case for op, dtype in pairs for case in cases_of(op, dtype, 1)])
     assert_right(cases)

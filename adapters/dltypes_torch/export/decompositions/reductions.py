@@ -66,7 +66,7 @@ def variance(
     if x.is_complex():
         return AS_IT_IS
     wide = x.float() if x.dtype.itemsize < 4 else x
-    deviations = wide - wide.mean(dim, True)
+    deviations = wide - (wide.mean() if dim is None else wide.mean(dim, True))
     count = torch.scalar_tensor(_count(x, dim), dtype=wide.dtype)
     freedom = (count - (1 if correction is None else correction)).clamp(min=0)
     return ((deviations * deviations).sum(dim, keepdim) / freedom).to(x.dtype)
