@@ -54,7 +54,8 @@ def cli() -> None:
 
 def main() -> None:
     # Leave by the usual way, so that workers are ended and temporary files removed.
-    for name in ("SIGTERM", "SIGHUP"):
+    # A KeyboardInterrupt that passes through an `exec` would make Python kill itself at the end.
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
             signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
     with guarded_streams():
