@@ -52,6 +52,12 @@ def all_nodes(program: torch.export.ExportedProgram) -> Iterator[Any]:
         yield from module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ()
 
 
+def shape_env(program: torch.export.ExportedProgram) -> Any:
+    """What the tracer knew of the sizes, if the program still has it."""
+    values = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
+    return next((x.fake_mode.shape_env for x in values if hasattr(x, "fake_mode")), None)
+
+
 def _op_name(node: torch.fx.Node) -> str:
     return getattr(getattr(node.target, "overloadpacket", node.target), "__name__", "")
 

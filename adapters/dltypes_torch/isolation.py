@@ -41,15 +41,19 @@ def restoring(module: torch.nn.Module, *, parameters: bool) -> Iterator[None]:
     try:
         yield
     finally:
-        for part, before in attributes.items():
-            vars(part).clear()
-            vars(part).update(before)
+        _put_back(attributes)
         for table, before in hooks:
             table.clear()
             table.update(before)
         for tensor, values in saved:
             if not torch.equal(tensor, values):
                 tensor.detach().copy_(values)
+
+
+def _put_back(attributes: dict[torch.nn.Module, dict[str, object]]) -> None:
+    for part, before in attributes.items():
+        vars(part).clear()
+        vars(part).update(before)
 
 
 @contextmanager
@@ -83,9 +87,7 @@ def forgetting_attributes(module: torch.nn.Module) -> Iterator[None]:
         )
 
     def restore(*_: object) -> None:
-        for part, before in attributes.items():
-            vars(part).clear()
-            vars(part).update(before)
+        _put_back(attributes)
 
     with (
         module.register_forward_pre_hook(remember, prepend=True),

@@ -16,6 +16,7 @@ from dltypes.core.signature import Provenance, Signature
 from dltypes.core.spec import tensor_spec
 from dltypes.formats.torch.program import Leaf, Program, Tree, input_paths, signature_of
 from dltypes.protocols import Tracing
+from dltypes_torch.graphs import shape_env
 from dltypes_torch.isolation import evaluating
 from dltypes_torch.specs import with_dynamic_shapes
 from dltypes_torch.tensors import spec_of, view_of
@@ -69,7 +70,7 @@ def program_signature(program: Any, dynamic_shapes: Any = None) -> Signature:
             for expression, limits in program.range_constraints.items()
         },
         getattr(program, "_guards_code", ()),
-        _recorded_guards(program, values)
+        _recorded_guards(program)
         + [
             sympy.srepr(condition.node.expr)
             for node in program.graph.nodes
@@ -94,12 +95,11 @@ def program_signature(program: Any, dynamic_shapes: Any = None) -> Signature:
     return declare(signature, with_dynamic_shapes(Signature(unnamed), dynamic_shapes, order))
 
 
-def _recorded_guards(program: Any, values: dict[str, Any]) -> list[str]:
+def _recorded_guards(program: Any) -> list[str]:
     """Before 2.9, only the tracer's environment says what it assumed of the sizes."""
-    mode = next((x.fake_mode for x in values.values() if hasattr(x, "fake_mode")), None)
-    if hasattr(program, "_guards_code") or mode is None or mode.shape_env is None:
+    if hasattr(program, "_guards_code") or (env := shape_env(program)) is None:
         return []
-    conditions = (mode.shape_env.replace(guard.expr) for guard in mode.shape_env.guards)
+    conditions = (env.replace(guard.expr) for guard in env.guards)
     return [sympy.srepr(condition) for condition in conditions if condition.free_symbols]
 
 

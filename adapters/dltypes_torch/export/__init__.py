@@ -21,7 +21,7 @@ from dltypes_torch.export.decompositions import with_ours
 from dltypes_torch.export.optimizing import optimize
 from dltypes_torch.export.scalars import restore_python_numbers
 from dltypes_torch.export.translations import TRANSLATIONS, grouped_matmul
-from dltypes_torch.graphs import all_nodes
+from dltypes_torch.graphs import all_nodes, shape_env
 from dltypes_torch.isolation import quietly
 from dltypes_torch.recurrence import dynamic_recurrence
 
@@ -105,9 +105,7 @@ def _refusal(error: BaseException) -> RunError:
 def _only_symbols_have_ranges(program: Any) -> Iterator[None]:
     """Loading files a derived dim's range (`2*n`) among the symbols', where the exporter trips on
     it. The range follows from that of `n`, so nothing is lost by setting it aside."""
-    values = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
-    mode = next((value.fake_mode for value in values if hasattr(value, "fake_mode")), None)
-    ranges = mode.shape_env.var_to_range if mode and mode.shape_env else {}
+    ranges = env.var_to_range if (env := shape_env(program)) else {}
     derived = {key: ranges.pop(key) for key in list(ranges) if not key.is_Symbol}
     try:
         yield
