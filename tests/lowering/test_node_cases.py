@@ -1,7 +1,6 @@
 """ONNX's node tests in each target: the right result, or a refusal that names the cause."""
 
 import random
-import re
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -17,7 +16,8 @@ from dltypes.protocols import registry
 from dltypes_jax.primitives import JaxPrimitives
 from dltypes_tensorflow.primitives import TensorFlowPrimitives
 from dltypes_torch.primitives import TorchPrimitives
-from tests.support.node_cases import as_array, by_name, node_cases, variant
+from tests.lowering.node_results import RANDOM, is_plain, is_right, native, without_strings
+from tests.support.node_cases import by_name, variant
 from tests.support.refusals import read
 from tests.support.releases import since
 
@@ -29,47 +29,13 @@ PRIMITIVES = {
     "jax": JaxPrimitives,
     "tensorflow": TensorFlowPrimitives,
 }
-# Their expected values are one draw of NumPy's generator, which no other can repeat.
-RANDOM = re.compile(r"test_(bernoulli|training_dropout(?!_zero))")
-# Their expected values were computed in float64. In float32, errors grow with the largest one.
-SPECTRA = re.compile(r"test_(dft|stft)")
 # It counts the overhang of `ceil_mode` as padding. ONNX Runtime and torch do not.
 AT_FAULT = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
-# A definition in 16 bits rounds at each of its nodes, and the expected value rounded once.
-TOLERANCES = {"float16": (1e-2, 1e-3), "bfloat16": (5e-2, 1e-2)}
 
 
 @pytest.fixture(scope="module")
 def cases():
-    def has_strings(graph):
-        return any(p.type.tensor_type.elem_type == 8 for p in (*graph.input, *graph.output))
-
-    return [case for case in node_cases() if not has_strings(case.model.graph)]
-
-
-def nested(function, value):
-    if isinstance(value, list | tuple):
-        return [nested(function, member) for member in value]
-    return None if value is None else function(value)
-
-
-def native(value, framework):
-    return nested(lambda x: dltypes.convert(np.asarray(as_array(x)), framework, copy=True), value)
-
-
-def matches(expected, actual, is_random, scale=1):
-    if isinstance(expected, list | tuple):
-        pairs = zip(expected, actual, strict=False)
-        return len(expected) == len(actual) and all(matches(*p, is_random, scale) for p in pairs)
-    if expected is None:
-        return actual is None
-    want, have = np.asarray(as_array(expected)), dltypes.convert(actual, "numpy")
-    if (want.dtype, want.shape) != (have.dtype, have.shape) or is_random:
-        return (want.dtype, want.shape) == (have.dtype, have.shape)
-    if dltypes.dtype(want).eps is None:
-        return np.array_equal(want, have)
-    tolerances = TOLERANCES.get(want.dtype.name, (1e-3, 1e-6 * scale))
-    return np.allclose(have.astype("f8"), want.astype("f8"), *tolerances, equal_nan=True)
+    return without_strings()
 
 
 def is_refused(case, run, framework):
@@ -80,9 +46,7 @@ def is_refused(case, run, framework):
     except dltypes.DLTypesError as error:
         assert "`" in str(error)
         return True
-    expected = case.data_sets[0][1]
-    scale = np.abs(as_array(expected[0])).max() if SPECTRA.match(case.name) else 1
-    assert matches(expected, results, bool(RANDOM.match(case.name)), scale) or case.name == AT_FAULT
+    assert is_right(case, results) or case.name == AT_FAULT
     return False
 
 
@@ -135,9 +99,6 @@ def test_each_case_is_right_when_traced_with_symbolic_dims(framework, cases, sam
 
 @pytest.mark.parametrize("framework", PRIMITIVES)
 def test_convert_model_refuses_just_the_cases_that_an_eager_run_does(framework, cases, sample_size):
-    def is_plain(graph):
-        return all(port.type.HasField("tensor_type") for port in (*graph.input, *graph.output))
-
     def run(case):
         result = dltypes.convert_model(case.model, to=framework, verify=False)
         is_traced = all(finding.code != "eager-only" for finding in result.report.findings)
@@ -148,7 +109,7 @@ def test_convert_model_refuses_just_the_cases_that_an_eager_run_does(framework, 
             assert not is_traced, error  # Only an eager model may first meet a node in a call.
             raise
 
-    plain = [case for case in cases if is_plain(case.model.graph)]
+    plain = [case for case in cases if is_plain(case)]
     chosen = by_name(random.Random(1).sample(plain, sample_size(3, len(plain))))
     refused = {name for name, case in chosen.items() if is_refused(case, run, framework)}
     assert refused == read("eager")[framework] & chosen.keys()
