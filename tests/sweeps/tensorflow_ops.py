@@ -147,8 +147,6 @@ def _compare(trial, graph, found):
     for kind, arrays in trial.feeds():
         if (expected := _results(case, arrays)) is None:
             continue
-        if kind == "no rows" and _contradicts_itself(case, arrays, expected):
-            continue
         try:
             actual = session.run(None, dict(zip(names, map(_as_text, arrays), strict=True)))
         except Exception as error:
@@ -162,15 +160,6 @@ def _compare(trial, graph, found):
         if fault:
             dims = "dynamic" if trial.is_dynamic else "fixed"
             found.wrong.setdefault(key, f"{case.place}, {dims} dims, {kind}: {fault}")
-
-
-def _contradicts_itself(case, arrays, results):
-    """On CPUs that get oneDNN's kernels, an empty convolution returns its input's shape."""
-    traced = tf.function(case.results, autograph=False).get_concrete_function(
-        *map(tf.constant, arrays)
-    )
-    pairs = zip(traced.structured_outputs, results, strict=True)
-    return not all(stated.shape.is_compatible_with(x.shape) for stated, x in pairs)
 
 
 def _as_text(x):

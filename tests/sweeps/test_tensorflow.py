@@ -7,10 +7,11 @@ import tensorflow as tf
 from tf2onnx import handler
 
 import dltypes
+from dltypes.system.worker import Worker
 from dltypes_tensorflow.to_onnx import flat, rules
 from dltypes_tensorflow.to_onnx.walk import RULES as WALKED
 from tests.support.releases import at_least
-from tests.sweeps.tensorflow_cases import CASES
+from tests.sweeps.tensorflow_cases import BY_OP, sweep_op, sweep_sample
 from tests.sweeps.tensorflow_cases.lists import (
     NOT_SWEPT,
     REFUSED,
@@ -18,14 +19,24 @@ from tests.sweeps.tensorflow_cases.lists import (
     REFUSED_USES,
     SAMPLE,
 )
-from tests.sweeps.tensorflow_ops import Trial, sweep, traced_ops, trials_of
 
-BY_OP = {op: [case for case in CASES if case.op == op] for op in {case.op for case in CASES}}
 REFUSED_PAIRS = {(op, dtype) for dtype, ops in REFUSED_DTYPES.items() for op in ops.split()}
 
 
-def assert_right(trials):
-    found = sweep(trials)
+@pytest.fixture(scope="module")
+def own_kernels():
+    """A process without oneDNN, whose kernels replace TensorFlow's own on some CPUs.
+
+    They give other results for NaN, infinities and empty tensors, by the CPU's instructions.
+    """
+    with Worker("the sweep") as worker:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")
+            worker.call(int)
+        yield worker
+
+
+def assert_right(found):
     assert found.wrong == {}
     assert found.refused.keys() == REFUSED_PAIRS & found.tried, found.refused
 
@@ -37,18 +48,14 @@ def converted(function, *specs):
 
 @pytest.mark.full
 @pytest.mark.parametrize("op", sorted(BY_OP))
-def test_an_op_is_right_at_its_edges(op):
-    each = [trials_of(case) for case in BY_OP[op]]
-    assert all(each), "TensorFlow runs one of its cases in no dtype"
-    assert op.startswith("keras.") or any(op in traced_ops(trials[0]) for trials in each)
-    assert_right([trial for trials in each for trial in trials])
+def test_an_op_is_right_at_its_edges(op, own_kernels):
+    assert_right(own_kernels.call(sweep_op, op))
 
 
-def test_the_ops_that_tf2onnx_gets_wrong_are_right():
-    trials = [Trial(BY_OP[op][place], dtype, True) for op, (place, dtype) in SAMPLE.items()]
-    if not at_least("onnxruntime", "1.32"):  # It mishandles these on a tensor with no rows.
-        trials = [trial for trial in trials if trial.case.op not in ("Max", "Sum", "TopKV2")]
-    assert_right(trials)
+def test_the_ops_that_tf2onnx_gets_wrong_are_right(own_kernels):
+    # An older runtime mishandles these on a tensor with no rows.
+    left_out = () if at_least("onnxruntime", "1.32") else ("Max", "Sum", "TopKV2")
+    assert_right(own_kernels.call(sweep_sample, [op for op in SAMPLE if op not in left_out]))
 
 
 def test_every_op_that_tf2onnx_or_a_rule_handles_is_swept_or_refused():
