@@ -72,7 +72,9 @@ class TensorFlowPrimitives:
         """LiteRT has other kernels, and its adapter guards them."""
         self.fused: dict[str, Callable[..., Any]] = {
             "relu": tf.nn.relu,
-            "gelu": lambda x, how: tf.nn.gelu(x, how == "tanh") if x.dtype == tf.float32 else None,
+            "gelu": lambda x, how, _: (
+                tf.nn.gelu(x, how == "tanh") if x.dtype == tf.float32 else None
+            ),
             "linear": _linear,
             "softmax": lambda x, axis: (
                 _in_float32(tf.nn.softmax, x) if axis == x.shape.rank - 1 else None

@@ -61,6 +61,14 @@ def _layer_norm(x: torch.Tensor, scale: Any, bias: Any, axis: int, epsilon: floa
     return functional.layer_norm(x, dims, scale, bias, epsilon)
 
 
+def _gelu(x: torch.Tensor, how: str, is_only_summed: bool) -> torch.Tensor:
+    """With AVX-512, torch's kernel is imprecise in the lower tail, and gives NaN for infinity."""
+    if is_only_summed or how == "tanh" or x.dtype == torch.float64:
+        return functional.gelu(x, approximate=how)
+    wide = x.float()
+    return (wide * 0.5 * (torch.erf(wide * 0.5**0.5) + 1)).to(x.dtype)
+
+
 def _fmod(a: Any, b: Any) -> Any:
     """torch's is NaN where the quotient overflows. So large multiples of `b` are taken first."""
     if a.dtype == torch.float16:
@@ -94,7 +102,7 @@ class TorchPrimitives:
         self._is_nested = False
         self.fused: dict[str, Callable[..., Any]] = {
             "relu": torch.relu,
-            "gelu": lambda x, how: functional.gelu(x, approximate=how),
+            "gelu": _gelu,
             "softmax": torch.softmax,
             "logsoftmax": torch.log_softmax,
             "linear": _linear,

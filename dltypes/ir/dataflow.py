@@ -13,11 +13,11 @@ _MOVING = frozenset(
     Reshape Slice SpaceToDepth Split Squeeze Tile Transpose Unsqueeze Where""".split()
 )
 # An absolute error stays one of the same order through these.
-_LINEAR = _MOVING | frozenset(
+LINEAR = _MOVING | frozenset(
     """Add AveragePool BatchNormalization GlobalAveragePool GlobalMaxPool MaxPool Mul Neg
     ReduceMean Resize Sub""".split()
 )
-_SUMMING = frozenset("Conv ConvTranspose Einsum GRU Gemm LSTM MatMul RNN Shape".split())
+SUMMING = frozenset("Conv ConvTranspose Einsum GRU Gemm LSTM MatMul RNN Shape".split())
 _KEEPING_A_SIGN = _MOVING | {"Div", "Mul", "Neg", "Sqrt"}
 _ON_SIZES = _MOVING | {"Add", "Div", "Max", "Min", "Mod", "Mul", "Range", "Sub"}
 _SMALL = 1 << 16
@@ -26,7 +26,7 @@ _FROM_ZERO_UP = frozenset("Abs Exp Relu Sigmoid Softplus Sqrt".split())
 
 def is_only_summed(value: ir.Value) -> bool:
     """Tell whether only sums read it, as for an activation. An error of 1e-7 then rounds away."""
-    return all(reader in _SUMMING for reader in _readers(value, _LINEAR))
+    return all(reader in SUMMING for reader in _readers(value, LINEAR))
 
 
 def sign_of_zero_shows(value: ir.Value) -> bool:

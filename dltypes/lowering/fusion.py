@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from onnx import helper
 
+from dltypes.ir.dataflow import LINEAR, SUMMING
 from dltypes.lowering import sizes
 from dltypes.lowering.graph import Graph, Node
 from dltypes.lowering.primitives import target
@@ -44,7 +45,7 @@ def _linear(match: Match, x: Tensor, weights: Tensor, bias: Tensor) -> Tensor | 
 
 def _gelu(match: Match, x: Tensor, root: Tensor, one: Tensor, half: Tensor) -> Tensor | None:
     is_gelu = abs(_number(root) - 2**0.5) < 1e-7 and (_number(one), _number(half)) == (1, 0.5)
-    return fused("gelu", [x], "none") if is_gelu else None
+    return fused("gelu", [x], "none", match.nodes[0].is_only_summed) if is_gelu else None
 
 
 def _layer_norm(match: Match, x: Tensor, **given: Tensor) -> Tensor | None:
@@ -103,7 +104,18 @@ class Fusion(Node):
         return self._kernel(self._match, **dict(zip(self._match.names, values, strict=True)))
 
 
+def _mark_summed(graph: Graph) -> None:
+    exposed = set(graph.outputs)
+    for node in reversed(graph.nodes):
+        node.is_only_summed = exposed.isdisjoint(node.outputs)
+        # ONNX Runtime's own products have names such as MatMulNBits and FusedGemm.
+        sums = "MatMul" in node.op or node.op.removeprefix("Fused") in SUMMING
+        if not (sums or (node.op in LINEAR and node.is_only_summed)):
+            exposed.update(node.reads)
+
+
 def with_fusions(graph: Graph) -> Graph:
+    _mark_summed(graph)
     producers = {node.outputs[0]: node for node in graph.nodes if not node.domain}
     uses = Counter([*(name for node in graph.nodes for name in node.reads), *graph.outputs])
     places = {node: place for place, node in enumerate(graph.nodes)}

@@ -46,6 +46,8 @@ class Node:
         }
         # Its body, by the types of its inputs.
         self.expansions: dict[object, Graph] = {}
+        # Whether only sums are known to read its results, so that an error of 1e-7 rounds away.
+        self.is_only_summed = False
 
     @cached_property
     def attributes(self) -> dict[str, Any]:

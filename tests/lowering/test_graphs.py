@@ -89,8 +89,8 @@ GRAPHS = {
         "g (float[n, m, 4] x) => (float[n, m, 4] y, float[n, m, 4] z) {p = MatMul(x, w) h = Add(b, p)"
         "u = ReduceMean<axes=[-1]>(h) d = Sub(h, u) q = Pow(d, two) v = ReduceMean<axes=[-1]>(q)"
         "e = Add(v, eps) r = Sqrt(e) t = Div(d, r) s = Mul(t, b) l = Add(s, b)"
-        "i = Div(l, root) f = Erf(i) j = Add(f, one) k = Mul(l, j) y = Mul(k, half)"
-        "i2 = Div(l, two) f2 = Erf(i2) j2 = Add(f2, one) k2 = Mul(l, j2) z = Mul(k2, half)}",
+        "i = Div(l, root) f = Erf(i) j = Add(f, one) k = Mul(l, j) g = Mul(k, half) a = Neg(g) y = MatMul(a, w)"
+        "i2 = Div(l, two) f2 = Erf(i2) j2 = Add(f2, one) k2 = Mul(l, j2) g2 = Mul(k2, half) z = MatMul(g2, w)}",
         11, w=(4, 4), b=(4,),
         **{k: np.float32(v) for k, v in {"two": 2, "eps": 1e-5, "root": 2**0.5, "one": 1, "half": 0.5}.items()},
     ),

@@ -17,6 +17,7 @@ SAMPLE = {
         ("Mod, of floats", "float32"),
         ("Pow, to an odd integer", "float32"),
         ("LeakyRelu", "float64"),
+        ("Gelu", "float32"),
         ("Conv, SAME_UPPER with gaps", "float32"),
         ("AveragePool, SAME_LOWER with gaps", "float32"),
     ],

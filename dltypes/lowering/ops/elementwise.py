@@ -126,11 +126,11 @@ def binary(node: Node, a: Tensor, b: Tensor) -> Tensor:
 
 @rule("Gelu")
 def gelu(node: Node, x: Tensor) -> Tensor:
-    return gelu_of(x, node.get("approximate", "none"))
+    return gelu_of(node, x, node.get("approximate", "none"))
 
 
-def gelu_of(x: Tensor, how: str) -> Tensor:
-    if (result := fused("gelu", [x], how)) is not None:
+def gelu_of(node: Node, x: Tensor, how: str) -> Tensor:
+    if (result := fused("gelu", [x], how, node.is_only_summed)) is not None:
         return result
     if how == "none":
         return x * 0.5 * ((x * 0.5**0.5).unary("erf") + 1)

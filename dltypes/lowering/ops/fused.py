@@ -17,7 +17,7 @@ _WINDOW = "auto_pad dilations group kernel_shape pads strides"
 
 @contrib("Gelu", "BiasGelu", "FastGelu", inputs=2)
 def biased_gelu(node: Node, x: Tensor, bias: Tensor | None = None) -> Tensor:
-    return gelu_of(x + bias if bias else x, "tanh" if node.op == "FastGelu" else "none")
+    return gelu_of(node, x + bias if bias else x, "tanh" if node.op == "FastGelu" else "none")
 
 
 @contrib("QuickGelu", inputs=1, attributes="alpha")
