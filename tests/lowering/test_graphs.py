@@ -1,5 +1,7 @@
 """Graphs whose lowering the node tests do not settle, against ONNX Runtime at several sizes."""
 
+from functools import partial
+
 import jax
 import numpy as np
 import onnxruntime
@@ -8,6 +10,7 @@ import tensorflow as tf
 import torch
 
 import dltypes
+from dltypes_torch.primitives import product_in_pieces
 from tests.lowering.graphs import RANDOM, ints, model_of
 
 TARGETS = ("torch", "jax-x64", "tensorflow")
@@ -160,6 +163,15 @@ def test_torch_gets_its_own_kernels_for_layers_and_only_for_those():
     result = dltypes.convert_model(GRAPHS["layers written as many nodes"], to="torch", verify=False)
     ops = [str(node.target).split(".")[1:2] for node in result.model.graph.nodes]
     assert [ops.count([op]) for op in ("linear", "layer_norm", "gelu", "erf")] == [1, 1, 1, 1]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "uint32", "int64", "uint64"])
+@pytest.mark.parametrize("equation", ["ij,jk->ik", "ij,jk,kl->il"])
+def test_a_product_in_pieces_wraps_as_one_of_integers(equation, dtype):
+    limits, random = np.iinfo(dtype), np.random.default_rng(0)
+    arrays = random.integers(limits.min, limits.max, (equation.count(",") + 1, 9, 9), dtype, True)
+    found = product_in_pieces(partial(torch.einsum, equation), *map(torch.from_numpy, arrays))
+    np.testing.assert_array_equal(found.numpy(), np.einsum(equation, *arrays), strict=True)
 
 
 def test_weights_are_parameters_and_the_three_gradients_agree():

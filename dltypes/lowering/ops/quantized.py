@@ -57,7 +57,8 @@ def _along(setting: Tensor, axis: int, rank: int) -> Tensor:
 @rule("MatMulInteger")
 def matmul_integer(node: Node, a: Tensor, b: Tensor, *zeros: Tensor | None) -> Tensor:
     a_zero, b_zero = [*zeros, None, None][:2]
-    return product(_centred(a, a_zero, -2), _centred(b, b_zero))
+    a, b = _centred(a, a_zero, -2), _centred(b, b_zero)
+    return fused("byte_matmul", [a, b]) or product(a, b)
 
 
 @rule("ConvInteger")
