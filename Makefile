@@ -11,7 +11,7 @@ COMPILE := $(BIN)/python -W ignore -m compileall -qq -x '/tests/' $(VENV)/lib ||
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 GPU_PARTS := exchange streams cupy casts promotion references precision \
-	to-torch to-jax to-tensorflow to-onnx
+	ops edges to-torch to-jax to-tensorflow to-onnx
 
 .PHONY: demo test-quick test test-full test-installs test-oldest test-gpu lint benchmark
 

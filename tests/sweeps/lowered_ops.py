@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -107,27 +107,32 @@ def in_onnx_runtime(model):
     return lambda arrays: session.run(None, _named(model, arrays))
 
 
-def lowered(model, target):
+def lowered(model, target, device="cpu"):
     """A function of arrays, which gives arrays."""
     program = Program(model)
     weights = {name: array for name, array, _ in program.weights()}
-    return {"torch": _in_torch, "jax": _in_jax, "tvm": _in_tvm}[target](model, program, weights)
+    if target == "tvm":
+        return _in_tvm(model, program, weights)
+    return {"torch": _in_torch, "jax": _in_jax}[target](program, weights, device)
 
 
-def _in_torch(model, program, weights):
+def _in_torch(program, weights, device):
     import torch
 
     from dltypes_torch.primitives import TorchPrimitives
+    from dltypes_torch.tf32 import without_tf32
 
     def run(arrays):
-        held = {name: torch.tensor(x) for name, x in weights.items()}
-        results = program.run(TorchPrimitives(torch.zeros(())), [*map(torch.tensor, arrays)], held)
-        return [y.numpy() for y in results]
+        placed = partial(torch.tensor, device=device)
+        held = {name: placed(x) for name, x in weights.items()}
+        with without_tf32(device != "cpu"):
+            results = program.run(TorchPrimitives(placed(0.0)), [*map(placed, arrays)], held)
+        return [y.cpu().numpy() for y in results]
 
     return run
 
 
-def _in_jax(model, program, weights):
+def _in_jax(program, weights, device):
     import jax
 
     from dltypes_jax.primitives import JaxPrimitives
@@ -135,7 +140,7 @@ def _in_jax(model, program, weights):
     function = jax.jit(lambda arrays, held: JaxPrimitives().run(program, arrays, held))
 
     def run(arrays):
-        with jax.enable_x64():
+        with jax.enable_x64(), jax.default_device(jax.devices(device)[0]):
             return [*map(np.asarray, function(arrays, weights))]
 
     return run
@@ -152,9 +157,9 @@ def _in_tvm(model, program, weights):
     return lambda arrays: [y.numpy() for y in main(*(tvm.runtime.tensor(x.copy()) for x in arrays))]
 
 
-def fault_of(trial, target):
+def fault_of(trial, target, device="cpu"):
     """What is wrong with its lowering, if anything. A refusal is raised."""
-    run = lowered(trial.model(next(trial.feeds())[1]), target)
+    run = lowered(trial.model(next(trial.feeds())[1]), target, device)
     references = _references(trial)
     for kind, arrays in trial.feeds():
         try:
