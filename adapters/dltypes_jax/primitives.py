@@ -80,7 +80,7 @@ def _poisoned(is_sound: Any, x: jax.Array) -> jax.Array:
 
 
 class JaxPrimitives:
-    is_channels_last = convolves_volumes = True
+    is_channels_last = convolves_volumes = multiplies_integers = True
 
     def __init__(self, key: Any = None) -> None:
         self._key, self._draws = key, 0

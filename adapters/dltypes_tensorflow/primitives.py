@@ -66,7 +66,7 @@ def _shaped(x: tf.Tensor, shape: Sequence[Size]) -> tf.Tensor:
 
 
 class TensorFlowPrimitives:
-    is_channels_last = True
+    is_channels_last = multiplies_integers = True
 
     def __init__(self, for_litert: bool = False) -> None:
         """LiteRT has other kernels, and its adapter guards them."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -94,17 +92,6 @@ def _in_int64(name: str, compute: Callable[..., Any], *operands: Any) -> Any:
     return result if result.dtype == torch.bool or name == "order" else result.to(dtype)
 
 
-def product_in_pieces(product: Callable[..., Any], *operands: Any) -> Any:
-    """CUDA has no product of integers. float64 holds 2**31 terms of 22 bits exactly."""
-    dtype, step = operands[0].dtype, max(22 // len(operands), 1)
-    shifts, total = range(0, 8 * dtype.itemsize, step), 0
-    pieces = [{at: (x.long() >> at & (1 << step) - 1).double() for at in shifts} for x in operands]
-    for places in itertools.product(shifts, repeat=len(operands)):
-        if sum(places) < shifts.stop:
-            total += product(*map(operator.getitem, pieces, places)).long() << sum(places)
-    return total.to(dtype)
-
-
 class TorchPrimitives:
     """New tensors are made like `anchor`, so that a traced graph names no device."""
 
@@ -113,14 +100,13 @@ class TorchPrimitives:
     def __init__(self, anchor: Any, *, is_tracing: bool = False) -> None:
         self._anchor, self._is_tracing = anchor, is_tracing
         self._is_nested = False
+        self.multiplies_integers = not anchor.is_cuda
         self.fused: dict[str, Callable[..., Any]] = {
             "relu": torch.relu,
             "gelu": _gelu,
             "softmax": torch.softmax,
             "logsoftmax": torch.log_softmax,
             "linear": _linear,
-            # float64 holds these sums exactly, and a GPU has no product of integers.
-            "byte_matmul": lambda a, b: (a.double() @ b.double()).long().to(a.dtype),
             "layer_norm": _layer_norm,
             "max_pool": _max_pool,
             "sum_pool": _sum_pool,
@@ -255,13 +241,9 @@ class TorchPrimitives:
         return order.narrow(-1, 0, count)
 
     def matmul(self, a: Any, b: Any) -> Any:
-        if a.is_cuda and not a.is_floating_point():
-            return product_in_pieces(torch.matmul, a, b)
         return _in_int64("sum", torch.matmul, a, b)
 
     def einsum(self, *operands: Any, equation: str) -> Any:
-        if len(operands) > 1 and operands[0].is_cuda and not operands[0].is_floating_point():
-            return product_in_pieces(partial(torch.einsum, equation), *operands)
         return torch.einsum(equation, *operands).to(operands[0].dtype)
 
     def conv(

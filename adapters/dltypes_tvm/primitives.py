@@ -52,7 +52,7 @@ def _einsum_labels(equation: str, ranks: Sequence[int]) -> tuple[list[list[str]]
 
 
 class TVMPrimitives(Builder):
-    is_channels_last, convolves_volumes = False, True
+    is_channels_last, convolves_volumes, multiplies_integers = False, True, True
 
     def __init__(self, signature: Signature) -> None:
         super().__init__()

@@ -33,6 +33,8 @@ class Primitives(Protocol):
     is_channels_last: bool
     # Whether `conv` takes three spatial dims. Only a target with the channels last may lack that.
     convolves_volumes: bool
+    # Whether `matmul` and `einsum` take integers. If not, they must take float64.
+    multiplies_integers: bool
 
     def is_at_least(self, a: Size, b: Size) -> bool:
         """Tell whether that is certain."""

@@ -1,7 +1,5 @@
 """Graphs whose lowering the node tests do not settle, against ONNX Runtime at several sizes."""
 
-from functools import partial
-
 import jax
 import numpy as np
 import onnxruntime
@@ -10,7 +8,8 @@ import tensorflow as tf
 import torch
 
 import dltypes
-from dltypes_torch.primitives import product_in_pieces
+from dltypes.lowering.program import Program
+from dltypes_torch.primitives import TorchPrimitives
 from tests.lowering.graphs import RANDOM, ints, model_of
 
 TARGETS = ("torch", "jax-x64", "tensorflow")
@@ -167,10 +166,16 @@ def test_torch_gets_its_own_kernels_for_layers_and_only_for_those():
 
 @pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "uint32", "int64", "uint64"])
 @pytest.mark.parametrize("equation", ["ij,jk->ik", "ij,jk,kl->il"])
-def test_a_product_in_pieces_wraps_as_one_of_integers(equation, dtype):
-    limits, random = np.iinfo(dtype), np.random.default_rng(0)
-    arrays = random.integers(limits.min, limits.max, (equation.count(",") + 1, 9, 9), dtype, True)
-    found = product_in_pieces(partial(torch.einsum, equation), *map(torch.from_numpy, arrays))
+def test_a_product_of_integers_wraps_around_in_torch_s_float_kernels(equation, dtype):
+    names, limits = "abc"[: equation.count(",") + 1], np.iinfo(dtype)
+    model = model_of(
+        f"g ({', '.join(f'{dtype}[9, 9] {name}' for name in names)}) => ({dtype}[9, 9] y) {{"
+        f' y = Einsum<equation = "{equation}">({", ".join(names)}) }}'
+    )
+    arrays = RANDOM.integers(limits.min, limits.max, (len(names), 9, 9), dtype, endpoint=True)
+    primitives = TorchPrimitives(torch.zeros(()))
+    primitives.multiplies_integers = False  # As on CUDA.
+    (found,) = Program(model).run(primitives, [*map(torch.from_numpy, arrays)], {})
     np.testing.assert_array_equal(found.numpy(), np.einsum(equation, *arrays), strict=True)
 
 

@@ -8,6 +8,7 @@ from dltypes.core.dtype_names import ONNX_CODES
 from dltypes.lowering import sizes
 from dltypes.lowering.graph import Node
 from dltypes.lowering.primitives import Unsupported
+from dltypes.lowering.products import contracted
 from dltypes.lowering.rules import rule
 from dltypes.lowering.tensor import INT64, Tensor, apply, arange, full, fused, where
 
@@ -15,7 +16,8 @@ _MAX_ELIMINATED = 32
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:
-    result = (a.unsqueeze(0) if a.rank == 1 else a) @ (b.unsqueeze(1) if b.rank == 1 else b)
+    matrices = a.unsqueeze(0) if a.rank == 1 else a, b.unsqueeze(1) if b.rank == 1 else b
+    result = contracted(Tensor.__matmul__, matrices)
     added = [axis for axis, x in ((-2, a), (-1, b)) if x.rank == 1]
     return result.squeeze(*added) if added else result
 
@@ -43,7 +45,7 @@ def einsum(node: Node, *operands: Tensor) -> Tensor:
     if "->" not in equation:
         once = sorted(c for c in equation if c.isalpha() and equation.count(c) == 1)
         equation += ("->..." if "..." in equation else "->") + "".join(once)
-    return apply("einsum", operands, operands[0].dtype, equation=equation)
+    return contracted(lambda *xs: apply("einsum", xs, xs[0].dtype, equation=equation), operands)
 
 
 @rule("Det")

@@ -8,9 +8,9 @@ from dltypes.lowering.ops.elementwise import converted
 from dltypes.lowering.ops.layers import product
 from dltypes.lowering.ops.shaping import tiled
 from dltypes.lowering.ops.windows import conv
-from dltypes.lowering.primitives import Unsupported
+from dltypes.lowering.primitives import Unsupported, target
 from dltypes.lowering.rules import rule
-from dltypes.lowering.tensor import FLOAT32, FLOAT64, INT32, Tensor, fused
+from dltypes.lowering.tensor import FLOAT32, FLOAT64, INT32, INT64, Tensor, fused
 
 
 def _aligned(node: Node, setting: Tensor, x: Tensor) -> Tensor:
@@ -58,7 +58,10 @@ def _along(setting: Tensor, axis: int, rank: int) -> Tensor:
 def matmul_integer(node: Node, a: Tensor, b: Tensor, *zeros: Tensor | None) -> Tensor:
     a_zero, b_zero = [*zeros, None, None][:2]
     a, b = _centred(a, a_zero, -2), _centred(b, b_zero)
-    return fused("byte_matmul", [a, b]) or product(a, b)
+    if target.get().multiplies_integers:
+        return product(a, b)
+    # Bytes need no pieces.
+    return product(a.cast(FLOAT64), b.cast(FLOAT64)).cast(INT64).cast(INT32)
 
 
 @rule("ConvInteger")
