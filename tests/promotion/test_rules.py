@@ -148,8 +148,12 @@ def test_a_cell_that_is_said_to_abort_does(mode, sample_size):
 def run_all(mode, cases):
     results = []
     for op, operands, values in cases:
-        given = [probing._native(mode, *pair) for pair in zip(operands, values, strict=True)]
-        results.append(np.asarray(convert(probing._adapter(mode).function(op)(*given), "numpy")))
+        # torch takes a factor of one element for a scalar, and has no float8 kernel for those.
+        is_doubled = op == "multiply" and any(array.ndim for array in values)
+        arrays = [array.repeat(2) if is_doubled and array.ndim else array for array in values]
+        given = [probing._native(mode, *pair) for pair in zip(operands, arrays, strict=True)]
+        result = np.asarray(convert(probing._adapter(mode).function(op)(*given), "numpy"))
+        results.append(result[:1] if is_doubled else result)
     return results
 
 
@@ -183,6 +187,16 @@ def test_the_values_of_a_witness_are_the_frameworks_own(mode, witnesses):
         if not np.allclose(widened(ours), widened(theirs).reshape(ours.shape), error, 0, True):
             wrong.append((case[0], *map(str, case[1]), case[2], ours, theirs))
     assert not wrong, "\n".join(map(str, wrong))
+
+
+def test_a_product_with_a_bool_in_tensorflow_reads_a_fraction_by_its_side():
+    half, true = np.array(0.5, np.float32), np.array([True])
+    scalar, tensor = Operand(dtype("float32"), "numpy"), Operand(dtype("bool"))
+    for step in (1, -1):
+        case = ("multiply", (scalar, tensor)[::step], (half, true)[::step])
+        (real,) = run_all("tensorflow", [case])
+        stated = predicted("tensorflow", *case, rules.outcome("tensorflow", *case[:2]))
+        assert stated.tolist() == real.tolist() == [step == 1]
 
 
 def test_values_are_predicted_only_where_the_kernel_has_no_say():

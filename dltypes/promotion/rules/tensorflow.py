@@ -64,10 +64,11 @@ class TensorFlow:
         if is_promoted:
             common = numpy.promoted(*operands)
         elif op == "multiply" and BOOL in found:
-            if not operands[0].is_tensor:
-                require_convertible(operands[0], BOOL)
+            # Both sides are cast to int32, but a scalar on the left has become a bool by then.
+            left = INT32 if operands[0].is_tensor else BOOL
+            require_convertible(operands[0], left)
             default_dtype(operands[1])
-            return Outcome(BOOL, INT32)
+            return Outcome(BOOL, INT32, reads=(left, INT32))
         elif op == "matmul" and found == {BFLOAT16, FLOAT32}:
             common = FLOAT32
         else:
