@@ -173,17 +173,24 @@ def test_an_export_gives_no_false_alarm(build, dynamo, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilgpt2"]
+    ("name", "other_defaults"),
+    [
+        ("sentence-transformers/all-MiniLM-L6-v2", ["gelu"]),
+        ("distilbert/distilgpt2", ["layer_norm", "split", "layer_norm", "layer_norm"]),
+    ],
 )
-def test_the_audit_of_a_float32_model_is_short_and_true(name):
+def test_the_audit_of_a_float32_model_is_short_and_true(name, other_defaults):
     import jax.numpy as jnp
     from transformers import AutoModel
 
     ids = torch.tensor([[5, 6, 7], [8, 9, 0]])
     model = AutoModel.from_pretrained(name).eval()
     report = audit(model, input_ids=ids, attention_mask=(ids > 0).long(), to="jax")
-    assert 0 < len(report.findings) <= 6
-    for finding in report.findings:
+    namesakes = [finding for finding in report.findings if finding.code == "other-default"]
+    assert [finding.message.split("`")[1] for finding in namesakes] == other_defaults
+    notes = [finding for finding in report.findings if finding not in namesakes]
+    assert 0 < len(notes) <= 6
+    for finding in notes:
         assert (finding.severity, finding.code) == ("note", "narrower-integer")
         assert "torch.arange(" in finding.source or ".sum()" in finding.source
     assert (torch.arange(3).dtype, (ids > 0).sum().dtype) == (torch.int64, torch.int64)
@@ -245,8 +252,9 @@ def unseen_inputs(signature, **sizes):
     [
         ("MiniLM", {"seq": 300}, ["seq <= 512"]),
         ("ResNet-18", {"h": 97, "w": 130}, []),
-        # At 1,369 patches the module takes a branch that was not traced.
-        ("DINOv2-small", {"h": 154, "w": 99}, ["(h//14)*(w//14) != 1369", "h >= 14", "w >= 14"]),
+        ("DINOv2-small", {"h": 154, "w": 99}, ["h >= 14", "w >= 14"]),
+        # At 1,369 patches the module takes a branch that was not traced, with the same result.
+        ("DINOv2-small", {"h": 518, "w": 518}, ["h >= 14", "w >= 14"]),
         ("SmolLM2", {"seq": 9, "past": 0}, ["past >= 0"]),
     ],
 )
