@@ -65,6 +65,11 @@ def _periodic(kernel: Kernel, x: tf.Tensor) -> tf.Tensor:
     return tf.reshape(kernel(lifted), tf.shape(x))
 
 
+def _saturating(kernel: Kernel, x: tf.Tensor) -> tf.Tensor:
+    """With AVX-512, XNNPACK's sigmoid of a huge number is NaN. It is 0 or 1 long before that."""
+    return kernel(tf.minimum(tf.maximum(x, -128), 128))
+
+
 def _times_zero(kernel: Kernel, x: tf.Tensor, y: Any) -> tf.Tensor:
     """The converter would fold it to 0."""
     return (x - x) + (y - y)
@@ -86,6 +91,7 @@ _GUARDS: dict[str, Callable[..., Any]] = {
     "MaxPool": _max_pool,
     "AvgPool": _average_pool,
     "Pow": _overflowing,
+    "Sigmoid": _saturating,
     "Sqrt": _instead(_root),
     "Log": _instead(log),
 }

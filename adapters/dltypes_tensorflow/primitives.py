@@ -59,6 +59,18 @@ def _linear(x: tf.Tensor, weights: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
     return tf.nn.bias_add(tf.matmul(x, weights), bias) if fits else None
 
 
+def _exact_relu(x: tf.Tensor) -> tf.Tensor:
+    """Grappler would fuse a Relu op into the layer before it, where oneDNN makes a NaN 0."""
+    return tf.maximum(tf.constant(0, x.dtype), x)  # In this order its gradient at 0 is 0 too.
+
+
+def _exact_softmax(x: tf.Tensor) -> tf.Tensor:
+    """Beside a NaN, oneDNN's kernel gives 0 for the rest of the row."""
+    weights = tf.nn.softmax(x)
+    total = tf.reduce_sum(tf.stop_gradient(weights), -1, keepdims=True)
+    return weights + (total - total)
+
+
 def _shaped(x: tf.Tensor, shape: Sequence[Size]) -> tf.Tensor:
     if tf.is_symbolic_tensor(x):
         x.set_shape(fixed(shape))
@@ -70,14 +82,15 @@ class TensorFlowPrimitives:
 
     def __init__(self, for_litert: bool = False) -> None:
         """LiteRT has other kernels, and its adapter guards them."""
+        softmax = tf.nn.softmax if for_litert else _exact_softmax
         self.fused: dict[str, Callable[..., Any]] = {
-            "relu": tf.nn.relu,
+            "relu": tf.nn.relu if for_litert else _exact_relu,
             "gelu": lambda x, how, _: (
                 tf.nn.gelu(x, how == "tanh") if x.dtype == tf.float32 else None
             ),
             "linear": _linear,
             "softmax": lambda x, axis: (
-                _in_float32(tf.nn.softmax, x) if axis == x.shape.rank - 1 else None
+                _in_float32(softmax, x) if axis == x.shape.rank - 1 else None
             ),
             "max_pool": partial(_pool, max_pool if for_litert else exact_max_pool),
             "sum_pool": partial(_pool, sum_pool),

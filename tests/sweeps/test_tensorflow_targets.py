@@ -26,6 +26,7 @@ REFUSED = {
 # dtype: cases that the converter or a kernel gets wrong, unless dltypes steps in.
 SAMPLE = {
     "float32": r"= (Log|IsNaN|IsInf|Softplus|ReduceMax|Scan|ScatterND)\b.*[( ]a[,)]|Not\(p|Sqrt\(b"
+    r"|Sigmoid\(a|Softmax\(a|Relu\([pq]"
     r"|(Max|Average)Pool<kernel_shape = \[3, 3|Conv<dilations = \[2, 2",
     "int32": r"Sin\(p",
     "int64": r"Div\(a, b",
@@ -100,6 +101,15 @@ def test_a_clamp_still_fuses_and_an_int8_model_has_no_guard(dtype, tmp_path):
     ops = {op["op_name"] for op in tf.lite.Interpreter(str(path))._get_ops_details()}
     guard = set() if dtype else {"TANH", "AVERAGE_POOL_2D", "SUB"}
     assert ops - {"TRANSPOSE", "QUANTIZE", "DEQUANTIZE"} == {"CONV_2D", "MAX_POOL_2D", *guard}
+
+
+def test_the_guarded_relu_and_softmax_have_the_gradients_of_tensorflows_own():
+    model = model_of("g (float[n] x) => (float[n] y) { r = Relu(x) y = Softmax(r) }")
+    function = dltypes.convert_model(model, to="tensorflow", verify=False).model
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(x := tf.constant([-1.0, 0, 0.5, 2]))
+        ours, theirs = function(x)[0][1], tf.nn.softmax(tf.nn.relu(x))[1]
+    np.testing.assert_allclose(tape.gradient(ours, x), tape.gradient(theirs, x), 1e-6)
 
 
 def test_a_dilated_convolution_has_a_gradient_in_tensorflow():
