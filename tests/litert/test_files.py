@@ -113,6 +113,18 @@ def test_state_that_lasts_between_calls_is_never_dropped_silently(tmp_path):
         assert raised.value.report.errors[0].code == "lost-state"
 
 
+@pytest.mark.parametrize("blocks", [[1, 0, 2], [1, 0, -1], [1, 0]])
+def test_a_sparse_weight_with_wrong_indices_is_reported_as_damage(blocks, run, tmp_path):
+    file = CASES["DENSIFY 0"]()
+    (sparse,) = (tensor for tensor in file.model.subgraphs[0].tensors if tensor.sparsity)
+    sparse.sparsity.dimMetadata[1].arrayIndices.values = blocks
+    path = file.save(tmp_path / "m.tflite")
+    with pytest.raises(dltypes.DLTypesError, match="the indices of the sparse weight"):
+        dltypes.convert_model(path, tmp_path / "m.onnx", verify=False)
+    result = run("check", path)
+    assert "the indices of the sparse weight" in result.stdout + result.stderr
+
+
 def test_a_damaged_graph_gives_a_finding_or_an_error_of_ours(tmp_path, sample_size):
     from dltypes.core.signature import name_anonymous_dims
     from dltypes.files import read_signatures

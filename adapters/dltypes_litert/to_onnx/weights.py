@@ -114,17 +114,26 @@ def _plain(tensor: Tensor) -> Weight:
         raise Unsupported(f"`{tensor.name}` is a constant of {dtype}")
     if min(tensor.sizes, default=0) < 0 or count > _MAX_ELEMENTS:
         raise damaged(f"`{tensor.name}` has a negative dim, or over {_MAX_ELEMENTS:,} elements")
-    if not tensor.is_sparse and data.size < dtype.nbytes(tensor.sizes):
+    # `values` runs while the model is written, which is too late to report damage.
+    needed = count
+    if sparsity := tensor.sparsity():
+        try:
+            needed = int(_positions(sparsity, tensor.sizes)[1].max(initial=-1)) + 1
+        except (LookupError, ValueError):
+            raise damaged(f"the indices of the sparse weight `{tensor.name}` are wrong") from None
+    if data.size < dtype.nbytes((needed,)):
         raise damaged(f"the weight `{tensor.name}` has fewer bytes than its shape needs")
 
     def values() -> Array:
         stored = _elements(data.read_concurrently(0, data.size), dtype)
-        if (sparsity := tensor.sparsity()) is None:
+        if sparsity is None:
             return stored[:count].reshape(tensor.sizes)
-        try:
-            return _densified(stored, sparsity, tensor.sizes)
-        except (IndexError, ValueError):
-            raise damaged(f"the indices of the sparse weight `{tensor.name}` are wrong") from None
+        dense, (positions, places) = (
+            np.zeros(count, stored.dtype),
+            _positions(sparsity, tensor.sizes),
+        )
+        dense[positions] = stored[places]
+        return dense.reshape(tensor.sizes)
 
     return Weight(tensor.name, tensor, _STORED_AS.get(dtype, dtype), tensor.sizes, values)
 
@@ -139,8 +148,8 @@ def _elements(data: bytes, dtype: DType) -> Array:
     return np.asarray(((packed[:, None] << to_top) >> (8 - bits)).ravel().astype(native))
 
 
-def _densified(stored: Array, sparsity: Sparsity, shape: tuple[int, ...]) -> Array:
-    """The levels are a tree, with a stored value at each leaf."""
+def _positions(sparsity: Sparsity, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """Of each value in the flat dense tensor, and as stored. Each is a leaf of the levels' tree."""
     places, coordinates = np.zeros(1, np.int64), list[Array]()
     for level in sparsity.levels:
         segments = np.array(level.segments, np.int64)
@@ -159,6 +168,6 @@ def _densified(stored: Array, sparsity: Sparsity, shape: tuple[int, ...]) -> Arr
     for block, axis in enumerate(sparsity.blocked_axes, len(shape)):
         size = sparsity.levels[sparsity.order.index(block)].size or 0
         index[axis] = index[axis] * size + index.pop(block)
-    dense = np.zeros(shape, stored.dtype)
-    dense[tuple(index[axis] for axis in sorted(index))] = stored[places]
-    return dense
+    if (places < 0).any():
+        raise ValueError
+    return np.ravel_multi_index([index[axis] for axis in sorted(index)], shape), places
