@@ -59,6 +59,20 @@ def _linear(x: tf.Tensor, weights: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
     return tf.nn.bias_add(tf.matmul(x, weights), bias) if fits else None
 
 
+def _add_rows(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+    """With oneDNN, Grappler takes a `[1, ..., 1, n]` for the bias of a product. The fused op then
+    fails, or drops those axes from the result. So they are put back after the sum."""
+
+    def row(x: tf.Tensor) -> tf.Tensor:
+        lead = x.shape.as_list()[:-1]
+        return tf.squeeze(x, [*range(len(lead))]) if set(lead) == {1} else x
+
+    total = tf.add(row(a), row(b))
+    while total.shape.rank < max(a.shape.rank, b.shape.rank):
+        total = tf.expand_dims(total, 0)
+    return total
+
+
 def _exact_relu(x: tf.Tensor) -> tf.Tensor:
     """Grappler would fuse a Relu op into the layer before it, where oneDNN makes a NaN 0."""
     return tf.maximum(tf.constant(0, x.dtype), x)  # In this order its gradient at 0 is 0 too.
@@ -97,6 +111,7 @@ class TensorFlowPrimitives:
         }
         # LiteRT's kernel for three dims loses NaN and infinity, and takes no dilation.
         self.convolves_volumes = not for_litert
+        self._add = tf.add if for_litert else _add_rows
 
     def is_at_least(self, a: Size, b: Size) -> bool:
         return isinstance(b, int) and low(a) >= b
@@ -138,7 +153,7 @@ class TensorFlowPrimitives:
         return (_FUNCTIONS.get(name) or getattr(tf.math, name))(x)
 
     def binary(self, a: Any, b: Any, name: str) -> Any:
-        function = _FUNCTIONS.get(name) or getattr(tf.math, name)
+        function = self._add if name == "add" else _FUNCTIONS.get(name) or getattr(tf.math, name)
         a, b = _broadcastable(a, b)
         return _in_float32(function, a, b) if name == "fmod" else function(a, b)
 

@@ -112,6 +112,17 @@ def test_the_guarded_relu_and_softmax_have_the_gradients_of_tensorflows_own():
     np.testing.assert_allclose(tape.gradient(ours, x), tape.gradient(theirs, x), 1e-6)
 
 
+@pytest.mark.parametrize("product", ["MatMul(x, w)", "Gemm<transA = 1>(x, w)"])
+@pytest.mark.parametrize("bias", [(1, 4), (1, 1, 4)])
+def test_a_bias_with_leading_axes_broadcasts_in_tensorflow(product, bias):
+    dims = ", ".join(map(str, [*bias[:-2], 3, 4]))
+    text = f"g (float[3, 3] x) => (float[{dims}] y) {{ p = {product} y = Add(p, b) }}"
+    x, w, b = (np.random.default_rng(0).random(s, np.float32) for s in ((3, 3), (3, 4), bias))
+    function = dltypes.convert_model(model_of(text, w=w, b=b), to="tensorflow", verify=False).model
+    expected = (x.T if "transA" in product else x) @ w + b
+    np.testing.assert_allclose(function(x)[0].numpy(), expected, 1e-5, strict=True)
+
+
 def test_a_dilated_convolution_has_a_gradient_in_tensorflow():
     text = "g (float[1, 1, n] x) => (float[1, 1, ?] y) { y = Conv<dilations = [3]>(x, w) }"
     model = model_of(text, w=np.float32([[[2, 5]]]))
