@@ -68,6 +68,12 @@ def assert_types(specs, arrays, sizes, note=""):
         assert found == size or not isinstance(found, int), (name, specs[name], size, sizes, note)
 
 
+def _transposes_nothing(model, arrays):
+    """torch refuses this. ONNX Runtime does not test for it, and with three axes it may crash."""
+    inputs = (node.input[0] for node in model.graph.node if node.op_type == "ConvTranspose")
+    return any(0 in arrays[name].shape[2:] for name in inputs if name in arrays)
+
+
 def assert_exact(model, grid, from_zero=(), whole=True):
     """`grid` has the sizes to try for each symbol, or for all. Returns the proof."""
     proof = prove(model, from_zero)
@@ -89,6 +95,9 @@ def assert_exact(model, grid, from_zero=(), whole=True):
             arrays = dict(zip(outputs, session.run(None, feeds_at(proof, sizes)), strict=True))
         except Exception as error:
             assert not (should_run and proof.is_whole), f"{sizes} fails: {error}\n{note}"
+            continue
+        if _transposes_nothing(model, arrays):
+            assert not (should_run and proof.is_whole), f"{sizes} is not ruled out\n{note}"
             continue
         assert should_run, f"{sizes} runs\n{note}"
         cases = [case for case in proof.analysis.cases if case.condition.holds(sizes)]
