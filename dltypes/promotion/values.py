@@ -54,9 +54,11 @@ def predicted(
     inputs = [_read(mode, *each) for each in zip(operands, values, reads, strict=True)]
     if outcome.common.eps:
         result = _apply(op, list(map(widened, inputs)), options)
+        rounded = converted(result, outcome.common)
+        if _may_saturate(mode, *inputs, rounded):
+            return None
         if outcome.dtype.eps:
             return converted(result, outcome.dtype)
-        rounded = converted(result, outcome.common)
         return converted(rounded, outcome.dtype) if _fits(rounded, outcome.dtype) else None
     if op in _INTEGER_DIVISIONS and not inputs[1].all():
         return None
@@ -75,6 +77,12 @@ def _read(mode: str, operand: Operand, array: Array, dtype: DType) -> Array:
     if operand.form != "python":
         array = converted(array, rules.held(mode, operand.dtype))
     return converted(array, dtype)
+
+
+def _may_saturate(mode: str, *arrays: Array) -> bool:
+    """In torch, what overflows float8_e4m3fn is NaN or 448, by the release."""
+    narrow = (array for array in arrays if array.dtype.name == "float8_e4m3fn")
+    return mode.startswith("torch") and any(np.isnan(widened(x)).any() for x in narrow)
 
 
 def _fits(array: Array, dtype: DType) -> bool:

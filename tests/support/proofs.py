@@ -68,6 +68,9 @@ def assert_types(specs, arrays, sizes, note=""):
         assert found == size or not isinstance(found, int), (name, specs[name], size, sizes, note)
 
 
+_ALWAYS_EMPTY = "ConvTranspose is not checked: its input cannot be empty"
+
+
 def _transposes_nothing(model, arrays):
     """torch refuses this. ONNX Runtime does not test for it, and with three axes it may crash."""
     inputs = (node.input[0] for node in model.graph.node if node.op_type == "ConvTranspose")
@@ -79,7 +82,8 @@ def assert_exact(model, grid, from_zero=(), whole=True):
     proof = prove(model, from_zero)
     note = "\n".join(map(onnx.helper.printable_node, model.graph.node[:30]))
     note = f"{proof.signature.constraints} {proof.findings}\n{note}"
-    assert proof.is_whole or not whole, note
+    is_undefined = any(_ALWAYS_EMPTY in finding.message for finding in proof.findings)
+    assert proof.is_whole or not whole or is_undefined, note
     names = proof.signature.symbols
     never = any(finding.code == "shape-conflict" for finding in proof.findings)
     try:
