@@ -12,9 +12,10 @@ import tensorflow as tf
 
 from dltypes.core.dtype import DType
 from dltypes.core.dtype_names import TENSORFLOW_CODES
+from dltypes.lowering.measured import Measured, low
 from dltypes.lowering.primitives import Branch, Flat, Size, Step, Unsupported
 from dltypes.protocols import Array
-from dltypes_tensorflow.sizes import Measured, fixed, low, scalar, vector
+from dltypes_tensorflow.sizes import fixed, scalar, vector
 from dltypes_tensorflow.tensors import to_numpy
 from dltypes_tensorflow.windows import convolved, exact_max_pool, max_pool, sum_pool
 
