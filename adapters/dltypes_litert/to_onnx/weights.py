@@ -128,10 +128,8 @@ def _plain(tensor: Tensor) -> Weight:
         stored = _elements(data.read_concurrently(0, data.size), dtype)
         if sparsity is None:
             return stored[:count].reshape(tensor.sizes)
-        dense, (positions, places) = (
-            np.zeros(count, stored.dtype),
-            _positions(sparsity, tensor.sizes),
-        )
+        positions, places = _positions(sparsity, tensor.sizes)
+        dense = np.zeros(count, stored.dtype)
         dense[positions] = stored[places]
         return dense.reshape(tensor.sizes)
 

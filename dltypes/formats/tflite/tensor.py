@@ -124,10 +124,6 @@ class Tensor:
         axes = details.numbers(3, "i") if kind == _MULTI_AXIS else ()
         return Blocks(scales, zero_points, size, axes)
 
-    @property
-    def is_sparse(self) -> bool:
-        return self._table.table(_SPARSITY) is not None
-
     def sparsity(self) -> Sparsity | None:
         if (table := self._table.table(_SPARSITY)) is None:
             return None
